@@ -1,0 +1,112 @@
+"""The registered builders. They read no file: that happens in `initialize`."""
+
+from thinc.api import Model
+
+from .layers.listener import listener
+from .layers.settings import Explicit, Pretrained, Settings
+from .layers.transformer import transformer
+from .layers.wrapper import wrapper
+
+
+def build_pretrained_transformer(
+    *,
+    name: str,
+    revision: str | None = None,
+    precision: str = "auto",
+    frozen: bool = False,
+    dropout: float | None = None,
+    window: int | None = None,
+    overlap: int | None = None,
+    piece_budget: int = 1024,
+    wrapped_listener: Model | None = None,
+) -> Model:
+    """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
+    settings = Settings(
+        origin=Pretrained(name, revision),
+        precision=precision,
+        frozen=frozen,
+        dropout=dropout,
+        window=window,
+        overlap=overlap,
+        piece_budget=piece_budget,
+    )
+    return _build(settings, wrapped_listener)
+
+
+def build_transformer(
+    *,
+    family: str,
+    width: int,
+    n_layers: int,
+    n_heads: int,
+    tokenizer: str,
+    weights: str | None = None,
+    intermediate_width: int | None = None,
+    embedding_width: int | None = None,
+    n_positions: int | None = None,
+    precision: str = "auto",
+    frozen: bool = False,
+    dropout: float | None = None,
+    window: int | None = None,
+    overlap: int | None = None,
+    piece_budget: int = 1024,
+    wrapped_listener: Model | None = None,
+) -> Model:
+    """An encoder of stated sizes, with random weights or those of a checkpoint that fits."""
+    sizes = {
+        "width": width,
+        "n_layers": n_layers,
+        "n_heads": n_heads,
+        "intermediate_width": intermediate_width,
+        "embedding_width": embedding_width,
+        "n_positions": n_positions,
+    }
+    stated = {name: size for name, size in sizes.items() if size is not None}
+    settings = Settings(
+        origin=Explicit(family, stated, tokenizer, weights),
+        precision=precision,
+        frozen=frozen,
+        dropout=dropout,
+        window=window,
+        overlap=overlap,
+        piece_budget=piece_budget,
+    )
+    return _build(settings, wrapped_listener)
+
+
+def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
+    encoder = transformer(settings)
+    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+
+
+def build_last_layer_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """One vector for each token, from the last layer."""
+    return listener("last_layer", upstream, pooling, grad_factor, width)
+
+
+def build_scalar_weighting_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """One vector for each token, from a learned mix of the embeddings and all layers."""
+    return listener("scalar_weighting", upstream, pooling, grad_factor, width)
+
+
+def build_layers_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """For each document, a list of token vectors: the embeddings', then each layer's."""
+    return listener("layers", upstream, pooling, grad_factor, width)

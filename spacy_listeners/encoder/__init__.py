@@ -1,0 +1,1 @@
+"""The torch side. Nothing in here imports spaCy or Thinc."""

@@ -1,0 +1,151 @@
+"""Reading a Hugging Face checkpoint, from the Hub or from a folder."""
+
+import json
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+)
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from ..errors import ListenersError
+from .config import EncoderConfig
+from .families import get_family
+from .network import shapes
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+class Checkpoint:
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name = name
+        self.revision = revision
+
+    def find(self, filename: str) -> Path | None:
+        """The local path of one of the checkpoint's files, if it has that file."""
+        folder = Path(self.name).expanduser()
+        if folder.is_dir():
+            return folder / filename if (folder / filename).is_file() else None
+        try:
+            return Path(hf_hub_download(self.name, filename, revision=self.revision))
+        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
+            if isinstance(error, EntryNotFoundError) and (
+                # Offline, a file that isn't cached counts as absent if the model is cached.
+                not isinstance(error, LocalEntryNotFoundError)
+                or (filename != "config.json" and self.find("config.json"))
+            ):
+                return None
+            at = f" at revision {self.revision!r}" if self.revision else ""
+            raise ListenersError(
+                f"{self.name!r} is not a folder, and could not be fetched from the Hugging Face "
+                f"Hub{at}. Check the spelling, the network and, for a private model, the token. "
+                f"The Hub client said: {error}"
+            ) from error
+
+    def read_json(self, filename: str) -> dict[str, Any] | None:
+        path = self.find(filename)
+        if path is None:
+            return None
+        try:
+            return {**json.loads(path.read_bytes())}
+        except (ValueError, TypeError) as error:
+            raise ListenersError(
+                f"{path} is not a JSON object ({error}). Mend it or download it again."
+            ) from error
+
+    def read_config(self) -> EncoderConfig:
+        hf = self.read_json("config.json")
+        if hf is None:
+            raise ListenersError(
+                f"The checkpoint {self.name!r} has no config.json. "
+                "Name a Hub model, or a folder that `save_pretrained` wrote."
+            )
+        family = get_family(hf.get("model_type"))
+        try:
+            return EncoderConfig(family=hf["model_type"], **family.read_config(hf))
+        except KeyError as error:
+            raise ListenersError(f"Add {error} to the config.json of {self.name!r}.") from error
+
+    def read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
+        """The encoder's weights in fp32, under our names. Task heads are left out."""
+        family = get_family(config.family)
+        theirs = {
+            _modern_name(name.removeprefix(family.prefix)): tensor
+            for path in self._weight_files()
+            for name, tensor in _read_weights(path).items()
+        }
+        tensors = {}
+        for name, shape in shapes(config).items():
+            parts = family.hf_names(name)
+            expected = (shape[0] // len(parts), *shape[1:])
+            for part in parts:
+                found = tuple(theirs[part].shape) if part in theirs else "no such tensor"
+                if found != expected:
+                    raise self._mismatch(f"{part} of shape {expected}, but its weights have {found}")
+            # `cat` copies, so nothing stays mapped to a file that may change.
+            tensors[name] = torch.cat([theirs.pop(part) for part in parts]).float()
+            if not tensors[name].sum().isfinite():
+                raise ListenersError(
+                    f"{parts[0]} in the checkpoint {self.name!r} holds NaN or infinite values. "
+                    "Download or export it again."
+                )
+        last = next(name for name in reversed(tensors) if name.startswith("layers."))
+        beyond = family.hf_names(re.sub(r"\d+", str(config.n_groups), last, count=1))[0]
+        if beyond in theirs:
+            raise self._mismatch(f"{config.n_groups} layers, but its weights go on to {beyond}")
+        return tensors
+
+    def _mismatch(self, detail: str) -> ListenersError:
+        return ListenersError(
+            f"The config.json of {self.name!r} calls for {detail}. "
+            "Use the config.json that was saved with these weights."
+        )
+
+    def _weight_files(self) -> list[Path]:
+        for filename in WEIGHT_FILES:
+            if path := self.find(filename):
+                return [path]
+            if index := self.read_json(f"{filename}.index.json"):
+                shards = dict.fromkeys(index.get("weight_map", {}).values())
+                return [self._shard(shard) for shard in shards]
+        raise ListenersError(
+            f"The checkpoint {self.name!r} has no weights: there is no "
+            f"{' or '.join(WEIGHT_FILES)}, whole or in shards. Add the file, or name another one."
+        )
+
+    def _shard(self, filename: str) -> Path:
+        if not isinstance(filename, str) or re.search(r"[/\\:]", filename):
+            raise ListenersError(
+                f"The index of {self.name!r} names the shard {filename!r}, which is not a plain "
+                "file name. Shards must lie in the checkpoint's own folder."
+            )
+        path = self.find(filename)
+        if path is None:
+            raise ListenersError(f"The checkpoint {self.name!r} lacks its shard {filename}. Add it.")
+        return path
+
+
+def _modern_name(name: str) -> str:
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+
+
+def _read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        return {**torch.load(path, map_location="cpu", weights_only=True)}
+    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, TypeError) as error:
+        raise ListenersError(
+            f"{path} is damaged, or holds something other than tensors. Download it again "
+            "(in a git clone, with `git lfs pull`), or save it as safetensors."
+        ) from error

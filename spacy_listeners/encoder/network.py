@@ -1,0 +1,124 @@
+"""The transformer, assembled from curated-transformers layers."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from curated_transformers import layers as curated
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ..errors import ListenersError
+from .attention import PackedAttention, Packing, StackedQkv
+from .config import EncoderConfig
+
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_new": partial(nn.GELU, "tanh"),
+    "gelu_fast": partial(nn.GELU, "tanh"),
+    "gelu_pytorch_tanh": partial(nn.GELU, "tanh"),
+    "relu": nn.ReLU,
+    "silu": nn.SiLU,
+}
+
+
+class _SkipInit(TorchFunctionMode):
+    """Drawing random values, even on the meta device, makes torch import its compiler."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
+        if getattr(func, "__module__", None) == "torch.nn.init":
+            return None
+        return func(*args, **(kwargs or {}))
+
+
+class Network(nn.Module):
+    """Built without memory: its parameters have shapes only, until weights are put in."""
+
+    def __init__(self, config: EncoderConfig, dropout: float | None = None) -> None:
+        super().__init__()
+        if config.activation not in ACTIVATIONS:
+            raise ListenersError(
+                f"The activation {config.activation!r} is not supported. "
+                f"Choose a checkpoint with one of: {', '.join(ACTIVATIONS)}."
+            )
+        self.config = config
+        hidden = config.dropout if dropout is None else dropout
+        attention = config.attention_dropout if dropout is None else dropout
+        with torch.device("meta"), _SkipInit():
+            self.embeddings = _embeddings(config, hidden)
+            self.layers = nn.ModuleList(
+                _layer(config, hidden, attention) for _ in range(config.n_groups)
+            )
+        self.eval()
+
+    def forward(self, ids: Tensor, lengths: Sequence[int]) -> Iterator[Tensor]:
+        """Yield the embeddings and then each layer's output, all `[pieces, width]`.
+
+        `ids` holds windows of the given lengths, end to end.
+        """
+        config = self.config
+        positions = torch.cat([torch.arange(n) for n in lengths]) + config.first_position
+        packing = Packing(lengths)
+        hidden = self.embeddings(ids[None], positions=positions[None].to(ids.device))
+        yield hidden.squeeze(0)
+        for layer in self.layers:
+            for _ in range(config.n_layers // config.n_groups):
+                hidden, _ = layer(hidden, packing)
+                yield hidden.squeeze(0)
+
+
+def shapes(config: EncoderConfig) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(p.shape) for name, p in Network(config).named_parameters()}
+
+
+def random_tensors(config: EncoderConfig) -> dict[str, Tensor]:
+    """Fresh weights, drawn as for BERT."""
+
+    def draw(name: str, shape: tuple[int, ...]) -> Tensor:
+        if len(shape) == 2:
+            return torch.randn(shape) * 0.02
+        return torch.zeros(shape) if name.endswith("bias") else torch.ones(shape)
+
+    return {name: draw(name, shape) for name, shape in shapes(config).items()}
+
+
+def _embeddings(config: EncoderConfig, dropout: float) -> nn.Module:
+    embeddings = curated.TransformerEmbeddings(
+        dropouts=curated.EmbeddingDropouts(embed_output_dropout=nn.Dropout(dropout)),
+        embedding_width=config.embedding_width,
+        hidden_width=config.width,
+        layer_norms=curated.EmbeddingLayerNorms(
+            embed_output_layer_norm=nn.LayerNorm(config.embedding_width, config.layer_norm_eps)
+        ),
+        n_pieces=config.n_pieces,
+        n_positions=config.n_positions,
+        n_types=config.n_types,
+    )
+    if config.family == "albert":  # It projects even between equal widths.
+        embeddings.projection = nn.Linear(config.embedding_width, config.width)
+    return embeddings
+
+
+def _layer(config: EncoderConfig, dropout: float, attention_dropout: float) -> nn.Module:
+    return curated.EncoderLayer(
+        attention_layer=curated.SelfAttention(
+            attention_heads=curated.AttentionHeads.uniform(config.n_heads, StackedQkv()),
+            attention_scorer=PackedAttention(attention_dropout),
+            hidden_width=config.width,
+            qkv_mode=curated.QkvMode.MERGED_SPLIT_AFTER,
+            use_bias=True,
+        ),
+        feed_forward_layer=curated.PointwiseFeedForward(
+            activation=ACTIVATIONS[config.activation](),
+            hidden_width=config.width,
+            intermediate_width=config.intermediate_width,
+            use_bias=True,
+            use_gate=False,
+        ),
+        dropouts=curated.TransformerDropouts.layer_output_dropouts(dropout),
+        layer_norms=curated.TransformerLayerNorms(
+            attn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
+            ffn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
+        ),
+        use_parallel_attention=False,
+    )

@@ -1,0 +1,140 @@
+"""The layer that stands in a head in the place of an encoder."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy
+from spacy.tokens import Doc
+from thinc.api import Model
+
+from ..encoder.config import MAX_SIZES, EncoderConfig
+from ..errors import ListenersError, check_int, check_number
+from .link import Link
+from .output import Backprop, Output, View
+from .pooling import pool_pieces
+from .scalar_weighting import scalar_weighting
+
+Kind = Literal["last_layer", "scalar_weighting", "layers"]
+
+
+def listener(
+    kind: Kind, upstream: str, pooling: Model | None, grad_factor: float, width: int | None
+) -> Model:
+    check_number("grad_factor", grad_factor, -1e6, 1e6)
+    if width is not None:
+        check_int("width", width, 1, MAX_SIZES["intermediate_width"])
+    if pooling is not None and not isinstance(pooling, Model):
+        raise ListenersError(
+            f"`pooling` is {pooling!r}. Make it a block with a Thinc reduction, such as "
+            '@layers = "reduce_max.v1", or leave it out for the mean.'
+        )
+    steps = [scalar_weighting()] if kind == "scalar_weighting" else []
+    # The encoder takes the mean itself, so no piece-level output has to be kept for it.
+    pieces = False
+    if pooling is not None and pooling.name != "reduce_mean":
+        pieces = True
+        steps.append(pool_pieces(pooling))
+    link = Link(upstream, View(all_layers=kind != "last_layer", pieces=pieces), grad_factor)
+    return Model(
+        f"{kind}_listener",
+        forward,
+        init=init,
+        dims={"nO": width, "encoder_width": None, "encoder_layers": None},
+        layers=steps,
+        attrs={"link": link, "each_layer": kind == "layers"},
+    )
+
+
+def is_listener(model: Any) -> bool:
+    """Whether this is a listener that needs a shared encoder."""
+    link = model.attrs.get("link") if isinstance(model, Model) else None
+    return isinstance(link, Link) and not link.wrapped
+
+
+def listeners_in(component: Any) -> list[Model]:
+    model = getattr(component, "model", None)
+    return list(filter(is_listener, model.walk())) if isinstance(model, Model) else []
+
+
+def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
+    link = model.attrs["link"]
+    source = link.resolve()
+    check_fit(model, source.shim.loaded.encoder.config)
+    return to_vectors(model, *source.read(link, docs, is_train), is_train)
+
+
+def to_vectors(
+    model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
+) -> tuple[list, Callable]:
+    """Turn an encoder's output into what the head gets, and the head's gradient back."""
+    xp = model.ops.xp
+    each_layer = model.attrs["each_layer"]
+    shapes = [output.rows.shape for output in outputs]
+    vectors: list[Any] = []
+    callbacks: list[list[Callable]] = []
+    for output in outputs:
+        callbacks.append([])
+        if len(output.lengths):
+            for layer in model.layers:
+                output, callback = layer(output, is_train)
+                if is_train:
+                    callbacks[-1].append(callback)
+            rows = output.rows
+        else:
+            rows = model.ops.alloc3f(len(output.rows), 0, model.get_dim("nO"))
+        vectors.append(list(rows) if each_layer else rows[0])
+
+    def backprop(d_vectors: list) -> list[Doc]:
+        gradients = []
+        for d_doc, shape, doc_callbacks in zip(d_vectors, shapes, callbacks, strict=True):
+            if shape[1]:
+                gradient = xp.ascontiguousarray(xp.stack(d_doc if each_layer else [d_doc]))
+                for callback in reversed(doc_callbacks):
+                    gradient = callback(gradient)
+                gradients.append(gradient * model.attrs["link"].grad_factor)
+            else:
+                gradients.append(model.ops.alloc3f(*shape))
+        backprop_encoder(gradients)
+        return []
+
+    return vectors, backprop
+
+
+def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
+    link = model.attrs["link"]
+    source = link.resolve()
+    source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
+    source.admit(X or [])
+    link.lineage = source.shim.lineage
+    init_for(model, source.shim.loaded.encoder.config)
+
+
+def init_for(model: Model, config: EncoderConfig) -> None:
+    check_fit(model, config)
+    n_layers = config.n_layers + 1 if model.attrs["link"].view.all_layers else 1
+    sample = Output(model.ops.alloc3f(n_layers, 1, config.width), numpy.ones(1, numpy.int64))
+    for layer in model.layers:
+        sample = layer.initialize(X=sample).predict(sample)
+    width = sample.rows.shape[-1]
+    if model.maybe_get_dim("nO") not in (None, width):
+        raise ListenersError(
+            f"A listener has width = {model.get_dim('nO')}, but its encoder gives vectors of "
+            f"width {width}. Correct `width`, or leave it out."
+        )
+    model.set_dim("nO", width)
+    model.set_dim("encoder_width", config.width)
+    if n_layers > 1:
+        model.set_dim("encoder_layers", config.n_layers)
+
+
+def check_fit(model: Model, config: EncoderConfig) -> None:
+    for dim, what, found in (
+        ("encoder_width", "width", config.width),
+        ("encoder_layers", "n_layers", config.n_layers),
+    ):
+        if model.maybe_get_dim(dim) not in (None, found):
+            raise ListenersError(
+                f"The component {model.attrs['link'].head!r} was trained on an encoder with "
+                f"{what} = {model.get_dim(dim)}, and now listens to one with {what} = {found}. "
+                'Source it with `replace_listeners = ["model.tok2vec"]`, so that it brings its own.'
+            )

@@ -1,0 +1,47 @@
+"""An encoder joined to a listener: what a head holds after replacement."""
+
+from collections.abc import Callable
+from typing import Any
+
+from spacy.tokens import Doc
+from thinc.api import Model
+
+from ..errors import ListenersError
+from .listener import init_for, is_listener, to_vectors
+from .transformer import get_shim, run
+
+
+def wrapper(encoder: Model, listener: Model) -> Model:
+    """Replacement and loading both build it here, so they make the same tree.
+
+    It takes the two layers over: pass copies of any that are in use elsewhere.
+    """
+    if not is_listener(listener):
+        raise ListenersError(
+            "`wrapped_listener` must be a block with one of this package's listeners, such as "
+            '@architectures = "spacy-listeners.LastLayerListener.v1".'
+        )
+    link = listener.attrs["link"]
+    link.attach(None)
+    link.wrapped = True
+    return Model(
+        "wrapped_encoder",
+        forward,
+        init=init,
+        dims={"nO": listener.maybe_get_dim("nO")},
+        layers=[encoder, listener],
+    )
+
+
+def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
+    encoder, listener = model.layers
+    link = listener.attrs["link"]
+    outputs, backprop = run(encoder, docs, link.view, learn=is_train and link.grad_factor != 0)
+    return to_vectors(listener, outputs, backprop, is_train)
+
+
+def init(model: Model, X: Any = None, Y: Any = None) -> None:
+    encoder, listener = model.layers
+    encoder.initialize()
+    init_for(listener, get_shim(encoder).loaded.encoder.config)
+    model.set_dim("nO", listener.get_dim("nO"))

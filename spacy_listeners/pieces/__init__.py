@@ -1,0 +1,1 @@
+"""From tokens to piece ids to windows, with numpy and `tokenizers` only."""

@@ -1,0 +1,1 @@
+"""The pipeline component and replacement."""

@@ -1,0 +1,207 @@
+"""The `shared_encoder` component."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import srsly
+from spacy.language import Language
+from spacy.pipeline import TrainablePipe
+from spacy.tokens import Doc
+from spacy.training import Example, validate_examples
+from thinc.api import Model, Optimizer
+from thinc.layers.residual import init as init_residual
+from thinc.types import Floats2d
+
+from ..errors import ListenersError
+from ..layers.encoding import predict
+from ..layers.link import Link
+from ..layers.listener import listeners_in
+from ..layers.output import TOKEN_VECTORS
+from ..layers.transformer import is_transformer
+from .batch import OpenBatch
+from .replace import install_hooks
+from .source import SharedSource
+
+FILENAME = "encoder.safetensors"
+MAX_MSGPACK_BYTES = 2**32 - 2**20
+
+
+class SharedEncoder(TrainablePipe):
+    """Encodes each document once for the listeners in the components after it."""
+
+    def __init__(self, nlp: Language, model: Model, name: str) -> None:
+        if not is_transformer(model):
+            raise ListenersError(
+                f"The model of {name!r} must be spacy-listeners.PretrainedTransformer.v1 or "
+                "spacy-listeners.Transformer.v1, without `wrapped_listener`."
+            )
+        # Set before the listeners, so that a deep copy meets the source before their links.
+        self.source = SharedSource(model, name)
+        self.vocab = nlp.vocab
+        self.model = model
+        self.name = name
+        self.cfg: dict[str, Any] = {}
+        self._listener_map: dict[str, list[Model]] = {}
+        self._earlier: list[str] = []
+        self._announced: list[str] = []
+        install_hooks(nlp, model)
+        for head, component in nlp.components:
+            for listener in listeners_in(component):
+                listener.attrs["link"].head = head
+                listener.attrs["link"].known.add(name)
+
+    # Linking. spaCy links in rounds: for each enabled encoder in turn it empties `listener_map`
+    # and then calls `find_listeners` on every enabled component after it. A round that leaves a
+    # head or its encoder out doesn't undo their link.
+
+    @property
+    def listener_map(self) -> dict[str, list[Model]]:
+        linked = {
+            head: [each for each in listeners if each.attrs["link"].source is self.source]
+            for head, listeners in self._listener_map.items()
+        }
+        return {head: listeners for head, listeners in linked.items() if listeners}
+
+    @listener_map.setter
+    def listener_map(self, value: dict[str, list[Model]]) -> None:
+        self._listener_map = value
+        self._earlier, self._announced = self._announced, []
+        self.source.name = self.name
+
+    @property
+    def listeners(self) -> list[Model]:
+        return [each for listeners in self.listener_map.values() for each in listeners]
+
+    @property
+    def listening_components(self) -> list[str]:
+        return list(self.listener_map)
+
+    def find_listeners(self, component: Any) -> None:
+        if isinstance(component, SharedEncoder):
+            component._announced.append(self.name)
+        for listener in listeners_in(component):
+            link = listener.attrs["link"]
+            link.head = component.name
+            link.known.add(self.name)
+            if link.upstream == "*":
+                link.rivals = [*self._earlier, self.name] if self._earlier else []
+            if link.upstream in ("*", self.name) or self._was_renamed_for(link):
+                self.add_listener(listener, component.name)
+                _size_residuals_by_input(component.model)
+
+    def _was_renamed_for(self, link: Link) -> bool:
+        if link.source is not None:
+            return link.source is self.source
+        return link.lineage is not None and link.lineage == self.source.shim.lineage
+
+    def add_listener(self, listener: Model, component_name: str) -> None:
+        listener.attrs["link"].attach(self.source)
+        listeners = self._listener_map.setdefault(component_name, [])
+        if listener not in listeners:
+            listeners.append(listener)
+
+    def remove_listener(self, listener: Model, component_name: str) -> bool:
+        linked = listener.attrs["link"].source is self.source
+        if linked:
+            listener.attrs["link"].attach(None)
+        return linked
+
+    # Predicting and training
+
+    def initialize(
+        self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
+    ) -> None:
+        self.model.initialize()
+
+    def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
+        """Each document's token vectors. What the listeners need is left for them to take."""
+        docs = list(docs)
+        shim = self.source.shim
+        if shim.batch and shim.batch.holds(docs):  # It is an annotating component.
+            outputs = shim.batch.peek(docs, TOKEN_VECTORS)
+        else:
+            shim.settle()
+            outputs = predict(shim, self.model.ops, docs, TOKEN_VECTORS, shim)
+        self.source.admit(docs)
+        return [output.rows[0] for output in outputs]
+
+    def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Floats2d]) -> None:
+        for doc, tensor in zip(docs, vectors, strict=True):
+            doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
+
+    def update(
+        self,
+        examples: Iterable[Example],
+        *,
+        drop: float = 0.0,
+        sgd: Optimizer | None = None,
+        losses: dict[str, float] | None = None,
+    ) -> dict[str, float]:
+        """Open a batch for the listeners to read and report to.
+
+        `drop` is the heads' dropout. The encoder's is set in its model block.
+        """
+        validate_examples(examples, "SharedEncoder.update")
+        totals = {} if losses is None else losses
+        name = self.name
+        totals.setdefault(name, 0.0)
+
+        def add_loss(loss: float) -> None:
+            totals[name] += loss
+
+        shim = self.source.shim
+        shim.settle()
+        docs = [example.predicted for example in examples]
+        self.source.admit(docs)
+        learners = [link for link in shim.readers if isinstance(link, Link) and link.grad_factor]
+        if learners and not shim.settings.frozen:
+            shim.batch = OpenBatch(shim, self.model.ops, docs, learners, add_loss)
+        if sgd not in (None, False):
+            self.finish_update(sgd)
+        return totals
+
+    def finish_update(self, sgd: Optimizer) -> None:
+        shim = self.source.shim
+        if shim.batch and not shim.batch.readers:
+            # `nlp.update(sgd=...)` calls this before any head has run. The shallow copy shares the
+            # optimizer's state, and keeps this step's rates while the schedules move on.
+            shim.batch.optimizer = copy.copy(sgd)
+        else:
+            shim.settle()
+            shim.finish_update(sgd)
+
+    # Saving
+
+    def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
+        Path(path).mkdir(exist_ok=True)
+        self.source.shim.to_disk(Path(path) / FILENAME)
+
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
+        self.source.shim.from_disk(Path(path) / FILENAME)
+        return self
+
+    def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
+        chunks = self.source.shim.to_bytes()
+        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES:
+            raise ListenersError(
+                f"The weights of {self.name!r} are over 4 GiB, which is the most that spaCy's "
+                "`to_bytes` can hold for one component. Use `to_disk`."
+            )
+        return srsly.msgpack_dumps(chunks)
+
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
+        self.source.shim.from_bytes(srsly.msgpack_loads(data))
+        return self
+
+
+def _size_residuals_by_input(head: Model) -> None:
+    """Thinc sizes a residual layer of unknown width by the labels, which breaks entity_linker."""
+    for node in head.walk():
+        if node.init is init_residual:
+            node.init = _init_residual_by_input
+
+
+def _init_residual_by_input(model: Model, X: Any = None, Y: Any = None) -> None:
+    init_residual(model, X=X, Y=Y if X is None else X)
