@@ -34,7 +34,7 @@ class PackedAttention(AttentionScorer):
         super().__init__()
         self.dropout = dropout
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         *,
         query: Tensor,

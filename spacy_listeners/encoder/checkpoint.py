@@ -91,7 +91,9 @@ class Checkpoint:
             for part in parts:
                 found = tuple(theirs[part].shape) if part in theirs else "no such tensor"
                 if found != expected:
-                    raise self._mismatch(f"{part} of shape {expected}, but its weights have {found}")
+                    raise self._mismatch(
+                        f"{part} of shape {expected}, but its weights have {found}"
+                    )
             # `cat` copies, so nothing stays mapped to a file that may change.
             tensors[name] = torch.cat([theirs.pop(part) for part in parts]).float()
             if not tensors[name].sum().isfinite():
@@ -131,7 +133,9 @@ class Checkpoint:
             )
         path = self.find(filename)
         if path is None:
-            raise ListenersError(f"The checkpoint {self.name!r} lacks its shard {filename}. Add it.")
+            raise ListenersError(
+                f"The checkpoint {self.name!r} lacks its shard {filename}. Add it."
+            )
         return path
 
 

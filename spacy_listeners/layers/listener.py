@@ -60,7 +60,8 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callab
     link = model.attrs["link"]
     source = link.resolve()
     check_fit(model, source.shim.loaded.encoder.config)
-    return to_vectors(model, *source.read(link, docs, is_train), is_train)
+    outputs, backprop_encoder = source.read(link, docs, is_train)
+    return to_vectors(model, outputs, backprop_encoder, is_train)
 
 
 def to_vectors(

@@ -72,7 +72,8 @@ class Explicit:
             "num_attention_heads": self.sizes["n_heads"],
             "vocab_size": splitter.n_pieces,
         }
-        fields = get_family(self.family).read_config(hf) | self.sizes
+        fields = get_family(self.family).read_config(hf)
+        fields.update(self.sizes)
         config = EncoderConfig(family=self.family, **fields)
         return config, random_tensors(config), splitter
 

@@ -29,7 +29,7 @@ class Store:
             self._old, self._new, self._n_bytes = self._new, WeakKeyDictionary(), 0
         for doc, outputs in batch.items():
             if outputs:
-                self._n_bytes += sum(output.rows.nbytes for output in outputs.values())  # type: ignore[attr-defined]
+                self._n_bytes += sum(output.rows.nbytes for output in outputs.values())
                 self._new[doc] = tokens_key(doc), outputs
 
     def take(self, doc: Doc, reader: Hashable) -> Output | None:

@@ -27,9 +27,7 @@ def is_transformer(model: Any) -> bool:
     return isinstance(model, Model) and any(isinstance(s, EncoderShim) for s in model.shims)
 
 
-def run(
-    model: Model, docs: list[Doc], view: View, *, learn: bool
-) -> tuple[list[Output], Backprop]:
+def run(model: Model, docs: list[Doc], view: View, *, learn: bool) -> tuple[list[Output], Backprop]:
     """Encode for a single reader, whose gradient goes straight to the weights."""
     shim = get_shim(model)
     shim.settle()

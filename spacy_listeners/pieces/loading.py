@@ -46,7 +46,8 @@ def _build(files: Files) -> Any:
     if (vocab := files.find("vocab.json")) and (merges := files.find("merges.txt")):
         prefix = settings.get("add_prefix_space", False)
         tokenizer = ByteLevelBPETokenizer(str(vocab), str(merges), add_prefix_space=prefix)
-        end, start = ((piece, tokenizer.token_to_id(piece)) for piece in ("</s>", "<s>"))
+        ids = tokenizer.get_vocab()
+        end, start = ((piece, ids[piece]) for piece in ("</s>", "<s>"))
         tokenizer.post_processor = RobertaProcessing(end, start)
         return tokenizer
     raise ListenersError(

@@ -77,7 +77,7 @@ class Splitter:
             new_ids += ids[done:first].tolist()
             new_tokens += tokens[done:first].tolist()
             start, end = starts[first], ends[stop - 1]
-            marked = self._tokenizer.id_to_token(ids[first])[0] in WORD_MARKERS
+            marked = str(self._tokenizer.id_to_token(ids[first]))[0] in WORD_MARKERS
             while start < end:
                 token = token_ends.searchsorted(start, "right")
                 cut = min(end, token_ends[token]) if token < len(token_ends) else end

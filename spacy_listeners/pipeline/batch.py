@@ -80,7 +80,7 @@ class OpenBatch:
             for (p, i), gradient in zip(places, gradients, strict=True):
                 totals = self._passes[p].gradients
                 totals[view, i] = totals[view, i] + gradient if (view, i) in totals else gradient
-                self._add_loss(float((gradient * gradient).sum()))
+                self._add_loss(float(self._ops.xp.square(gradient).sum()))
             self._silent.discard(reader)
             self._n_owed -= 1
             if not self._silent and not self._n_owed:
@@ -90,7 +90,9 @@ class OpenBatch:
 
     def _find(self, docs: Sequence[Doc], view: View) -> list[tuple[int, int]]:
         keys = [tokens_key(doc) for doc in docs]
-        missing = {k: doc for k, doc in zip(keys, docs, strict=True) if (k, view) not in self._places}
+        missing = {
+            k: doc for k, doc in zip(keys, docs, strict=True) if (k, view) not in self._places
+        }
         if missing:
             views = {view, *self._shim.readers.values()}
             encoded = encode(self._shim, self._ops, list(missing.values()), views, train=True)

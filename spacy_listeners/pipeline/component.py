@@ -127,7 +127,7 @@ class SharedEncoder(TrainablePipe):
         self.source.admit(docs)
         return [output.rows[0] for output in outputs]
 
-    def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Floats2d]) -> None:
+    def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
         for doc, tensor in zip(docs, vectors, strict=True):
             doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
 

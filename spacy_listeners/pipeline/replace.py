@@ -145,7 +145,6 @@ def _inline_variables(nlp: Language, head: str) -> None:
                 raw[key] = copy.deepcopy(resolved[key])
 
     config = nlp.config.interpolate()
-    inline(nlp.config, config, blocks=False)
     for name in nlp.component_names:
         blocks = name == head or nlp.get_pipe_meta(name).factory == "shared_encoder"
         inline(nlp.get_pipe_config(name), config["components"][name], blocks)

@@ -1,0 +1,85 @@
+"""Tiny Hugging Face checkpoints with random weights, one for each family."""
+
+import string
+
+import torch
+import transformers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+
+WIDTH = 32
+N_LAYERS = 2
+MAX_WINDOW = 64
+WORDS = """the a is in and very big new york city cats dogs eat chase fish likes visit green bread
+won isn cannot meal more words then see one line two old price hello""".split()  # noqa: SIM905
+CHARS = string.ascii_letters + string.digits + string.punctuation + "中文"
+TOKENIZERS = {
+    "bert": "wordpiece",
+    "roberta": "byte_bpe",
+    "xlm-roberta": "unigram",
+    "camembert": "unigram",
+    "albert": "unigram",
+}
+
+
+def wordpiece():
+    specials = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    pieces = dict.fromkeys([*specials, *CHARS, *(f"##{char}" for char in CHARS), *WORDS])
+    tokenizer = Tokenizer(models.WordPiece({p: i for i, p in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
+
+
+def byte_bpe():
+    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    words = [*(f"Ġ{word}" for word in WORDS), "Won", "isn", "!!", "'t"]
+    merges = list(dict.fromkeys((w[:i], w[i]) for w in words for i in range(1, len(w))))
+    pieces = [*specials, *sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
+    tokenizer = Tokenizer(models.BPE({p: i for i, p in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
+
+
+def unigram():
+    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    pieces = dict.fromkeys(["▁", *CHARS, *(f"▁{word}" for word in WORDS), "▁Won", "!!", "中文"])
+    vocab = [*((piece, 0.0) for piece in specials), *((piece, -5.0) for piece in pieces)]
+    tokenizer = Tokenizer(models.Unigram(vocab, unk_id=3))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Nmt(), normalizers.NFKC()])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    )
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
+
+
+def make_tokenizer(family):
+    return globals()[TOKENIZERS[family]]()
+
+
+def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):
+    settings = {
+        "vocab_size": make_tokenizer(family).get_vocab_size(),
+        "hidden_size": WIDTH,
+        "intermediate_size": 2 * WIDTH,
+        "num_hidden_layers": N_LAYERS,
+        "num_attention_heads": 4,
+        "max_position_embeddings": MAX_WINDOW + (0 if family in ("bert", "albert") else 2),
+        **({"embedding_size": 16} if family == "albert" else {}),
+    }
+    torch.manual_seed(seed)
+    model = auto.from_config(transformers.AutoConfig.for_model(family, **settings | overrides))
+    for parameter in model.parameters():  # So that no bias is 0 and no norm is the identity.
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return model.eval()
+
+
+def write_checkpoint(folder, family, seed=0, **overrides):
+    make_model(family, seed, **overrides).save_pretrained(folder)
+    make_tokenizer(family).save(str(folder / "tokenizer.json"))
+    return str(folder)

@@ -1,0 +1,49 @@
+from functools import cache
+
+import pytest
+import torch
+from spacy.util import fix_random_seed
+
+from spacy_listeners.encoder.network import Network
+
+from .checkpoints import write_checkpoint
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    fix_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Gives the folder of a tiny checkpoint."""
+
+    @cache
+    def write(family="bert", seed=0, **overrides):
+        return write_checkpoint(tmp_path_factory.mktemp(family), family, seed, **overrides)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def bert(checkpoint):
+    return checkpoint("bert")
+
+
+@pytest.fixture(scope="session")
+def other_bert(checkpoint):
+    return checkpoint("bert", seed=1)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Records each forward pass of any encoder: its window lengths, and if it builds a graph."""
+    calls = []
+    forward = Network.forward
+
+    def record(self, ids, lengths):
+        calls.append((lengths, torch.is_grad_enabled()))
+        return forward(self, ids, lengths)
+
+    monkeypatch.setattr(Network, "forward", record)
+    return calls

@@ -1,0 +1,100 @@
+"""Every stock head, from training to serving alone and on to training again."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import spacy
+
+from .util import (
+    PATHS,
+    TEXTS,
+    adam,
+    add_encoder,
+    add_head,
+    annotations,
+    close,
+    initialize,
+    listener,
+    same,
+    train,
+    vectors,
+    weights,
+)
+
+MAX = {"@layers": "reduce_max.v1"}
+CASES = [
+    ("tagger", "bert", listener()),
+    ("tagger", "roberta", listener("Layers")),
+    ("morphologizer", "roberta", listener("ScalarWeighting")),
+    ("senter", "xlm-roberta", listener()),
+    ("trainable_lemmatizer", "camembert", listener(pooling=MAX)),
+    ("parser", "albert", listener()),
+    ("ner", "bert", listener("ScalarWeighting", pooling=MAX)),
+    ("spancat", "roberta", listener()),
+    ("spancat_singlelabel", "bert", listener(width=32)),
+    ("span_finder", "bert", listener()),
+    ("textcat", "xlm-roberta", listener()),
+    ("textcat_multilabel", "albert", listener("ScalarWeighting")),
+    ("entity_linker", "bert", listener()),
+]
+SERVE = """
+import json, sys, spacy
+if sys.argv[2] == "custom":
+    import tests.util
+nlp = spacy.load(sys.argv[1])
+print(json.dumps([doc.to_json() for doc in nlp.pipe(json.load(sys.stdin))]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("head", "family", "tok2vec"), CASES, ids=[f"{c[0]}-{c[1]}" for c in CASES]
+)
+def test_train_replace_serve_train(head, family, tok2vec, checkpoint, tmp_path):
+    nlp = spacy.blank("en")
+    add_encoder(nlp, checkpoint(family), dropout=0.0)
+    if head == "entity_linker":
+        nlp.add_pipe("sentencizer")
+        ruler = nlp.add_pipe("entity_ruler")
+    custom = "LayersListener" in tok2vec["@architectures"]
+    add_head(nlp, head, tok2vec, **({"@architectures": "test.LayersTagger.v1"} if custom else {}))
+    add_head(nlp, "morphologizer" if head == "tagger" else "tagger", name="other")
+    initialize(nlp)
+    if head == "entity_linker":
+        ruler.add_patterns([{"label": "GPE", "pattern": "York"}])
+
+    # This head alone trains the encoder.
+    start = weights(nlp)
+    losses = train(nlp, 6, adam(0.003), exclude=["other"])
+    assert losses[-1][head] < losses[0][head]
+    assert not same(weights(nlp), start)
+
+    expected, features, others = annotations(nlp), vectors(nlp, head), vectors(nlp, "other")
+    nlp.replace_listeners("transformer", head, PATHS)
+    assert annotations(nlp) == expected
+    assert same(vectors(nlp, head), features)
+
+    nlp.to_disk(tmp_path / "both")
+    nlp.remove_pipe("transformer")
+    nlp.remove_pipe("other")
+    alone = annotations(nlp)
+    nlp.to_disk(tmp_path / "alone")
+    served = subprocess.run(
+        [sys.executable, "-c", SERVE, tmp_path / "alone", "custom" if custom else "stock"],
+        input=json.dumps(TEXTS),
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parent.parent,
+    )
+    assert served.returncode == 0, served.stderr
+    assert json.loads(served.stdout) == alone
+    assert same(vectors(nlp, head), features)
+
+    nlp = spacy.load(tmp_path / "both")
+    losses = train(nlp, 20, adam(0.003), exclude=["other"])
+    assert losses[-1][head] < losses[0][head]
+    assert not same(weights(nlp, head), weights(nlp))
+    assert not close(vectors(nlp, head), features)
+    assert same(vectors(nlp, "other"), others)

@@ -1,0 +1,175 @@
+"""Building, training and observing small pipelines."""
+
+import numpy
+import spacy
+from spacy.kb import InMemoryLookupKB
+from spacy.tokens import Doc, Span
+from spacy.training import Example
+from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
+
+PATHS = ["model.tok2vec"]
+TEXTS = ["the cats eat fish", "New York City is very big", "dogs visit York and won't eat bread"]
+SENTENCES = [
+    ("the cats eat fish", "DET NOUN VERB NOUN", [1, 2, 2, 2], None),
+    ("dogs visit York", "NOUN VERB PROPN", [1, 1, 1], 2),
+    ("York is very big", "PROPN VERB ADV ADJ", [1, 1, 3, 1], 0),
+    ("green dogs chase a fish", "ADJ NOUN VERB DET NOUN", [1, 2, 2, 4, 2], None),
+]
+
+
+def encoder(name, **settings):
+    architecture = "spacy-listeners.PretrainedTransformer.v1"
+    return {"@architectures": architecture, "name": str(name), "precision": "fp32", **settings}
+
+
+def listener(kind="LastLayer", **settings):
+    return {"@architectures": f"spacy-listeners.{kind}Listener.v1", **settings}
+
+
+@spacy.registry.architectures("test.TwoInputTagger.v1")
+def two_input_tagger(left: Model, right: Model) -> Model:
+    return chain(concatenate(left, right), with_array(Softmax_v2()))
+
+
+@spacy.registry.architectures("test.SumOfLayers.v1")
+def sum_of_layers(layers: Model) -> Model:
+    return chain(layers, Model("sum_of_layers", _sum_layers))
+
+
+@spacy.registry.architectures("test.LayersTagger.v1")
+def layers_tagger(tok2vec: Model) -> Model:
+    return chain(sum_of_layers(tok2vec), with_array(Softmax_v2()))
+
+
+def _sum_layers(model, docs, is_train):
+    return [sum(layers) for layers in docs], lambda dY: [[d] * len(docs[0]) for d in dY]
+
+
+def add_encoder(nlp, checkpoint, name="transformer", **settings):
+    return nlp.add_pipe("shared_encoder", name, config={"model": encoder(checkpoint, **settings)})
+
+
+def add_head(nlp, factory, tok2vec=None, name=None, **model):
+    config = {"model": {"tok2vec": tok2vec or listener(), **model}}
+    if factory in ("parser", "trainable_lemmatizer"):
+        config["min_action_freq" if factory == "parser" else "min_tree_freq"] = 1
+    head = nlp.add_pipe(factory, name, config=config)
+    if factory == "entity_linker":
+        head.set_kb(_knowledge_base)
+    return head
+
+
+def _knowledge_base(vocab):
+    kb = InMemoryLookupKB(vocab, entity_vector_length=3)
+    kb.add_entity("Q1", 1, [1, 0, 0])
+    kb.add_entity("Q2", 1, [0, 1, 0])
+    kb.add_alias("York", ["Q1", "Q2"], [0.5, 0.5])
+    return kb
+
+
+def build(checkpoint, heads=("tagger",), tok2vec=None, **settings):
+    """An initialized pipeline."""
+    spacy.util.fix_random_seed(0)
+    nlp = spacy.blank("en")
+    add_encoder(nlp, checkpoint, **settings)
+    for factory in heads:
+        add_head(nlp, factory, tok2vec)
+    return initialize(nlp)
+
+
+def initialize(nlp):
+    nlp.initialize(lambda: examples(nlp))
+    return nlp
+
+
+def examples(nlp, only_tags=False):
+    """Four documents of two sentences, annotated for every stock head."""
+    result = []
+    for i, sentence in enumerate(SENTENCES):
+        pair = [sentence, SENTENCES[i - 1]]
+        gold = Doc.from_docs([_gold(nlp.vocab, *each) for each in pair])
+        gold.cats = {"ANIMAL": float(i in (0, 3)), "PLACE": float(i in (1, 2))}
+        if only_tags:
+            gold = Doc(nlp.vocab, [t.text for t in gold], tags=[t.tag_ for t in gold])
+        result.append(Example(nlp.make_doc(gold.text), gold))
+    return result
+
+
+def _gold(vocab, text, tags, heads, place):
+    words, tags = text.split(), tags.split()
+    doc = Doc(
+        vocab,
+        words,
+        tags=tags,
+        pos=tags,
+        heads=heads,
+        deps=["ROOT" if head == i else tags[i].lower() for i, head in enumerate(heads)],
+        lemmas=[word.removesuffix("s") for word in words],
+    )
+    doc.ents = (
+        [] if place is None else [Span(doc, place, place + 1, "GPE", kb_id=f"Q{1 + place // 2}")]
+    )
+    doc.spans["sc"] = [*doc.ents, Span(doc, 0, 2, "START")]
+    return doc
+
+
+def adam(rate=0.01, **settings):
+    return Adam(rate, **{"use_averages": False, "L2": 0.01, **settings})
+
+
+def train(nlp, steps=3, sgd=None, batch=None, **options):
+    """The losses of each step."""
+    sgd = sgd or adam()
+    return [nlp.update(batch or examples(nlp), sgd=sgd, **options) for _ in range(steps)]
+
+
+def trained(checkpoint, heads=("tagger",), tok2vec=None, **settings):
+    nlp = build(checkpoint, heads, tok2vec, **settings)
+    train(nlp)
+    return nlp
+
+
+def vectors(nlp, head="tagger", texts=TEXTS):
+    """What the head's listener or wrapper gives it."""
+    model = nlp.get_pipe(head).model
+    node = next(n for n in model.walk() if n.name == "wrapped_encoder" or "link" in n.attrs)
+    before = nlp.pipe_names[: nlp.pipe_names.index(head)]
+    docs = list(nlp.pipe(texts, disable=set(nlp.pipe_names) - set(before)))
+    return numpy.concatenate(
+        [numpy.hstack(v) if type(v) is list else v for v in node.predict(docs)]
+    )
+
+
+def annotations(nlp, texts=TEXTS):
+    return [doc.to_json() for doc in nlp.pipe(texts)]
+
+
+def weights(nlp, name="transformer"):
+    """The weights of a shared encoder, or of a head's own, as one array."""
+    (shim,) = (shim for node in nlp.get_pipe(name).model.walk() for shim in node.shims)
+    return numpy.frombuffer(b"".join(shim.to_bytes()[2:]), "float32")
+
+
+def same(a, b):
+    return numpy.array_equal(a, b)
+
+
+def close(a, b, tolerance=1e-5):
+    return a.shape == b.shape and numpy.allclose(a, b, rtol=0, atol=tolerance)
+
+
+def reload(nlp, path, **options):
+    nlp.to_disk(path)
+    return spacy.load(path, **options)
+
+
+def training_config(folder, nlp, components=None, **training):
+    """A config for `spacy train`, with a corpus in `folder`."""
+    corpus = folder / "corpus.spacy"
+    spacy.tokens.DocBin(docs=[example.reference for example in examples(nlp)]).to_disk(corpus)
+    config = nlp.config.copy()
+    config["paths"].update(train=str(corpus), dev=str(corpus))
+    config["training"].update({"max_steps": 4, "eval_frequency": 2, **training})
+    config["training"]["optimizer"]["learn_rate"] = 0.01
+    config["components"].update(components or {})
+    return config
