@@ -7,6 +7,8 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
 
+from spacy_listeners.layers.encoding import split
+
 PATHS = ["model.tok2vec"]
 TEXTS = ["the cats eat fish", "New York City is very big", "dogs visit York and won't eat bread"]
 SENTENCES = [
@@ -173,3 +175,11 @@ def training_config(folder, nlp, components=None, **training):
     config["training"]["optimizer"]["learn_rate"] = 0.01
     config["components"].update(components or {})
     return config
+
+
+def pieces_of(nlp, doc):
+    return split(nlp.get_pipe("transformer").source.shim.loaded.splitter, doc)
+
+
+def own_ids(tokenizer, text):
+    return tokenizer.encode(text, add_special_tokens=False).ids

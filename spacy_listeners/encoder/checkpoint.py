@@ -84,6 +84,11 @@ class Checkpoint:
             for path in self._weight_files()
             for name, tensor in _read_weights(path).items()
         }
+        n_layers = 0
+        while family.hf_names(f"layers.{n_layers}.ffn.output.weight")[0] in theirs:
+            n_layers += 1
+        if n_layers != config.n_groups:
+            raise self._mismatch(f"{config.n_groups} layers, but its weights have {n_layers}")
         tensors = {}
         for name, shape in shapes(config).items():
             parts = family.hf_names(name)
@@ -101,10 +106,6 @@ class Checkpoint:
                     f"{parts[0]} in the checkpoint {self.name!r} holds NaN or infinite values. "
                     "Download or export it again."
                 )
-        last = next(name for name in reversed(tensors) if name.startswith("layers."))
-        beyond = family.hf_names(re.sub(r"\d+", str(config.n_groups), last, count=1))[0]
-        if beyond in theirs:
-            raise self._mismatch(f"{config.n_groups} layers, but its weights go on to {beyond}")
         return tensors
 
     def _mismatch(self, detail: str) -> ListenersError:
@@ -122,7 +123,8 @@ class Checkpoint:
                 return [self._shard(shard) for shard in shards]
         raise ListenersError(
             f"The checkpoint {self.name!r} has no weights: there is no "
-            f"{' or '.join(WEIGHT_FILES)}, whole or in shards. Add the file, or name another one."
+            f"{' or '.join(WEIGHT_FILES)}, whole or in shards. Add the file, or name another one. "
+            "For a Hub id, check the network too: without one, only cached files are seen."
         )
 
     def _shard(self, filename: str) -> Path:

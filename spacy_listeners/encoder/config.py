@@ -15,6 +15,7 @@ MAX_SIZES = {
     "n_positions": 1_000_000,
     "n_types": 1_024,
 }
+MAX_PARAMETERS = 16e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,13 @@ class EncoderConfig:
                     f"`{whole}` ({getattr(self, whole)}) must be a multiple of "
                     f"`{part}` ({getattr(self, part)})."
                 )
+        layer = self.width * (4 * self.width + 2 * self.intermediate_width)
+        total = self.n_groups * layer + self.embedding_width * (self.n_pieces + self.n_positions)
+        if total > MAX_PARAMETERS:
+            raise ListenersError(
+                f"These sizes make an encoder of {total / 1e9:.0f} billion parameters, and the "
+                f"limit is {MAX_PARAMETERS / 1e9:.0f} billion. Check them: {self}"
+            )
 
     @property
     def max_window(self) -> int:

@@ -33,7 +33,7 @@ class Source(Protocol):
 
 @dataclass(eq=False)
 class Link:
-    """Of all this, only `lineage` is saved. The rest comes from the config and the pipeline."""
+    """Only `lineage` and `renamed` are saved. The rest comes from the config and the pipeline."""
 
     upstream: str
     view: View
@@ -42,6 +42,8 @@ class Link:
     """A wrapper feeds this listener, and no shared encoder may link to it."""
     lineage: str | None = None
     """That of the encoder which the head was trained on."""
+    renamed: str | None = None
+    """What the encoder that `upstream` names was called when the head was saved."""
     source: Source | None = None
     head: str | None = None
     known: set[str] = field(default_factory=set)
@@ -94,7 +96,9 @@ class Link:
 
 @serialize_attr.register(Link)
 def _save(_: Link, link: Link, name: str, model: Model) -> bytes:
-    return srsly.msgpack_dumps({"format": FORMAT, "lineage": link.lineage})
+    # `rename_pipe` and sourcing can rename an encoder, and neither edits its listeners' configs.
+    names = {link.upstream: link.source.name} if link.source and link.upstream != "*" else {}
+    return srsly.msgpack_dumps({"format": FORMAT, "lineage": link.lineage, "names": names})
 
 
 @deserialize_attr.register(Link)
@@ -102,4 +106,5 @@ def _load(link: Link, data: bytes, name: str, model: Model) -> Link:
     saved = srsly.msgpack_loads(data)
     check_format(saved["format"], FORMAT, "A saved listener")
     link.lineage = saved["lineage"]
+    link.renamed = saved["names"].get(link.upstream)
     return link

@@ -11,7 +11,7 @@ from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..errors import ListenersError, check_int, check_number
 from .link import Link
 from .output import Backprop, Output, View
-from .pooling import pool_pieces
+from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
 
 Kind = Literal["last_layer", "scalar_weighting", "layers"]
@@ -24,10 +24,7 @@ def listener(
     if width is not None:
         check_int("width", width, 1, MAX_SIZES["intermediate_width"])
     if pooling is not None and not isinstance(pooling, Model):
-        raise ListenersError(
-            f"`pooling` is {pooling!r}. Make it a block with a Thinc reduction, such as "
-            '@layers = "reduce_max.v1", or leave it out for the mean.'
-        )
+        raise bad_pooling(pooling)
     steps = [scalar_weighting()] if kind == "scalar_weighting" else []
     # The encoder takes the mean itself, so no piece-level output has to be kept for it.
     pieces = False

@@ -6,6 +6,7 @@ from typing import Any
 from thinc.api import Model
 from thinc.types import Floats2d, Floats3d, Ragged
 
+from ..errors import ListenersError
 from .output import Output
 
 
@@ -28,7 +29,19 @@ def forward(model: Model, output: Output, is_train: bool) -> tuple[Output, Calla
 
 
 def init(model: Model, X: Output, Y: Any = None) -> None:
-    model.layers[0].initialize(X=_ragged(model, X)[0])
+    (pooling,) = model.layers
+    sample = _ragged(model, X)[0]
+    try:
+        _, _ = pooling.initialize(X=sample).predict(sample).shape
+    except (ValueError, TypeError, AttributeError) as error:
+        raise bad_pooling(pooling.name) from error
+
+
+def bad_pooling(value: Any) -> ListenersError:
+    return ListenersError(
+        f"`pooling` is {value!r}. Make it a block with a Thinc reduction, such as "
+        '@layers = "reduce_max.v1", or leave it out for the mean.'
+    )
 
 
 def _ragged(model: Model, output: Output) -> list[Ragged]:

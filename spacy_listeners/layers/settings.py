@@ -10,7 +10,7 @@ from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..encoder.families import get_family
 from ..encoder.network import random_tensors
 from ..encoder.precision import PRECISIONS
-from ..errors import ListenersError, check_flag, check_int, check_number
+from ..errors import ListenersError, check_int, check_number
 from ..pieces.loading import read_tokenizer
 from ..pieces.splitter import Splitter
 from ..pieces.windows import Windower
@@ -102,7 +102,6 @@ class Settings:
             raise ListenersError(
                 f"`precision` is {self.precision!r}. Write one of: {', '.join(PRECISIONS)}."
             )
-        check_flag("frozen", self.frozen)
         check_int("piece_budget", self.piece_budget, 1, MAX_PIECE_BUDGET)
         if self.dropout is not None:
             check_number("dropout", self.dropout, 0, 0.99)

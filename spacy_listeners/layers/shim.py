@@ -1,6 +1,7 @@
 """An encoder's state, behind Thinc's interface for stepping, copying and saving."""
 
 import json
+import traceback
 import uuid
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import spacy
 import torch
 from thinc.api import Shim, get_torch_default_device, xp2torch
 from torch import Tensor
@@ -27,6 +29,7 @@ from .store import Store
 
 PARTS = {"backend": "packed", "splitter": "whole-text", "windower": "pieces"}
 """The kinds of part that a saved encoder is made of."""
+MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,13 @@ class EncoderShim(Shim):
             "tokenizer": self._loaded.splitter.json,
             "lineage": self._loaded.lineage,
         }
-        return storage.to_chunks(metadata, encoder.tensors())
+        chunks = storage.to_chunks(metadata, encoder.tensors())
+        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES and _in_spacys_to_bytes():
+            raise ListenersError(
+                "An encoder's weights are over 4 GiB, which is the most that spaCy's `to_bytes` "
+                "can hold for one component. Use `to_disk`."
+            )
+        return chunks
 
     def from_bytes(self, data: list[bytes]) -> "EncoderShim":
         return self._restore(*storage.from_chunks(data, "A component's saved encoder"))
@@ -181,3 +190,9 @@ class EncoderShim(Shim):
             )
         self._load(config, tensors, Splitter(metadata["tokenizer"]), metadata["lineage"])
         return self
+
+
+def _in_spacys_to_bytes() -> bool:
+    """A head calls `Model.to_bytes` for either kind of saving, so only the stack can tell."""
+    code = spacy.util.to_bytes.__code__
+    return any(frame.f_code is code for frame, _ in traceback.walk_stack(None))

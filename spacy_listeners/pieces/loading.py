@@ -43,10 +43,11 @@ def _build(files: Files) -> Any:
             strip_accents=settings.get("strip_accents"),
             handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
         )
-    if (vocab := files.find("vocab.json")) and (merges := files.find("merges.txt")):
+    if (ids := files.read_json("vocab.json")) and (merges := files.find("merges.txt")):
         prefix = settings.get("add_prefix_space", False)
-        tokenizer = ByteLevelBPETokenizer(str(vocab), str(merges), add_prefix_space=prefix)
-        ids = tokenizer.get_vocab()
+        lines = merges.read_text("utf-8-sig").splitlines()
+        pairs: Any = [tuple(line.split()) for line in lines if line and line[:8] != "#version"]
+        tokenizer = ByteLevelBPETokenizer(ids, pairs, add_prefix_space=prefix)
         end, start = ((piece, ids[piece]) for piece in ("</s>", "<s>"))
         tokenizer.post_processor = RobertaProcessing(end, start)
         return tokenizer

@@ -21,11 +21,11 @@ from ..layers.listener import listeners_in
 from ..layers.output import TOKEN_VECTORS
 from ..layers.transformer import is_transformer
 from .batch import OpenBatch
+from .checks import check_heads
 from .replace import install_hooks
 from .source import SharedSource
 
 FILENAME = "encoder.safetensors"
-MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
 class SharedEncoder(TrainablePipe):
@@ -87,14 +87,12 @@ class SharedEncoder(TrainablePipe):
             link.known.add(self.name)
             if link.upstream == "*":
                 link.rivals = [*self._earlier, self.name] if self._earlier else []
-            if link.upstream in ("*", self.name) or self._was_renamed_for(link):
+            renamed = link.source is self.source or link.renamed == self.name
+            if link.upstream in ("*", self.name) or (
+                renamed and link.upstream not in self._earlier
+            ):
                 self.add_listener(listener, component.name)
                 _size_residuals_by_input(component.model)
-
-    def _was_renamed_for(self, link: Link) -> bool:
-        if link.source is not None:
-            return link.source is self.source
-        return link.lineage is not None and link.lineage == self.source.shim.lineage
 
     def add_listener(self, listener: Model, component_name: str) -> None:
         listener.attrs["link"].attach(self.source)
@@ -113,6 +111,8 @@ class SharedEncoder(TrainablePipe):
     def initialize(
         self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
     ) -> None:
+        if nlp is not None:
+            check_heads(nlp)
         self.model.initialize()
 
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
@@ -183,13 +183,7 @@ class SharedEncoder(TrainablePipe):
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
-        chunks = self.source.shim.to_bytes()
-        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES:
-            raise ListenersError(
-                f"The weights of {self.name!r} are over 4 GiB, which is the most that spaCy's "
-                "`to_bytes` can hold for one component. Use `to_disk`."
-            )
-        return srsly.msgpack_dumps(chunks)
+        return srsly.msgpack_dumps(self.source.shim.to_bytes())
 
     def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
         self.source.shim.from_bytes(srsly.msgpack_loads(data))

@@ -1,0 +1,211 @@
+"""Properties that hold for any text, any batch and any sequence of operations."""
+
+import copy
+import tempfile
+from functools import cache
+
+import numpy
+import pytest
+import spacy
+import torch
+import transformers
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from spacy.tokens import Doc
+
+from spacy_listeners import replace_listeners
+from spacy_listeners.encoder.families import get_family
+
+from .checkpoints import WORDS, make_tokenizer
+from .util import (
+    adam,
+    build,
+    close,
+    listener,
+    own_ids,
+    pieces_of,
+    same,
+    train,
+    trained,
+    vectors,
+)
+
+QUICK = settings(
+    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+FAMILIES = ["bert", "roberta", "xlm-roberta"]
+fragments = st.one_of(
+    st.sampled_from(
+        [*WORDS, " ", "\n", "\u200b", "\u0301", "😀", "中文", "ﬁ", "!!", "<s>", "[SEP]"]
+    ),
+    st.text(st.characters(codec="utf-8"), min_size=1, max_size=4),
+)
+tokenizations = st.lists(st.tuples(fragments, st.booleans()), max_size=12)
+pipeline = cache(build)
+tokenizer_of = cache(make_tokenizer)
+
+
+def make_doc(nlp, tokens):
+    return Doc(nlp.vocab, [word for word, _ in tokens], [space for _, space in tokens])
+
+
+def crosses(doc, start, end):
+    """Whether a piece holds more of an earlier token than whitespace."""
+    ends = [token.idx + len(token) for token in doc]
+    return any(start < cut < end and doc.text[start:cut].strip() for cut in ends)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(QUICK, max_examples=200)
+@given(tokens=tokenizations)
+@example(tokens=[("can", False), ("not", True), (" ", False), ("😀", False)])
+def test_any_tokenization(checkpoint, family, tokens):
+    nlp = pipeline(checkpoint(family), window=8)
+    doc = nlp(make_doc(nlp, tokens))
+    assert doc.tensor.shape == (len(tokens), 32)
+    assert numpy.isfinite(doc.tensor).all() and doc.tensor.any(axis=1).all()
+    pieces = pieces_of(nlp, doc)
+    assert (numpy.diff(pieces.tokens) >= 0).all()
+    if "<s>" in doc.text or "[SEP]" in doc.text:
+        return
+    tokenizer = tokenizer_of(family)
+    encoding = tokenizer.encode(doc.text, add_special_tokens=False)
+    cut = [(start, end) for start, end in encoding.offsets if crosses(doc, start, end)]
+    if not cut:
+        assert pieces.ids.tolist() == own_ids(tokenizer, doc.text)
+    found = iter(pieces.ids)
+    for id_, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+        if not any(start <= b and a <= end for a, b in cut):
+            assert id_ in found  # In order, among those that were cut anew.
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@settings(QUICK, max_examples=25)
+@given(batch=st.lists(tokenizations, min_size=1, max_size=5), budget=st.sampled_from([1, 20, 999]))
+def test_output_depends_on_neither_batch_nor_budget(checkpoint, family, batch, budget):
+    alone = pipeline(checkpoint(family), window=8)
+    together = pipeline(checkpoint(family), window=8, piece_budget=budget)
+    docs = together.pipe(make_doc(together, tokens) for tokens in batch)
+    for doc, tokens in zip(docs, batch, strict=True):
+        assert close(doc.tensor, alone(make_doc(alone, tokens)).tensor)
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("kind", ["LastLayer", "ScalarWeighting"])
+@pytest.mark.parametrize("pooling", ["mean", "sum", "first"])
+@settings(QUICK, max_examples=4)
+@given(batch=st.lists(tokenizations.filter(lambda t: len(t) > 2), min_size=1, max_size=3))
+def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
+    tok2vec = listener(kind, pooling={"@layers": f"reduce_{pooling}.v1"})
+    nlp = build(bert, tok2vec=tok2vec, window=8, overlap=2, piece_budget=20, dropout=0.0)
+    if replaced:
+        replace_listeners(nlp, "tagger")
+    layer = nlp.get_pipe("tagger").model.get_ref("tok2vec")
+    encoder = layer.layers[0] if replaced else nlp.get_pipe("transformer").model
+    loaded = encoder.shims[0].loaded
+    mix = next((node for node in layer.walk() if node.name == "scalar_weighting"), None)
+    shares = torch.tensor([0.3, -1.0, 0.5], requires_grad=True)
+    scale = torch.tensor([1.5], requires_grad=True)
+    if mix:
+        mix.set_param("weights", shares.detach().numpy())
+        mix.set_param("scale", scale.detach().numpy())
+
+    docs = [make_doc(nlp, tokens) for tokens in batch]
+    d_vectors = [torch.randn(len(doc), 32) for doc in docs]
+    nlp.get_pipe("transformer").update([spacy.training.Example(doc, doc) for doc in docs])
+    layer.begin_update(docs)[1]([d.numpy() for d in d_vectors])
+
+    model = transformers.AutoModel.from_pretrained(bert)
+    pool = {"mean": lambda x: x.mean(0), "sum": lambda x: x.sum(0), "first": lambda x: x[0]}
+    for doc, d_doc in zip(docs, d_vectors, strict=True):
+        windows, (lengths,) = loaded.windower([pieces_of(nlp, doc)])
+        rows = {}
+        for window in windows:
+            output = model(torch.tensor(window.ids)[None], output_hidden_states=True)
+            layers = torch.cat(output.hidden_states)
+            hidden = (
+                scale * (shares.softmax(0)[:, None, None] * layers).sum(0) if mix else layers[-1]
+            )
+            rows.update(zip(window.rows, hidden[window.positions], strict=True))
+        by_token = torch.stack([rows[i] for i in range(len(rows))]).split(lengths.tolist())
+        torch.stack([pool[pooling](pieces) for pieces in by_token]).backward(d_doc)
+
+    theirs = dict(model.named_parameters())
+    for name, parameter in loaded.encoder.parameters.items():
+        expected = torch.cat([theirs[part].grad for part in get_family("bert").hf_names(name)])
+        assert torch.allclose(parameter.grad, expected, atol=1e-3, rtol=1e-3), name
+    if mix:
+        assert close(mix.get_grad("weights"), shares.grad.numpy(), 1e-3)
+        assert close(mix.get_grad("scale"), scale.grad.numpy(), 1e-3)
+
+
+HEADS = ["tagger", "morphologizer", "senter"]
+
+
+class Pipelines(RuleBasedStateMachine):
+    """A head's input changes when, and only when, the encoder that it reads was trained."""
+
+    def __init__(self, checkpoint):
+        super().__init__()
+        self.nlp = trained(checkpoint, HEADS)
+        self.optimizer = adam(use_averages=True)
+        self.reads = dict.fromkeys(HEADS, "transformer")
+        self.frozen = set()
+        self.expected = self.observe(self.nlp)
+        self.left_behind = []
+
+    def observe(self, nlp):
+        return {head: vectors(nlp, head) for head in HEADS}
+
+    def move_to(self, nlp):
+        self.left_behind = [*self.left_behind[-1:], (self.nlp, self.expected)]
+        self.nlp = nlp
+        self.optimizer = adam(use_averages=True)
+
+    @rule(exclude=st.sets(st.sampled_from(["transformer", *HEADS])))
+    def update(self, exclude):
+        train(self.nlp, 1, self.optimizer, exclude=exclude)
+        learning = {self.reads[head] for head in HEADS if head not in exclude}
+        learning -= exclude | self.frozen
+        now = self.observe(self.nlp)
+        for head in HEADS:
+            assert same(now[head], self.expected[head]) == (self.reads[head] not in learning)
+        self.expected = now
+
+    @rule(head=st.sampled_from(HEADS))
+    def replace(self, head):
+        if self.reads[head] != head:
+            replace_listeners(self.nlp, head)
+            self.reads[head] = head
+            if "transformer" in self.frozen:
+                self.frozen.add(head)
+
+    @rule(head=st.sampled_from(HEADS), frozen=st.booleans())
+    def save_and_load(self, head, frozen):
+        owner = self.reads[head]
+        block = "transformer.model" if owner == "transformer" else f"{head}.model.tok2vec"
+        with tempfile.TemporaryDirectory() as folder:
+            self.nlp.to_disk(folder)
+            self.move_to(spacy.load(folder, config={f"components.{block}.frozen": frozen}))
+        self.frozen = self.frozen | {owner} if frozen else self.frozen - {owner}
+
+    @rule()
+    def duplicate(self):
+        self.move_to(copy.deepcopy(self.nlp))
+
+    @rule()
+    def look_at_averages(self):
+        with self.nlp.use_params(self.optimizer.averages):
+            self.observe(self.nlp)
+
+    @invariant()
+    def nothing_else_moves(self):
+        for nlp, expected in [(self.nlp, self.expected), *self.left_behind]:
+            now = self.observe(nlp)
+            assert all(same(now[head], expected[head]) for head in HEADS)
+
+
+def test_any_sequence_of_operations(bert):
+    quick = settings(QUICK, max_examples=12, stateful_step_count=14)
+    run_state_machine_as_test(lambda: Pipelines(bert), settings=quick)
