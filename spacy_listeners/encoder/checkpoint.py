@@ -73,6 +73,8 @@ class Checkpoint:
         family = get_family(hf.get("model_type"))
         try:
             return EncoderConfig(family=hf["model_type"], **family.read_config(hf))
+        except ListenersError as error:
+            raise ListenersError(f"In the config.json of {self.name!r}: {error}") from error
         except KeyError as error:
             raise ListenersError(f"Add {error} to the config.json of {self.name!r}.") from error
 

@@ -73,7 +73,7 @@ class Link:
             raise ListenersError(
                 f"{listener} has upstream = {self.upstream!r}, and no such encoder comes before "
                 f"it. The pipeline's encoders are: {', '.join(map(repr, sorted(self.known)))}. "
-                "Set `upstream` to one of them, and put that one before the component."
+                "Put the one that you mean before the component, and check the spelling."
             )
         raise ListenersError(
             f"{listener} (upstream = {self.upstream!r}) has no encoder to listen to. Put a "

@@ -28,11 +28,12 @@ def replace_listeners(nlp: Language, component: str, *, upstream: str | None = N
 
     upstream: Replace only the listeners of the shared encoder with this name.
     """
-    if component not in nlp.component_names:
-        raise ListenersError(
-            f"There is no component {component!r}. The pipeline has: "
-            f"{', '.join(nlp.component_names)}."
-        )
+    for name in (component, upstream or component):
+        if name not in nlp.component_names:
+            raise ListenersError(
+                f"There is no component {name!r}. The pipeline has: "
+                f"{', '.join(nlp.component_names)}."
+            )
     head: Any = nlp.get_pipe(component)
     names = {getattr(pipe, "model", None): name for name, pipe in nlp.components}
     encoders = {}

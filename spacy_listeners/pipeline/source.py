@@ -49,7 +49,8 @@ class SharedSource:
                 f"encoder {self.name!r}, which may be disabled, removed or in another pipeline. "
                 "The vectors are right, but a pipeline saved without the encoder will not run. "
                 "Enable or add the encoder (in training, list it in `annotating_components`), or "
-                "call `replace_listeners` to give the component its own copy.",
+                "give the component its own copy: call `replace_listeners`, or source it with "
+                '`replace_listeners = ["model.tok2vec"]`.',
             )
         if shim.batch and (is_train or shim.batch.holds(docs)):
             return shim.batch.peek(docs, link.view), _discard
