@@ -17,7 +17,7 @@ def build_pretrained_transformer(
     dropout: float | None = None,
     window: int | None = None,
     overlap: int | None = None,
-    piece_budget: int = 1024,
+    piece_budget: int = 2048,
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
@@ -49,7 +49,7 @@ def build_transformer(
     dropout: float | None = None,
     window: int | None = None,
     overlap: int | None = None,
-    piece_budget: int = 1024,
+    piece_budget: int = 2048,
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder of stated sizes, with random weights or those of a checkpoint that fits."""

@@ -177,6 +177,12 @@ def test_bytes_round_trip(nlp):
     assert twin.to_bytes(exclude=["vocab"]) == nlp.to_bytes(exclude=["vocab"])
 
 
+def test_truncated_bytes_name_the_component(nlp):
+    component = nlp.get_pipe("transformer")
+    with pytest.raises(ListenersError, match="'transformer' are damaged"):
+        component.from_bytes(component.to_bytes()[:-1])
+
+
 def test_training_does_not_write_into_what_was_saved_or_loaded(nlp):
     model = nlp.get_pipe("tagger").model
     train(nlp)

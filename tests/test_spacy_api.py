@@ -177,7 +177,7 @@ def test_an_encoder_under_the_wrong_factory(bert):
     nlp = spacy.blank("en")
     nlp.add_pipe("tok2vec", config={"model": encoder(bert)})
     add_head(nlp, "tagger")
-    with pytest.raises(ListenersError, match="Put a `shared_encoder` before"):
+    with pytest.raises(ListenersError, match='factory = "shared_encoder"'):
         initialize(nlp)
 
 

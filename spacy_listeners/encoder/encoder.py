@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from .config import EncoderConfig
+from .dense import Dense
 from .network import Network
 from .precision import resolve_precision
+from .weight import Weight
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads don't survive a fork, and a child that waits for them hangs.
@@ -33,13 +35,22 @@ class Encoder:
     ) -> None:
         self.config = config
         self.device = device
-        self.precision = resolve_precision(precision, device)
+        self.precision = resolve_precision(precision, device, train=False)
+        self._trains_in_bf16 = resolve_precision(precision, device, train=True) == "bf16"
         self.network = Network(config, dropout)
         self.network.load_state_dict(
             {name: tensor.to(device) for name, tensor in tensors.items()}, assign=True
         )
         self.parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         self._private: set[str] = set()
+        self._dense = {
+            f"{name}.weight": module
+            for name, module in self.network.named_modules()
+            if isinstance(module, Dense)
+        }
+        for module in self._dense.values():
+            module.precision = self.precision
+        self.assign(self.tensors())
 
     def __call__(
         self, ids: Tensor, lengths: Sequence[int], *, all_layers: bool, train: bool
@@ -47,15 +58,16 @@ class Encoder:
         """Encode windows that lie end to end, giving fp32 `[layers, pieces, width]`."""
         if self.network.training != train:
             self.network.train(train)
-        bf16 = self.precision == "bf16"
         with (
             torch.set_grad_enabled(train),
-            torch.autocast(self.device.type, torch.bfloat16, enabled=bf16),
+            torch.autocast(
+                self.device.type, torch.bfloat16, enabled=train and self._trains_in_bf16
+            ),
         ):
             kept: list[Tensor] = []
             for hidden in self.network(ids, lengths):
                 kept = [*kept, hidden] if all_layers else [hidden]
-            return torch.stack([hidden.float() for hidden in kept])
+            return (torch.stack(kept) if all_layers else kept[0][None]).float()
 
     def tensors(self) -> dict[str, Tensor]:
         """The weights as they are now. Later training does not change what is returned."""
@@ -66,10 +78,14 @@ class Encoder:
         for name, tensor in tensors.items():
             self.parameters[name].data = tensor
             self._private.discard(name)
+            if name in self._dense:
+                self._dense[name].source = Weight(tensor)
 
     def writable(self, name: str) -> Tensor:
-        parameter = self.parameters[name]
+        """The tensor to write to, before the encoder next runs."""
+        tensor = self.parameters[name].data
         if name not in self._private:
-            parameter.data = parameter.data.clone()
-            self._private.add(name)
-        return parameter.data
+            tensor = tensor.clone()
+        self.assign({name: tensor})
+        self._private.add(name)
+        return tensor

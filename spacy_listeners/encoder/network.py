@@ -1,7 +1,6 @@
 """The transformer, assembled from curated-transformers layers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 
 import torch
 from curated_transformers import layers as curated
@@ -11,14 +10,17 @@ from torch.overrides import TorchFunctionMode
 from ..errors import ListenersError
 from .attention import PackedAttention, Packing, StackedQkv
 from .config import EncoderConfig
+from .dense import Dense
+from .dropout import Dropout
+from .kernels import Activation
 
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "gelu": nn.GELU,
-    "gelu_new": partial(nn.GELU, "tanh"),
-    "gelu_fast": partial(nn.GELU, "tanh"),
-    "gelu_pytorch_tanh": partial(nn.GELU, "tanh"),
-    "relu": nn.ReLU,
-    "silu": nn.SiLU,
+ACTIVATIONS: dict[str, Activation] = {
+    "gelu": ("gelu", "none"),
+    "gelu_new": ("gelu", "tanh"),
+    "gelu_fast": ("gelu", "tanh"),
+    "gelu_pytorch_tanh": ("gelu", "tanh"),
+    "relu": ("relu", ""),
+    "silu": ("swish", ""),
 }
 
 
@@ -58,7 +60,7 @@ class Network(nn.Module):
         """
         config = self.config
         positions = torch.cat([torch.arange(n) for n in lengths]) + config.first_position
-        packing = Packing(lengths)
+        packing = Packing(lengths, ids.device)
         hidden = self.embeddings(ids[None], positions=positions[None].to(ids.device))
         yield hidden.squeeze(0)
         for layer in self.layers:
@@ -84,7 +86,7 @@ def random_tensors(config: EncoderConfig) -> dict[str, Tensor]:
 
 def _embeddings(config: EncoderConfig, dropout: float) -> nn.Module:
     embeddings = curated.TransformerEmbeddings(
-        dropouts=curated.EmbeddingDropouts(embed_output_dropout=nn.Dropout(dropout)),
+        dropouts=curated.EmbeddingDropouts(embed_output_dropout=Dropout(dropout)),
         embedding_width=config.embedding_width,
         hidden_width=config.width,
         layer_norms=curated.EmbeddingLayerNorms(
@@ -94,13 +96,14 @@ def _embeddings(config: EncoderConfig, dropout: float) -> nn.Module:
         n_positions=config.n_positions,
         n_types=config.n_types,
     )
+    embeddings.piece_embeddings.sparse = True  # Or each pack would fill a whole table with zeros.
     if config.family == "albert":  # It projects even between equal widths.
         embeddings.projection = nn.Linear(config.embedding_width, config.width)
     return embeddings
 
 
 def _layer(config: EncoderConfig, dropout: float, attention_dropout: float) -> nn.Module:
-    return curated.EncoderLayer(
+    layer = curated.EncoderLayer(
         attention_layer=curated.SelfAttention(
             attention_heads=curated.AttentionHeads.uniform(config.n_heads, StackedQkv()),
             attention_scorer=PackedAttention(attention_dropout),
@@ -109,16 +112,23 @@ def _layer(config: EncoderConfig, dropout: float, attention_dropout: float) -> n
             use_bias=True,
         ),
         feed_forward_layer=curated.PointwiseFeedForward(
-            activation=ACTIVATIONS[config.activation](),
+            activation=nn.Identity(),
             hidden_width=config.width,
             intermediate_width=config.intermediate_width,
             use_bias=True,
             use_gate=False,
         ),
-        dropouts=curated.TransformerDropouts.layer_output_dropouts(dropout),
+        dropouts=curated.TransformerDropouts(
+            attn_output_dropout=Dropout(dropout), ffn_output_dropout=Dropout(dropout)
+        ),
         layer_norms=curated.TransformerLayerNorms(
             attn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
             ffn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
         ),
         use_parallel_attention=False,
     )
+    layer.mha.input = Dense(layer.mha.input)
+    layer.mha.output = Dense(layer.mha.output)
+    layer.ffn.intermediate = Dense(layer.ffn.intermediate, ACTIVATIONS[config.activation])
+    layer.ffn.output = Dense(layer.ffn.output)
+    return layer

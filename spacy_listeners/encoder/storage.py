@@ -95,7 +95,7 @@ def check_format(version: int, known: int, what: str) -> None:
 def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
     header_size = int.from_bytes(read(8), "little") if size >= 8 else size
     if 8 + header_size > min(size, MAX_HEADER_BYTES):
-        raise _damaged(what, "its header is cut short or too long")
+        raise _damaged(what, "its header is cut short, or it is a Git LFS pointer")
     text = bytes(read(header_size))
     try:
         header = json.loads(text)

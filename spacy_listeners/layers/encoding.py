@@ -86,7 +86,8 @@ def encode(
         for (view, i), gradient in gradients.items():
             d_docs[view][i].copy_(xp2torch(gradient, device=shim.device))
         if windows and used:
-            torch.autograd.backward([totals[view] for view in used], list(d_totals.values()))
+            # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
+            torch.stack([(totals[view] * d).sum() for view, d in d_totals.items()]).sum().backward()
         totals.clear()
 
     def own_memory(rows: Tensor) -> Floats3d:

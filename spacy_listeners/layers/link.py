@@ -77,8 +77,8 @@ class Link:
             )
         raise ListenersError(
             f"{listener} (upstream = {self.upstream!r}) has no encoder to listen to. Put a "
-            "`shared_encoder` before its component, and don't exclude or remove it. To use the "
-            "component alone, call `replace_listeners` first, while it still has its encoder."
+            'component with factory = "shared_encoder" before it, and don\'t exclude or remove '
+            "that. To use a head alone, call `replace_listeners` while it still has its encoder."
         )
 
     def __deepcopy__(self, memo: dict) -> "Link":

@@ -107,7 +107,7 @@ class EncoderShim(Shim):
         for name, parameter in encoder.parameters.items():
             if parameter.grad is not None:
                 self.store = Store()
-                gradient, parameter.grad = parameter.grad, None
+                gradient, parameter.grad = parameter.grad.to_dense(), None
                 step(optimizer, (self.id, name), encoder.writable(name), gradient)
 
     @contextmanager

@@ -1,7 +1,7 @@
 """The `shared_encoder` component."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 from spacy.training import Example, validate_examples
+from spacy.util import minibatch
 from thinc.api import Model, Optimizer
 from thinc.layers.residual import init as init_residual
 from thinc.types import Floats2d
@@ -115,6 +116,19 @@ class SharedEncoder(TrainablePipe):
             check_heads(nlp)
         self.model.initialize()
 
+    def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
+        """Join small batches until they fill a pack. A `batch_size` of 1 never reads ahead."""
+        docs: list[Doc] = []
+        n_tokens = 0
+        for batch in minibatch(stream, batch_size):
+            docs += batch
+            n_tokens += sum(len(doc) + 1 for doc in batch)
+            if batch_size == 1 or n_tokens >= self.source.shim.settings.piece_budget:
+                yield from super().pipe(docs, batch_size=len(docs))
+                docs, n_tokens = [], 0
+        if docs:
+            yield from super().pipe(docs, batch_size=len(docs))
+
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
         """Each document's token vectors. What the listeners need is left for them to take."""
         docs = list(docs)
@@ -186,7 +200,13 @@ class SharedEncoder(TrainablePipe):
         return srsly.msgpack_dumps(self.source.shim.to_bytes())
 
     def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
-        self.source.shim.from_bytes(srsly.msgpack_loads(data))
+        try:
+            chunks = srsly.msgpack_loads(data)
+        except ValueError as error:
+            raise ListenersError(
+                f"The saved bytes of {self.name!r} are damaged. Restore them from a good copy."
+            ) from error
+        self.source.shim.from_bytes(chunks)
         return self
 
 
