@@ -23,12 +23,22 @@ wheel-test: .venv/installed
 	"$$tmp/env/bin/pip" install --quiet --constraint constraints-dev.txt "$$tmp"/*.whl; \
 	cp -r demo "$$tmp"; cd "$$tmp"; env/bin/python demo/run.py
 
-benchmark: .venv/installed
+# Set EWT to a local folder of the treebank to use that in place of the download.
+benchmark: .venv/installed .venv-curated/installed
 	$(PIP) spacy-transformers==2.0.3
-	$(BIN)/python benchmarks/sentences.py
+	$(BIN)/python -m spacy project assets . $(if $(EWT),--vars.ewt "$(EWT)")
+	$(BIN)/python -m spacy project run convert
+	$(BIN)/python -m benchmarks.speed
 
 limits: .venv/installed
 	$(BIN)/python -m benchmarks.limits
+
+# This peer needs an older curated-transformers, and its training fails on NumPy 2.4.
+.venv-curated/installed: constraints-dev.txt
+	$(PYTHON) -m venv .venv-curated
+	.venv-curated/bin/pip install --quiet --constraint constraints-dev.txt \
+		spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
+	touch $@
 
 .venv/installed: setup.cfg constraints-dev.txt
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,150 @@
+"""One plugin's pipeline in a process of its own. It times the workloads that stdin asks for.
+
+It runs in each plugin's environment, so it reaches them through their registered names.
+"""
+
+import json
+import random
+import re
+import resource
+import statistics
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+import spacy
+from huggingface_hub import hf_hub_download
+from spacy.tokens import DocBin
+from spacy.training import Example
+
+from .measure import MIB, added_peak
+
+ROOT = Path(__file__).parent.parent
+MEAN = {"@layers": "reduce_mean.v1"}
+
+
+def use_spacy_transformers(config, checkpoint):
+    config["components"]["transformer"] = {"factory": "transformer", "model": {"name": checkpoint}}
+    return {"@architectures": "spacy-transformers.TransformerListener.v1", "pooling": MEAN}
+
+
+def use_spacy_curated_transformers(config, checkpoint):
+    def named(registry, name, /, **settings):
+        return {f"@{registry}": f"spacy-curated-transformers.{name}.v1", **settings}
+
+    hf = json.loads(Path(hf_hub_download(checkpoint, "config.json")).read_text())
+    roberta = hf["model_type"] == "roberta"
+    config["components"]["transformer"] = {
+        "factory": "curated_transformer",
+        "model": named(
+            "architectures",
+            "RobertaTransformer" if roberta else "BertTransformer",
+            vocab_size=hf["vocab_size"],
+            hidden_width=hf["hidden_size"],
+            intermediate_width=hf["intermediate_size"],
+            num_attention_heads=hf["num_attention_heads"],
+            num_hidden_layers=hf["num_hidden_layers"],
+            piece_encoder=named(
+                "architectures", "ByteBpeEncoder" if roberta else "BertWordpieceEncoder"
+            ),
+            with_spans=named("architectures", "WithStridedSpans"),
+        ),
+    }
+    pieces = named("model_loaders", "HFPieceEncoderLoader", name=checkpoint)
+    if roberta:
+        vocab, merges = (hf_hub_download(checkpoint, f) for f in ("vocab.json", "merges.txt"))
+        pieces = named("model_loaders", "ByteBpeLoader", vocab_path=vocab, merges_path=merges)
+    weights = named("model_loaders", "HFTransformerEncoderLoader", name=checkpoint)
+    loaders = {"encoder_loader": weights, "piecer_loader": pieces}
+    config["initialize"] = {"components": {"transformer": loaders}}
+    return named(
+        "architectures", "LastTransformerLayerListener", width=hf["hidden_size"], pooling=MEAN
+    )
+
+
+PEERS = {
+    "spacy-transformers": use_spacy_transformers,
+    "spacy-curated-transformers": use_spacy_curated_transformers,
+}
+
+
+class Contender:
+    def __init__(self, plugin, checkpoint, settings):
+        config = spacy.util.load_config(ROOT / "configs/ewt.cfg", {"paths.checkpoint": checkpoint})
+        config["components"]["transformer"]["model"].update(settings)
+        if plugin in PEERS:
+            listener = PEERS[plugin](config, checkpoint)
+            for head in config["nlp"]["pipeline"][1:]:
+                config["components"][head]["model"]["tok2vec"] = listener
+        spacy.util.fix_random_seed(0)
+        self.nlp = nlp = spacy.util.load_model_from_config(config, auto_fill=True)
+        gold = DocBin().from_disk(ROOT / "corpus/en_ewt-ud-dev.spacy").get_docs(nlp.vocab)
+        examples = [Example(nlp.make_doc(doc.text), doc) for doc in gold]
+        self.optimizer = nlp.initialize(lambda: examples)
+        random.Random(0).shuffle(examples)
+        self.batches = spacy.training.batchers.minibatch_by_words(examples, 1000)
+
+        conllu = (ROOT / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
+        documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
+        self.texts = {
+            "sentences": random.Random(0).sample(sum(documents, []), 384),
+            "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
+        }
+        self.words = " ".join(sum(documents, [])).split()
+        self.versions = {name: version(name) for name in (plugin, "torch", "spacy", "thinc")}
+        list(nlp.pipe(self.texts["documents"][:2]))
+        nlp("A first call, so that no timed one is the first.")
+
+    def describe(self):
+        return self.versions
+
+    def pipe(self, workload, batch_size):
+        """Words a second."""
+        start = time.perf_counter()
+        n_words = sum(map(len, self.nlp.pipe(self.texts[workload], batch_size=batch_size)))
+        return n_words / (time.perf_counter() - start)
+
+    def latency(self):
+        """Sentences a second, from the median time of one."""
+        seconds = []
+        for text in self.texts["sentences"][:32]:
+            start = time.perf_counter()
+            self.nlp(text)
+            seconds.append(time.perf_counter() - start)
+        return 1 / statistics.median(seconds)
+
+    def training(self):
+        """Words a second, for one batch and its step."""
+        batch = next(self.batches)
+        start = time.perf_counter()
+        self.nlp.update(batch, sgd=self.optimizer, drop=0.1)
+        speed = sum(map(len, batch)) / (time.perf_counter() - start)
+        self.optimizer.step_schedules()
+        return speed
+
+    def peak_mib(self):
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    def long_document_mib(self):
+        doc = self.nlp.make_doc(" ".join(self.words * 3))[:50_000].as_doc()
+        return added_peak(lambda: self.nlp(doc)) / MIB
+
+    def flops_per_word(self, workload):
+        """In the linear layers, for each text's own pieces and two markers. Ours only."""
+        loaded = self.nlp.get_pipe("transformer").source.shim.loaded
+        from spacy_listeners.layers.encoding import split
+
+        docs = list(map(self.nlp.make_doc, self.texts[workload]))
+        n_pieces = sum(len(split(loaded.splitter, doc).ids) + 2 for doc in docs)
+        c = loaded.encoder.config
+        per_piece = 2 * c.n_layers * c.width * (4 * c.width + 2 * c.intermediate_width)
+        return per_piece * n_pieces / sum(map(len, docs))
+
+
+if __name__ == "__main__":
+    replies, sys.stdout = sys.stdout, sys.stderr
+    contender = Contender(*json.loads(sys.argv[1]))
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(contender, method)(*arguments)), file=replies, flush=True)

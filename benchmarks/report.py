@@ -1,0 +1,78 @@
+"""Write the speed tables in docs/benchmarks.md from results.json."""
+
+import json
+from pathlib import Path
+
+PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
+START, END = "<!-- Written from benchmarks/results.json. -->\n", "<!-- End of the results. -->"
+PEERS = ("spacy-transformers", "spacy-curated-transformers")
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def cell(workload, runs, name):
+    if name not in runs:
+        return ""
+    run = runs[name]
+    value = f"{1000 / run['median']:.1f} ms" if workload == "latency" else f"{run['median']:,.0f}"
+    value += f" ±{(run['max'] - run['min']) / 2 / run['median']:.0%}"
+    ratio = run["median"] / max(runs[peer]["median"] for peer in PEERS)
+    return value if name in PEERS else f"**{ratio:.2f}×** ({value})"
+
+
+def encoder_section(checkpoint, results, cpu):
+    speeds = results["speeds"]
+    rows = [
+        [name, *(cell(workload, runs, name) for workload, runs in speeds.items())]
+        for name in speeds["documents"]
+    ]
+    shares = [
+        f"{speeds[workload]['fp32']['median'] * flops / cpu['fp32_flops']:.0%}"
+        for workload, flops in results["flops_per_word"].items()
+    ]
+    rows.append(["fp32, share of the CPU's limit", *shares, "", ""])
+    memory = [
+        [title, *(f"{results[key][name]:,.0f}" for name in ("fp32", *PEERS))]
+        + [f"{results[key]['fp32'] / min(results[key][peer] for peer in PEERS):.2f}"]
+        for key, title in [
+            ("training_peak_mib", "Peak in training"),
+            ("long_document_mib", "Added by a document of 50,000 words"),
+        ]
+        if key in results
+    ]
+    return [
+        f"### {checkpoint.split('/')[-1]}",
+        table(["", *map(str.capitalize, speeds)], rows),
+        table(["Memory, MiB", "fp32", *PEERS, "Ratio to the smaller"], memory),
+    ]
+
+
+def render(results):
+    cpu = results["cpu"]
+    versions = {}
+    for each in next(iter(results["encoders"].values()))["versions"].values():
+        versions |= each
+    features = ", ".join(
+        f"{'with' if cpu[key.lower()] else 'no'} {key}" for key in ("bf16", "VNNI")
+    )
+    parts = [
+        f"{cpu['threads']} cores of an {cpu['name']} ({cpu['vectors']}, {features}), "
+        f"which multiply fp32 matrices at {cpu['fp32_flops'] / 1e9:.0f} GFLOP/s.\n"
+        + ", ".join(f"{name} {version}" for name, version in versions.items())
+        + "."
+    ]
+    for checkpoint, each in reversed(results["encoders"].items()):
+        parts += encoder_section(checkpoint, each, cpu)
+    return "\n" + "\n\n".join(parts) + "\n\n"
+
+
+def write_tables(results):
+    page = PAGE.read_text("utf-8")
+    before, after = page.split(START)[0], page.split(END)[1]
+    PAGE.write_text(before + START + render(results) + END + after, "utf-8")
+
+
+if __name__ == "__main__":
+    write_tables(json.loads((Path(__file__).parent / "results.json").read_text()))
