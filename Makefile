@@ -23,10 +23,10 @@ wheel-test: .venv/installed
 	"$$tmp/env/bin/pip" install --quiet --constraint constraints-dev.txt "$$tmp"/*.whl; \
 	cp -r demo "$$tmp"; cd "$$tmp"; env/bin/python demo/run.py
 
-# Set EWT to a local folder of the treebank to use that in place of the download.
+# Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
 benchmark: .venv/installed .venv-curated/installed
 	$(PIP) spacy-transformers==2.0.3
-	$(BIN)/python -m spacy project assets . $(if $(EWT),--vars.ewt "$(EWT)")
+	$(BIN)/python -m spacy project assets . $(ASSETS)
 	$(BIN)/python -m spacy project run convert
 	$(BIN)/python -m benchmarks.speed
 

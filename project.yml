@@ -1,11 +1,14 @@
 title: "A tagger, a morphologizer and a parser on one encoder"
 description: >
-  Trains three heads on a shared encoder, gives each its own copy, and packages the result. The
-  corpus is UD English EWT (Silveira et al. 2014, Stanford University, CC BY-SA 4.0). To use a
-  local folder in place of the download, run `spacy project assets . --vars.ewt FOLDER`.
+  The `all` workflow trains three heads on a shared encoder, gives each its own copy, and packages
+  the result. Its corpus is UD English EWT (Silveira et al. 2014, Stanford University, CC BY-SA 4.0).
+  The `ner` workflow then adds an ner on WNUT 17 (Derczynski, Nichols, van Erp and Limsopatham 2017,
+  CC BY 4.0). To use local folders in place of the downloads, run
+  `spacy project assets . --vars.ewt FOLDER --vars.wnut FOLDER`.
 
 vars:
   ewt: "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
+  wnut: "https://raw.githubusercontent.com/leondz/emerging_entities_17/e52a2d2a71ac1a051ca2d532eef28653c5c02603"
   checkpoint: "sentence-transformers/all-MiniLM-L6-v2"
   gpu: -1
 
@@ -18,9 +21,16 @@ assets:
   - dest: "assets/en_ewt-ud-dev.conllu"
     url: "${vars.ewt}/en_ewt-ud-dev.conllu"
     checksum: "cb1da95ff28a449cb9bc286c922e15e1"
+  - dest: "assets/wnut17train.conll"
+    url: "${vars.wnut}/wnut17train.conll"
+    checksum: "c213127d9438fb2c64fe0fabe8644489"
+  - dest: "assets/emerging.dev.conll"
+    url: "${vars.wnut}/emerging.dev.conll"
+    checksum: "29ad3845ac26a060fa3eecce3eb6c0fb"
 
 workflows:
   all: ["convert", "train", "evaluate", "replace", "package"]
+  ner: ["convert", "train", "convert-wnut", "add-ner"]
 
 commands:
   - name: "convert"
@@ -66,3 +76,18 @@ commands:
       - "python -m spacy package training/replaced packages --name ewt --version 0.1.0 --build wheel --force"
     deps: ["training/replaced"]
     outputs_no_cache: ["packages/en_ewt-0.1.0/dist"]
+
+  - name: "convert-wnut"
+    help: "Convert WNUT 17 into one document for each sentence"
+    script:
+      - "python scripts/convert_wnut.py assets/wnut17train.conll corpus/wnut17-train.spacy"
+      - "python scripts/convert_wnut.py assets/emerging.dev.conll corpus/wnut17-dev.spacy"
+    deps: ["assets/wnut17train.conll", "assets/emerging.dev.conll", "scripts/convert_wnut.py"]
+    outputs: ["corpus/wnut17-train.spacy", "corpus/wnut17-dev.spacy"]
+
+  - name: "add-ner"
+    help: "Add an ner on the shared encoder, a frozen one, a full copy and a LoRA copy, and compare"
+    script:
+      - "python -m benchmarks.add_ner"
+    deps: ["configs/add_ner.cfg", "training/shared/model-best", "corpus/wnut17-train.spacy"]
+    outputs: ["training/ner-shared", "training/ner-frozen", "training/ner-copy", "training/ner-lora"]

@@ -1,19 +1,20 @@
 """One transformer encoder for many spaCy components."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from .errors import ListenersError, ListenersWarning
 
 if TYPE_CHECKING:
+    from .pipeline.configure import configure
     from .pipeline.replace import replace_listeners
 
-__all__ = ["ListenersError", "ListenersWarning", "replace_listeners"]
+__all__ = ["ListenersError", "ListenersWarning", "configure", "replace_listeners"]
+_MODULES = {"configure": ".pipeline.configure", "replace_listeners": ".pipeline.replace"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use: every `spacy.blank()` in the environment imports this package.
-    if name == "replace_listeners":
-        from .pipeline.replace import replace_listeners
-
-        return replace_listeners
+    if name in _MODULES:
+        return getattr(import_module(_MODULES[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

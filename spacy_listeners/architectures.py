@@ -1,9 +1,11 @@
 """The registered builders. They read no file: that happens in `initialize`."""
 
+from typing import Any
+
 from thinc.api import Model
 
 from .layers.listener import listener
-from .layers.settings import Explicit, Pretrained, Settings
+from .layers.settings import SETTING_NAMES, Explicit, Origin, Pretrained, Settings
 from .layers.transformer import transformer
 from .layers.wrapper import wrapper
 
@@ -14,6 +16,11 @@ def build_pretrained_transformer(
     revision: str | None = None,
     precision: str = "auto",
     frozen: bool = False,
+    frozen_layers: int | None = None,
+    learn_rate_factor: float = 1.0,
+    layer_decay: float = 1.0,
+    lora_rank: int | None = None,
+    gradient_checkpointing: bool = False,
     dropout: float | None = None,
     window: int | None = None,
     overlap: int | None = None,
@@ -21,16 +28,7 @@ def build_pretrained_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
-    settings = Settings(
-        origin=Pretrained(name, revision),
-        precision=precision,
-        frozen=frozen,
-        dropout=dropout,
-        window=window,
-        overlap=overlap,
-        piece_budget=piece_budget,
-    )
-    return _build(settings, wrapped_listener)
+    return _build(Pretrained(name, revision), locals())
 
 
 def build_transformer(
@@ -46,6 +44,11 @@ def build_transformer(
     n_positions: int | None = None,
     precision: str = "auto",
     frozen: bool = False,
+    frozen_layers: int | None = None,
+    learn_rate_factor: float = 1.0,
+    layer_decay: float = 1.0,
+    lora_rank: int | None = None,
+    gradient_checkpointing: bool = False,
     dropout: float | None = None,
     window: int | None = None,
     overlap: int | None = None,
@@ -62,21 +65,14 @@ def build_transformer(
         "n_positions": n_positions,
     }
     stated = {name: size for name, size in sizes.items() if size is not None}
-    settings = Settings(
-        origin=Explicit(family, stated, tokenizer, weights),
-        precision=precision,
-        frozen=frozen,
-        dropout=dropout,
-        window=window,
-        overlap=overlap,
-        piece_budget=piece_budget,
-    )
-    return _build(settings, wrapped_listener)
+    return _build(Explicit(family, stated, tokenizer, weights), locals())
 
 
-def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
-    encoder = transformer(settings)
-    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+def _build(origin: Origin, arguments: dict[str, Any]) -> Model:
+    """The config system reads signatures, so each builder has to spell out the shared settings."""
+    encoder = transformer(Settings(origin=origin, **{n: arguments[n] for n in SETTING_NAMES}))
+    wrapped = arguments["wrapped_listener"]
+    return encoder if wrapped is None else wrapper(encoder, wrapped)
 
 
 def build_last_layer_listener(

@@ -25,3 +25,8 @@ def check_number(name: str, value: Any, low: float, high: float) -> None:
         raise ListenersError(
             f"`{name}` is {value!r}. It must be a number from {low:g} to {high:g}, without quotes."
         )
+
+
+def check_flag(name: str, value: Any) -> None:
+    if type(value) is not bool:
+        raise ListenersError(f"`{name}` is {value!r}. Write true or false, without quotes.")

@@ -6,6 +6,8 @@ import torch
 
 from spacy_listeners.encoder.checkpoint import Checkpoint
 from spacy_listeners.encoder.encoder import Encoder
+from spacy_listeners.encoder.options import Options
+from spacy_listeners.encoder.weight import Weight
 
 from .util import PATHS, build, close, reload, train, vectors
 
@@ -22,8 +24,8 @@ def test_encoder_equals_the_cpus(bert, precision, tolerance, train):
     d_output = torch.randn(1, len(ids), config.width) / 10
 
     def run(device, precision):
-        tensors = checkpoint.read_tensors(config)
-        encoder = Encoder(config, tensors, precision=precision, dropout=0.0, device=device)
+        weights = {name: Weight(t) for name, t in checkpoint.read_tensors(config).items()}
+        encoder = Encoder(config, weights, Options(precision=precision, dropout=0.0), device)
         output = encoder(ids.to(device), lengths, all_layers=False, train=train)
         if not train:
             return output.cpu()

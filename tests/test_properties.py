@@ -14,11 +14,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from spacy.tokens import Doc
 
-from spacy_listeners import replace_listeners
+from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.families import get_family
 
 from .checkpoints import WORDS, make_tokenizer
 from .util import (
+    TEXTS,
     adam,
     build,
     close,
@@ -26,6 +27,7 @@ from .util import (
     own_ids,
     pieces_of,
     same,
+    shim_of,
     train,
     trained,
     vectors,
@@ -156,7 +158,10 @@ class Pipelines(RuleBasedStateMachine):
         self.left_behind = []
 
     def observe(self, nlp):
-        return {head: vectors(nlp, head) for head in HEADS}
+        """All heads read the same documents, so that any output they could share, they do."""
+        docs = list(nlp.pipe(TEXTS, disable=HEADS))
+        layers = {head: nlp.get_pipe(head).model.get_ref("tok2vec") for head in HEADS}
+        return {head: numpy.concatenate(layer.predict(docs)) for head, layer in layers.items()}
 
     def move_to(self, nlp):
         self.left_behind = [*self.left_behind[-1:], (self.nlp, self.expected)]
@@ -173,13 +178,35 @@ class Pipelines(RuleBasedStateMachine):
             assert same(now[head], self.expected[head]) == (self.reads[head] not in learning)
         self.expected = now
 
-    @rule(head=st.sampled_from(HEADS))
-    def replace(self, head):
+    @rule(head=st.sampled_from(HEADS), frozen_layers=st.sampled_from([None, 0, 1]))
+    def replace(self, head, frozen_layers):
         if self.reads[head] != head:
-            replace_listeners(self.nlp, head)
+            replace_listeners(self.nlp, head, frozen_layers=frozen_layers)
             self.reads[head] = head
             if "transformer" in self.frozen:
                 self.frozen.add(head)
+
+    @rule(
+        head=st.sampled_from(HEADS),
+        change=st.sampled_from(
+            [{"lora_rank": 2}, {"lora_rank": None}, {"precision": "int8"}, {"precision": "fp32"}]
+        ),
+    )
+    def reconfigure(self, head, change):
+        configure(self.nlp, self.reads[head], **change)
+        self.optimizer = adam(use_averages=True)
+        self.accept_change_of(self.reads[head])
+
+    @rule(head=st.sampled_from(HEADS), giver=st.sampled_from(HEADS))
+    def load_weights(self, head, giver):
+        data = shim_of(self.nlp, self.reads[giver]).to_bytes()
+        if self.reads[head] == head:
+            shim_of(self.nlp, head).from_bytes(data)
+            self.accept_change_of(head)
+
+    def accept_change_of(self, owner):
+        changed = {h: vectors(self.nlp, h) for h in HEADS if self.reads[h] == owner}
+        self.expected = self.expected | changed
 
     @rule(head=st.sampled_from(HEADS), frozen=st.booleans())
     def save_and_load(self, head, frozen):
@@ -196,8 +223,10 @@ class Pipelines(RuleBasedStateMachine):
 
     @rule()
     def look_at_averages(self):
-        with self.nlp.use_params(self.optimizer.averages):
-            self.observe(self.nlp)
+        for owner in set(self.reads.values()):
+            with self.nlp.get_pipe(owner).model.use_params(self.optimizer.averages):
+                now = self.observe(self.nlp)
+            assert all(same(now[h], self.expected[h]) for h in HEADS if self.reads[h] != owner)
 
     @invariant()
     def nothing_else_moves(self):
@@ -207,5 +236,5 @@ class Pipelines(RuleBasedStateMachine):
 
 
 def test_any_sequence_of_operations(bert):
-    quick = settings(QUICK, max_examples=12, stateful_step_count=14)
+    quick = settings(QUICK, max_examples=12, stateful_step_count=20)
     run_state_machine_as_test(lambda: Pipelines(bert), settings=quick)

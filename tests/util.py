@@ -146,10 +146,14 @@ def annotations(nlp, texts=TEXTS):
     return [doc.to_json() for doc in nlp.pipe(texts)]
 
 
+def shim_of(nlp, name="transformer"):
+    (shim,) = (shim for node in nlp.get_pipe(name).model.walk() for shim in node.shims)
+    return shim
+
+
 def weights(nlp, name="transformer"):
     """The weights of a shared encoder, or of a head's own, as one array."""
-    (shim,) = (shim for node in nlp.get_pipe(name).model.walk() for shim in node.shims)
-    return numpy.frombuffer(b"".join(shim.to_bytes()[2:]), "float32")
+    return numpy.frombuffer(b"".join(shim_of(nlp, name).to_bytes()[2:]), "float32")
 
 
 def same(a, b):
@@ -178,7 +182,7 @@ def training_config(folder, nlp, components=None, **training):
 
 
 def pieces_of(nlp, doc):
-    return split(nlp.get_pipe("transformer").source.shim.loaded.splitter, doc)
+    return split(shim_of(nlp).loaded.splitter, doc)
 
 
 def own_ids(tokenizer, text):

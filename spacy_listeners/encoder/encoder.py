@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from .config import EncoderConfig
 from .dense import Dense
+from .lora import with_rank
 from .network import Network
+from .options import Options
 from .precision import resolve_precision
 from .weight import Weight
 
@@ -18,31 +20,30 @@ if hasattr(os, "register_at_fork"):
 
 
 class Encoder:
-    """Runs packed windows through a network, and guards its weights.
+    """Runs packed windows through a network, and copies its weights on write.
 
     A tensor is written in place only while nothing else can see it. Those that were passed in or
-    handed out are cloned first, so neither saving nor loading has to copy anything.
+    handed out are cloned first, so copying, saving and loading an encoder copy nothing.
     """
 
     def __init__(
         self,
         config: EncoderConfig,
-        tensors: Mapping[str, Tensor],
-        *,
-        precision: str,
-        dropout: float | None,
+        weights: Mapping[str, Weight],
+        options: Options,
         device: torch.device,
     ) -> None:
         self.config = config
         self.device = device
-        self.precision = resolve_precision(precision, device, train=False)
-        self._trains_in_bf16 = resolve_precision(precision, device, train=True) == "bf16"
-        self.network = Network(config, dropout)
-        self.network.load_state_dict(
-            {name: tensor.to(device) for name, tensor in tensors.items()}, assign=True
-        )
+        self.precision = resolve_precision(options.precision, device, train=False)
+        self._trains_in_bf16 = resolve_precision(options.precision, device, train=True) == "bf16"
+        self.network = Network(config, options)
+        weights = with_rank({name: w.to(device) for name, w in weights.items()}, options.lora_rank)
+        self.network.load_state_dict({name: w.tensor for name, w in weights.items()}, assign=True)
         self.parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
-        self._private: set[str] = set()
+        self.rates = options.rates(config, list(self.parameters))
+        for name, parameter in self.parameters.items():
+            parameter.requires_grad_(name in self.rates)
         self._dense = {
             f"{name}.weight": module
             for name, module in self.network.named_modules()
@@ -50,7 +51,9 @@ class Encoder:
         }
         for module in self._dense.values():
             module.precision = self.precision
-        self.assign(self.tensors())
+        self._weights: dict[str, Weight] = {}
+        self._private: set[str] = set()
+        self.assign({name: weights[name] for name in self.parameters})
 
     def __call__(
         self, ids: Tensor, lengths: Sequence[int], *, all_layers: bool, train: bool
@@ -60,32 +63,36 @@ class Encoder:
             self.network.train(train)
         with (
             torch.set_grad_enabled(train),
-            torch.autocast(
-                self.device.type, torch.bfloat16, enabled=train and self._trains_in_bf16
-            ),
+            torch.autocast(self.device.type, torch.bfloat16, train and self._trains_in_bf16),
         ):
             kept: list[Tensor] = []
             for hidden in self.network(ids, lengths):
                 kept = [*kept, hidden] if all_layers else [hidden]
             return (torch.stack(kept) if all_layers else kept[0][None]).float()
 
-    def tensors(self) -> dict[str, Tensor]:
+    @property
+    def identity(self) -> tuple:
+        """Equal for encoders that predict the same. It changes with every write."""
+        return self.config, self.precision, *self._weights.values()
+
+    def share(self) -> dict[str, Weight]:
         """The weights as they are now. Later training does not change what is returned."""
         self._private.clear()
-        return {name: parameter.data for name, parameter in self.parameters.items()}
+        return dict(self._weights)
 
-    def assign(self, tensors: Mapping[str, Tensor]) -> None:
-        for name, tensor in tensors.items():
-            self.parameters[name].data = tensor
+    def assign(self, weights: Mapping[str, Weight]) -> None:
+        for name, weight in weights.items():
             self._private.discard(name)
+            self._weights[name] = weight
+            self.parameters[name].data = weight.tensor
             if name in self._dense:
-                self._dense[name].source = Weight(tensor)
+                self._dense[name].source = weight
 
     def writable(self, name: str) -> Tensor:
         """The tensor to write to, before the encoder next runs."""
-        tensor = self.parameters[name].data
+        tensor = self._weights[name].tensor
         if name not in self._private:
             tensor = tensor.clone()
-        self.assign({name: tensor})
+        self.assign({name: Weight(tensor)})
         self._private.add(name)
         return tensor

@@ -6,6 +6,7 @@ import torch
 from curated_transformers import layers as curated
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 from ..errors import ListenersError
 from .attention import PackedAttention, Packing, StackedQkv
@@ -13,6 +14,7 @@ from .config import EncoderConfig
 from .dense import Dense
 from .dropout import Dropout
 from .kernels import Activation
+from .options import Options
 
 ACTIVATIONS: dict[str, Activation] = {
     "gelu": ("gelu", "none"),
@@ -36,7 +38,7 @@ class _SkipInit(TorchFunctionMode):
 class Network(nn.Module):
     """Built without memory: its parameters have shapes only, until weights are put in."""
 
-    def __init__(self, config: EncoderConfig, dropout: float | None = None) -> None:
+    def __init__(self, config: EncoderConfig, options: Options) -> None:
         super().__init__()
         if config.activation not in ACTIVATIONS:
             raise ListenersError(
@@ -44,12 +46,14 @@ class Network(nn.Module):
                 f"Choose a checkpoint with one of: {', '.join(ACTIVATIONS)}."
             )
         self.config = config
+        self.checkpointing = options.gradient_checkpointing
+        dropout = options.dropout
         hidden = config.dropout if dropout is None else dropout
         attention = config.attention_dropout if dropout is None else dropout
         with torch.device("meta"), _SkipInit():
             self.embeddings = _embeddings(config, hidden)
             self.layers = nn.ModuleList(
-                _layer(config, hidden, attention) for _ in range(config.n_groups)
+                _layer(config, hidden, attention, options.lora_rank) for _ in range(config.n_groups)
             )
         self.eval()
 
@@ -65,12 +69,25 @@ class Network(nn.Module):
         yield hidden.squeeze(0)
         for layer in self.layers:
             for _ in range(config.n_layers // config.n_groups):
-                hidden, _ = layer(hidden, packing)
+                if self.training and self.checkpointing:
+                    hidden = checkpoint(_in_training, layer, hidden, packing, use_reentrant=False)
+                else:
+                    hidden, _ = layer(hidden, packing)
                 yield hidden.squeeze(0)
 
 
-def shapes(config: EncoderConfig) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(p.shape) for name, p in Network(config).named_parameters()}
+def _in_training(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
+    """The backward pass runs this again, perhaps after a prediction has changed the mode."""
+    mode = layer.training
+    try:
+        return layer.train()(hidden, packing)[0]
+    finally:
+        layer.train(mode)
+
+
+def shapes(config: EncoderConfig, lora_rank: int | None = None) -> dict[str, tuple[int, ...]]:
+    network = Network(config, Options(lora_rank=lora_rank))
+    return {name: tuple(parameter.shape) for name, parameter in network.named_parameters()}
 
 
 def random_tensors(config: EncoderConfig) -> dict[str, Tensor]:
@@ -102,7 +119,9 @@ def _embeddings(config: EncoderConfig, dropout: float) -> nn.Module:
     return embeddings
 
 
-def _layer(config: EncoderConfig, dropout: float, attention_dropout: float) -> nn.Module:
+def _layer(
+    config: EncoderConfig, dropout: float, attention_dropout: float, rank: int | None
+) -> nn.Module:
     layer = curated.EncoderLayer(
         attention_layer=curated.SelfAttention(
             attention_heads=curated.AttentionHeads.uniform(config.n_heads, StackedQkv()),
@@ -127,8 +146,8 @@ def _layer(config: EncoderConfig, dropout: float, attention_dropout: float) -> n
         ),
         use_parallel_attention=False,
     )
-    layer.mha.input = Dense(layer.mha.input)
-    layer.mha.output = Dense(layer.mha.output)
-    layer.ffn.intermediate = Dense(layer.ffn.intermediate, ACTIVATIONS[config.activation])
-    layer.ffn.output = Dense(layer.ffn.output)
+    layer.mha.input = Dense(layer.mha.input, rank)
+    layer.mha.output = Dense(layer.mha.output, rank)
+    layer.ffn.intermediate = Dense(layer.ffn.intermediate, rank, ACTIVATIONS[config.activation])
+    layer.ffn.output = Dense(layer.ffn.output, rank)
     return layer

@@ -15,29 +15,29 @@ from pathlib import Path
 
 import numpy
 import torch
-from torch import Tensor
 
 from ..errors import ListenersError
+from .weight import Weight
 
 FORMAT = 1
 MAX_CHUNK_BYTES = 2**30
 MAX_HEADER_BYTES = 100_000_000  # The limit that safetensors sets.
 
 Chunk = bytes | memoryview
-Stored = tuple[dict[str, str], dict[str, Tensor]]
-"""Metadata and fp32 tensors."""
+Stored = tuple[dict[str, str], dict[str, Weight]]
+"""Metadata and fp32 weights."""
 
 
-def to_chunks(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> list[Chunk]:
+def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> list[Chunk]:
     header: dict[str, dict] = {}
     digests = {}
     chunks: list[Chunk] = []
     offset = 0
-    for name, tensor in tensors.items():
-        data = tensor.cpu().contiguous().numpy().data.cast("B")
+    for name, weight in weights.items():
+        data, shape = weight.data, list(weight.tensor.shape)
         end = offset + len(data)
-        header[name] = {"dtype": "F32", "shape": list(tensor.shape), "data_offsets": [offset, end]}
-        digests[name] = hashlib.sha256(data).hexdigest()
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [offset, end]}
+        digests[name] = weight.digest
         chunks += [data[i : i + MAX_CHUNK_BYTES] for i in range(0, len(data), MAX_CHUNK_BYTES)]
         offset = end
     header["__metadata__"] = {**metadata, "format": str(FORMAT), "digests": json.dumps(digests)}
@@ -48,7 +48,7 @@ def to_chunks(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> lis
 
 
 def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
-    """The tensors may use the chunks' memory, so they must not be written to."""
+    """The weights may use the chunks' own memory."""
     chunks = list(chunks)
     remaining: Iterator[Chunk] = iter(chunks)
 
@@ -112,16 +112,16 @@ def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
     expected = 8 + header_size + sum(sizes.values())
     if size != expected:
         raise _damaged(what, f"it has {size:,} bytes, and should have {expected:,}")
-    tensors = {}
+    weights = {}
     for name, digest in digests.items():
-        data = read(sizes[name])
-        if hashlib.sha256(data).hexdigest() != digest:
-            raise _damaged(what, f"the weights {name} do not match their checksum")
-        array = numpy.frombuffer(data, "<f4").reshape(header[name]["shape"])
+        array = numpy.frombuffer(read(sizes[name]), "<f4").reshape(header[name]["shape"])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            tensors[name] = torch.from_numpy(array)
-    return metadata, tensors
+            weight = Weight(torch.from_numpy(array))
+        if weight.digest != digest:
+            raise _damaged(what, f"the weights {name} do not match their checksum")
+        weights[name] = weight.deduplicated()
+    return metadata, weights
 
 
 def _checksum(header: Mapping[str, dict]) -> str:

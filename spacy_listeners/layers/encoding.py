@@ -22,12 +22,12 @@ Gradients = Mapping[tuple[View, int], Floats3d]
 def predict(
     shim: EncoderShim, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable
 ) -> list[Output]:
-    """Take what waits for this reader. Compute the rest, for the encoder's other readers too."""
+    """Take what waits for this reader. Compute the rest, for the readers of all equal encoders."""
     store = shim.store
     found = {doc: store.take(doc, reader) for doc in dict.fromkeys(docs)}
     outputs = {doc: output for doc, output in found.items() if output is not None}
     if missing := [doc for doc in found if doc not in outputs]:
-        others = {other: v for other, v in shim.readers.copy().items() if other is not reader}
+        others = {other: v for other, v in store.readers().items() if other is not reader}
         views, _ = encode(shim, ops, missing, {view, *others.values()}, train=False)
         outputs.update(zip(missing, views[view], strict=True))
         store.put(

@@ -1,5 +1,6 @@
 """Stepping torch weights with a Thinc optimizer."""
 
+import copy
 from typing import Any
 
 import torch
@@ -9,8 +10,13 @@ from torch import Tensor
 from ..encoder.adam import adam_step
 
 
-def step(optimizer: Any, key: tuple[int, str], weights: Tensor, gradient: Tensor) -> None:
+def step(
+    optimizer: Any, key: tuple[int, str], weights: Tensor, gradient: Tensor, rate: float
+) -> None:
     """Update `weights` in place. All state stays in the optimizer, where Thinc would put it."""
+    if rate != 1 and isinstance(optimizer, Optimizer):
+        optimizer = copy.copy(optimizer)  # It shares the state. RAdam would ignore `lr_scale`.
+        optimizer.learn_rate *= rate
     if not _is_adam(optimizer):
         # It gets a copy, as it may keep the array and write to it later. Rehearsal does.
         updated, _ = optimizer(key, torch2xp(weights.clone()), torch2xp(gradient))

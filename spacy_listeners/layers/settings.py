@@ -1,7 +1,8 @@
 """What an encoder's config block says. None of it is saved with the weights: the config wins."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -9,11 +10,12 @@ from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..encoder.families import get_family
 from ..encoder.network import random_tensors
-from ..encoder.precision import PRECISIONS
-from ..errors import ListenersError, check_int, check_number
+from ..encoder.options import Options
+from ..errors import ListenersError, check_int
 from ..pieces.loading import read_tokenizer
-from ..pieces.splitter import Splitter
+from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
+from .output import TOKEN_VECTORS, View
 
 DEFAULT_WINDOW = 256
 MAX_WINDOW = 16_384
@@ -39,7 +41,7 @@ class Pretrained:
     def read(self) -> Parts:
         checkpoint = Checkpoint(self.name, self.revision)
         config = checkpoint.read_config()
-        return config, checkpoint.read_tensors(config), Splitter(read_tokenizer(checkpoint))
+        return config, checkpoint.read_tensors(config), get_splitter(read_tokenizer(checkpoint))
 
     def check(self, config: EncoderConfig) -> None:
         pass
@@ -59,7 +61,7 @@ class Explicit:
             check_int(name, size, 1, MAX_SIZES[name])
 
     def read(self) -> Parts:
-        splitter = Splitter(read_tokenizer(Checkpoint(self.tokenizer)))
+        splitter = get_splitter(read_tokenizer(Checkpoint(self.tokenizer)))
         if self.weights is not None:
             checkpoint = Checkpoint(self.weights)
             config = checkpoint.read_config()
@@ -72,9 +74,9 @@ class Explicit:
             "num_attention_heads": self.sizes["n_heads"],
             "vocab_size": splitter.n_pieces,
         }
-        fields = get_family(self.family).read_config(hf)
-        fields.update(self.sizes)
-        config = EncoderConfig(family=self.family, **fields)
+        values = get_family(self.family).read_config(hf)
+        values.update(self.sizes)
+        config = EncoderConfig(family=self.family, **values)
         return config, random_tensors(config), splitter
 
     def check(self, config: EncoderConfig) -> None:
@@ -88,27 +90,29 @@ class Explicit:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Options):
     origin: Origin
-    precision: str
-    frozen: bool
-    dropout: float | None
     window: int | None
     overlap: int | None
     piece_budget: int
+    view: View = TOKEN_VECTORS
+    """What the encoder's owner reads: a shared encoder's component, or a wrapper."""
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise ListenersError(
-                f"`precision` is {self.precision!r}. Write one of: {', '.join(PRECISIONS)}."
-            )
+        super().__post_init__()
         check_int("piece_budget", self.piece_budget, 1, MAX_PIECE_BUDGET)
-        if self.dropout is not None:
-            check_number("dropout", self.dropout, 0, 0.99)
         if self.window is not None:
             check_int("window", self.window, 3, MAX_WINDOW)
         if self.overlap is not None:
             check_int("overlap", self.overlap, 0, MAX_WINDOW)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        if unknown := changes.keys() - set(SETTING_NAMES):
+            raise ListenersError(
+                f"An encoder has no setting {min(unknown)!r} that can be changed. "
+                f"It has: {', '.join(SETTING_NAMES)}."
+            )
+        return replace(self, **changes)
 
     def make_windower(self, config: EncoderConfig, splitter: Splitter) -> Windower:
         window = self.window or min(DEFAULT_WINDOW, config.max_window)
@@ -124,3 +128,6 @@ class Settings:
                 f"`overlap` is {overlap}. With a window of {window} pieces, write at most {limit}."
             )
         return Windower(window, overlap, splitter.start_id, splitter.end_id)
+
+
+SETTING_NAMES = [field.name for field in fields(Settings) if field.name not in ("origin", "view")]

@@ -3,7 +3,7 @@
 import json
 import traceback
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -13,19 +13,20 @@ from weakref import WeakKeyDictionary
 import spacy
 import torch
 from thinc.api import Shim, get_torch_default_device, xp2torch
-from torch import Tensor
 
 from ..encoder import storage
 from ..encoder.config import EncoderConfig
 from ..encoder.encoder import Encoder
+from ..encoder.lora import rank_of
 from ..encoder.network import shapes
+from ..encoder.weight import Weight
 from ..errors import ListenersError
-from ..pieces.splitter import Splitter
+from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
 from .optimizer import step
 from .output import View
 from .settings import Settings
-from .store import Store
+from .store import Store, get_store
 
 PARTS = {"backend": "packed", "splitter": "whole-text", "windower": "pieces"}
 """The kinds of part that a saved encoder is made of."""
@@ -67,12 +68,29 @@ class EncoderShim(Shim):
     def initialize(self) -> None:
         """Read the checkpoint, unless there are weights already."""
         if self._loaded is None:
-            self._load(*self.settings.origin.read(), uuid.uuid4().hex)
+            config, tensors, splitter = self.settings.origin.read()
+            weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
+            self._use(self._build(self.settings, config, weights, splitter, uuid.uuid4().hex))
 
-    def _load(
-        self, config: EncoderConfig, tensors: dict[str, Tensor], splitter: Splitter, lineage: str
-    ) -> None:
-        settings = self.settings
+    def prepare_change(self, changes: Mapping[str, Any]) -> Callable[[], None]:
+        """Check new settings, and return what puts them into effect."""
+        settings = self.settings.changed(changes)
+        loaded = self._rebuild(settings)
+
+        def commit() -> None:
+            self.settings = settings
+            self._use(loaded)
+
+        return commit
+
+    def _build(
+        self,
+        settings: Settings,
+        config: EncoderConfig,
+        weights: dict[str, Weight],
+        splitter: Splitter,
+        lineage: str,
+    ) -> Loaded:
         settings.origin.check(config)
         if splitter.n_pieces > config.n_pieces:
             raise ListenersError(
@@ -80,22 +98,24 @@ class EncoderShim(Shim):
                 f"for {config.n_pieces}. Use the tokenizer that belongs to these weights."
             )
         windower = settings.make_windower(config, splitter)
-        encoder = Encoder(
-            config,
-            tensors,
-            precision=settings.precision,
-            dropout=settings.dropout,
-            device=self.device,
-        )
-        self.settle()
-        self._loaded = Loaded(encoder, splitter, windower, lineage)
-        self.store = Store()
+        return Loaded(Encoder(config, weights, settings, self.device), splitter, windower, lineage)
 
-    def _load_from(self, other: "EncoderShim") -> None:
-        other.settle()
-        if loaded := other._loaded:
-            encoder = loaded.encoder
-            self._load(encoder.config, encoder.tensors(), loaded.splitter, loaded.lineage)
+    def _rebuild(self, settings: Settings) -> Loaded | None:
+        """Another encoder on the same memory."""
+        self.settle()
+        if (old := self._loaded) is None:
+            return None
+        encoder = old.encoder
+        return self._build(settings, encoder.config, encoder.share(), old.splitter, old.lineage)
+
+    def _use(self, loaded: Loaded | None) -> None:
+        """Call this after every change too, to move in with the encoders that are now equal."""
+        self._loaded = loaded
+        if loaded is not None:
+            self.store.shims.pop(self, None)
+            identity = loaded.encoder.identity, loaded.splitter, loaded.windower
+            self.store = get_store((*identity, self.settings.piece_budget))
+            self.store.shims[self] = None
 
     def settle(self) -> None:
         if self.batch is not None:
@@ -104,39 +124,44 @@ class EncoderShim(Shim):
     def finish_update(self, optimizer: Any) -> None:
         """Step the weights that have a gradient. The others stay as they are, even under decay."""
         encoder = self.loaded.encoder
-        for name, parameter in encoder.parameters.items():
-            if parameter.grad is not None:
-                self.store = Store()
-                gradient, parameter.grad = parameter.grad.to_dense(), None
-                step(optimizer, (self.id, name), encoder.writable(name), gradient)
+        self.store.shims.pop(self, None)
+        self.store = Store()  # The old one's identity would keep the old weights alive.
+        try:
+            for name, parameter in encoder.parameters.items():
+                if parameter.grad is not None:
+                    gradient, parameter.grad = parameter.grad.to_dense(), None
+                    weights = encoder.writable(name)
+                    step(optimizer, (self.id, name), weights, gradient, encoder.rates[name])
+        finally:
+            self._use(self.loaded)
 
     @contextmanager
     def use_params(self, params: dict) -> Iterator[None]:
         self.settle()
         encoder = self.loaded.encoder
         swapped = {
-            name: xp2torch(params[self.id, name], device=self.device).clone()
+            name: Weight(xp2torch(params[self.id, name], device=self.device).clone())
             for name in encoder.parameters
             if (self.id, name) in params
         }
-        original = encoder.tensors()
+        original = encoder.share()
         encoder.assign(swapped)
-        self.store = Store()
+        self._use(self.loaded)
         try:
             yield
         finally:
             encoder.assign({name: original[name] for name in swapped})
-            self.store = Store()
+            self._use(self.loaded)
 
     def to_device(self, device_type: str, device_id: int) -> None:
         self.device = torch.device("cpu" if device_type == "cpu" else f"cuda:{device_id}")
-        self._load_from(self)
+        self._use(self._rebuild(self.settings))
 
     def __deepcopy__(self, memo: dict) -> "EncoderShim":
         """A copy has an id of its own, hence its own optimizer state, and no gradients."""
         copied = EncoderShim(self.settings)
         copied.device = self.device
-        copied._load_from(self)
+        copied._use(self._rebuild(self.settings))
         return copied
 
     def __reduce__(self) -> tuple:
@@ -157,7 +182,7 @@ class EncoderShim(Shim):
             "tokenizer": self._loaded.splitter.json,
             "lineage": self._loaded.lineage,
         }
-        chunks = storage.to_chunks(metadata, encoder.tensors())
+        chunks = storage.to_chunks(metadata, encoder.share())
         if sum(map(len, chunks)) > MAX_MSGPACK_BYTES and _in_spacys_to_bytes():
             raise ListenersError(
                 "An encoder's weights are over 4 GiB, which is the most that spaCy's `to_bytes` "
@@ -174,8 +199,8 @@ class EncoderShim(Shim):
     def from_disk(self, path: str | Path) -> "EncoderShim":
         return self._restore(*storage.read_file(Path(path)))
 
-    def _restore(self, metadata: dict[str, str], tensors: dict[str, Tensor]) -> "EncoderShim":
-        if not tensors:  # It was saved before initialization.
+    def _restore(self, metadata: dict[str, str], weights: dict[str, Weight]) -> "EncoderShim":
+        if not weights:  # It was saved before initialization.
             return self
         if json.loads(metadata["parts"]) != PARTS:
             raise ListenersError(
@@ -183,12 +208,15 @@ class EncoderShim(Shim):
                 f"{metadata['parts']}. Upgrade spacy-listeners."
             )
         config = EncoderConfig(**json.loads(metadata["config"]))
-        if shapes(config) != {name: tuple(tensor.shape) for name, tensor in tensors.items()}:
+        found = {name: tuple(weight.tensor.shape) for name, weight in weights.items()}
+        if found != shapes(config, rank_of(weights)):
             raise ListenersError(
                 "The saved encoder's weights don't have the sizes that it claims. "
                 "Restore it from a good copy."
             )
-        self._load(config, tensors, Splitter(metadata["tokenizer"]), metadata["lineage"])
+        self.settle()
+        splitter = get_splitter(metadata["tokenizer"])
+        self._use(self._build(self.settings, config, weights, splitter, metadata["lineage"]))
         return self
 
 

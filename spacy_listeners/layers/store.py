@@ -1,11 +1,12 @@
-"""Output that waits for its listeners."""
+"""Output that waits for its readers. Encoders that would compute the same share one store."""
 
 from collections.abc import Hashable, Mapping
-from weakref import WeakKeyDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from spacy.tokens import Doc
 
-from .output import Output, tokens_key
+from .output import Output, View, tokens_key
 
 GENERATION_BYTES = 32 * 2**20
 
@@ -23,13 +24,21 @@ class Store:
         self._new: Entries = WeakKeyDictionary()
         self._old: Entries = WeakKeyDictionary()
         self._n_bytes = 0
+        self.shims: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
+
+    def readers(self) -> dict[Hashable, View]:
+        readers: dict[Hashable, View] = {}
+        for reference in self.shims.keyrefs():
+            if shim := reference():
+                readers |= {shim: shim.settings.view, **shim.readers.copy()}
+        return readers
 
     def put(self, batch: Mapping[Doc, dict[Hashable, Output]]) -> None:
         if self._n_bytes > GENERATION_BYTES:
             self._old, self._new, self._n_bytes = self._new, WeakKeyDictionary(), 0
         for doc, outputs in batch.items():
             if outputs:
-                self._n_bytes += sum(output.rows.nbytes for output in outputs.values())
+                self._n_bytes += sum({id(o): o.rows.nbytes for o in outputs.values()}.values())
                 self._new[doc] = tokens_key(doc), outputs
 
     def take(self, doc: Doc, reader: Hashable) -> Output | None:
@@ -41,3 +50,11 @@ class Store:
                     entries.pop(doc, None)
                 return output if key == tokens_key(doc) else None
         return None
+
+
+_STORES: WeakValueDictionary[Hashable, Store] = WeakValueDictionary()
+
+
+def get_store(identity: Hashable) -> Store:
+    """`identity` is all that determines an encoder's output, apart from the document."""
+    return _STORES.setdefault(identity, Store())

@@ -27,11 +27,16 @@ def is_transformer(model: Any) -> bool:
     return isinstance(model, Model) and any(isinstance(s, EncoderShim) for s in model.shims)
 
 
+def transformers_in(component: Any) -> list[Model]:
+    model = getattr(component, "model", None)
+    return list(filter(is_transformer, model.walk())) if isinstance(model, Model) else []
+
+
 def run(model: Model, docs: list[Doc], view: View, *, learn: bool) -> tuple[list[Output], Backprop]:
     """Encode for a single reader, whose gradient goes straight to the weights."""
     shim = get_shim(model)
     shim.settle()
-    if not learn or shim.settings.frozen:
+    if not learn or not shim.loaded.encoder.rates:
         return predict(shim, model.ops, docs, view, shim), lambda gradients: None
     views, backprop_views = encode(shim, model.ops, docs, [view], train=True)
 

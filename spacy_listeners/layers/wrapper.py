@@ -1,6 +1,7 @@
 """An encoder joined to a listener: what a head holds after replacement."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from spacy.tokens import Doc
@@ -24,6 +25,8 @@ def wrapper(encoder: Model, listener: Model) -> Model:
     link = listener.attrs["link"]
     link.attach(None)
     link.wrapped = True
+    shim = get_shim(encoder)
+    shim.settings = replace(shim.settings, view=link.view)
     return Model(
         "wrapped_encoder",
         forward,

@@ -1,6 +1,7 @@
 """Splitting a text into the checkpoint's pieces, and giving each piece to a token."""
 
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy
 from numpy.typing import NDArray
@@ -109,3 +110,12 @@ class Splitter:
                 else:
                     ids.append(piece.id)
         return ids
+
+
+_IN_MEMORY: WeakValueDictionary[str, Splitter] = WeakValueDictionary()
+
+
+def get_splitter(tokenizer_json: str) -> Splitter:
+    """Equal tokenizers are held once."""
+    splitter = _IN_MEMORY.get(tokenizer_json) or Splitter(tokenizer_json)
+    return _IN_MEMORY.setdefault(tokenizer_json, splitter)

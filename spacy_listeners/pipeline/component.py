@@ -170,7 +170,7 @@ class SharedEncoder(TrainablePipe):
         docs = [example.predicted for example in examples]
         self.source.admit(docs)
         learners = [link for link in shim.readers if isinstance(link, Link) and link.grad_factor]
-        if learners and not shim.settings.frozen:
+        if learners and shim.loaded.encoder.rates:
             shim.batch = OpenBatch(shim, self.model.ops, docs, learners, add_loss)
         if sgd not in (None, False):
             self.finish_update(sgd)

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakSet
 
@@ -12,7 +12,9 @@ from thinc.api import Model
 
 from ..errors import ListenersError
 from ..layers.listener import listeners_in
+from ..layers.transformer import get_shim
 from ..layers.wrapper import wrapper
+from .blocks import get_component, inline_variables, our_blocks
 
 _PIPELINES: WeakSet[Language] = WeakSet()
 """spaCy shows the config hook two blocks and no pipeline. It finds the pipeline among these."""
@@ -20,21 +22,19 @@ _PIPELINES: WeakSet[Language] = WeakSet()
 _USE_OURS = "Call `spacy_listeners.replace_listeners(nlp, component_name)` instead."
 
 
-def replace_listeners(nlp: Language, component: str, *, upstream: str | None = None) -> None:
+def replace_listeners(
+    nlp: Language, component: str, *, upstream: str | None = None, **settings: Any
+) -> None:
     """Give a component its own copy of the encoder for each of its listeners.
 
     Unlike `nlp.replace_listeners`, this finds the listeners itself, however many there are and
     wherever they lie, and works on disabled components. If it fails, nothing has changed.
 
     upstream: Replace only the listeners of the shared encoder with this name.
+    settings: Encoder settings for the copy, such as `lora_rank`. It inherits the others.
     """
-    for name in (component, upstream or component):
-        if name not in nlp.component_names:
-            raise ListenersError(
-                f"There is no component {name!r}. The pipeline has: "
-                f"{', '.join(nlp.component_names)}."
-            )
-    head: Any = nlp.get_pipe(component)
+    head = get_component(nlp, component)
+    get_component(nlp, upstream or component)
     names = {getattr(pipe, "model", None): name for name, pipe in nlp.components}
     encoders = {}
     wrappers = {}
@@ -48,7 +48,9 @@ def replace_listeners(nlp: Language, component: str, *, upstream: str | None = N
             )
         if upstream in (None, names[source.model]):
             encoders[link.upstream] = names[source.model]
-            wrappers[listener] = replace_listener(source.model.copy(), listener, None)
+            copied = source.model.copy()
+            get_shim(copied).prepare_change(settings)()
+            wrappers[listener] = replace_listener(copied, listener, None)
     if not wrappers:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
@@ -56,7 +58,7 @@ def replace_listeners(nlp: Language, component: str, *, upstream: str | None = N
         )
     blocks = {
         path: block
-        for path, block in _listener_blocks(nlp.config.interpolate()["components"][component])
+        for path, block in our_blocks(nlp.config.interpolate()["components"][component], "Listener")
         if block.get("upstream", "*") in encoders
     }
     in_config = Counter(block.get("upstream", "*") for block in blocks.values())
@@ -67,10 +69,12 @@ def replace_listeners(nlp: Language, component: str, *, upstream: str | None = N
             "architecture as a config block."
         )
 
-    _inline_variables(nlp, component)
+    inline_variables(nlp, component)
     for path, block in blocks.items():
         encoder = nlp.get_pipe_config(encoders[block.get("upstream", "*")])["model"]
-        set_dot_to_object(nlp.get_pipe_config(component), path, _wrap_block(encoder, block))
+        set_dot_to_object(
+            nlp.get_pipe_config(component), path, _wrap_block(encoder | settings, block)
+        )
     for listener, replacement in wrappers.items():
         if head.model is listener:
             head.model = replacement
@@ -99,7 +103,7 @@ def replace_listener_cfg(encoder_block: Any, listener_block: Any) -> dict[str, A
                 _check_only_listener(resolved["model"]["tok2vec"], resolved)
                 for listener in listeners_in(nlp.get_pipe(name)):
                     listener.attrs["link"].resolve()
-                _inline_variables(nlp, name)
+                inline_variables(nlp, name)
                 encoder = next(n for n, block in models.items() if block is encoder_block)
                 return _wrap_block(nlp.get_pipe_config(encoder)["model"], model["tok2vec"])
     # The encoder was sourced or unpickled, so only the two blocks can be seen.
@@ -110,7 +114,7 @@ def replace_listener_cfg(encoder_block: Any, listener_block: Any) -> dict[str, A
 
 
 def _check_only_listener(block: Any, head_config: Mapping[str, Any]) -> None:
-    if [found for _, found in _listener_blocks(head_config)] != [block]:
+    if [found for _, found in our_blocks(head_config, "Listener")] != [block]:
         raise ListenersError(
             "`nlp.replace_listeners` can only replace a component's single listener, at "
             f"`model.tok2vec`. {_USE_OURS}"
@@ -119,33 +123,3 @@ def _check_only_listener(block: Any, head_config: Mapping[str, Any]) -> None:
 
 def _wrap_block(encoder_block: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
     return copy.deepcopy({**encoder_block, "wrapped_listener": listener_block})
-
-
-def _listener_blocks(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in block.items():
-        if isinstance(value, dict) and key != "wrapped_listener":
-            architecture = value.get("@architectures", "")
-            if architecture.startswith("spacy-listeners.") and "Listener." in architecture:
-                yield prefix + key, value
-            else:
-                yield from _listener_blocks(value, f"{prefix}{key}.")
-
-
-def _inline_variables(nlp: Language, head: str) -> None:
-    """Put values in the place of the variables that replacement would break.
-
-    Those that point into `[components]` would dangle once the encoder is removed, or come to mean
-    the wrapper. And a variable that stands for a whole block cannot be edited.
-    """
-
-    def inline(raw: dict[str, Any], resolved: Mapping[str, Any], blocks: bool) -> None:
-        for key, value in raw.items():
-            if isinstance(value, dict):
-                inline(value, resolved[key], blocks)
-            elif "${components." in repr(value) or (blocks and isinstance(resolved[key], dict)):
-                raw[key] = copy.deepcopy(resolved[key])
-
-    config = nlp.config.interpolate()
-    for name in nlp.component_names:
-        blocks = name == head or nlp.get_pipe_meta(name).factory == "shared_encoder"
-        inline(nlp.get_pipe_config(name), config["components"][name], blocks)

@@ -1,0 +1,63 @@
+"""Changing the settings of an encoder that is already in a pipeline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spacy.language import Language
+
+from ..errors import ListenersError
+from ..layers.listener import listeners_in
+from ..layers.shim import EncoderShim
+from ..layers.transformer import get_shim, transformers_in
+from .blocks import get_component, inline_variables, our_blocks
+from .replace import replace_listeners
+
+
+def configure(nlp: Language, component: str, **settings: Any) -> None:
+    """Change the settings of a shared encoder, or of a head's own, and record them in the config.
+
+    `lora_rank=None` merges adapters into the weights. If this fails, nothing has changed.
+    """
+    _apply(_own_shims(nlp, component), settings)
+    inline_variables(nlp, component)
+    for _, block in our_blocks(nlp.get_pipe_config(component), "Transformer"):
+        block.update(settings)
+
+
+def configure_components(components: Mapping[str, Mapping[str, Any]], nlp: Language) -> Language:
+    for name, settings in components.items():
+        if listeners_in(get_component(nlp, name)):
+            replace_listeners(nlp, name, **settings)
+        else:
+            configure(nlp, name, **settings)
+    return nlp
+
+
+def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[str, Any]) -> None:
+    """The config is left as it is, so that it describes how the training starts."""
+    for name, step in steps.items():
+        shims = _own_shims(nlp, name)
+        if name in nlp.config["training"].get("frozen_components", []):
+            raise ListenersError(
+                f"{name!r} is in `frozen_components`, so spaCy never updates it. Take it out, and "
+                "freeze it with `frozen` or `frozen_layers` in its model block."
+            )
+        if info["step"] >= step:
+            frozen = [s for s in shims if s.settings.frozen or s.settings.frozen_layers is not None]
+            _apply(frozen, {"frozen": False, "frozen_layers": None})
+
+
+def _own_shims(nlp: Language, component: str) -> list[EncoderShim]:
+    shims = list(map(get_shim, transformers_in(get_component(nlp, component))))
+    if not shims:
+        raise ListenersError(
+            f"{component!r} has no encoder of its own. Name the shared encoder, or give the "
+            "component a copy with `replace_listeners`."
+        )
+    return shims
+
+
+def _apply(shims: list[EncoderShim], settings: Mapping[str, Any]) -> None:
+    changes = [shim.prepare_change(settings) for shim in shims]
+    for commit in changes:
+        commit()
