@@ -116,6 +116,30 @@ def test_lora_trains_only_its_adapters_and_merges(bert, precision, tmp_path):
         assert same(vectors(merged, "parser"), parsed)
 
 
+def test_new_adapters_get_new_optimizer_state(bert):
+    nlp, optimizer = build(bert, lora_rank=4), adam(use_averages=True)
+    for ranks in ([8], [None, 8]):
+        train(nlp, sgd=optimizer)
+        for rank in ranks:
+            configure(nlp, "transformer", lora_rank=rank)
+        merged = vectors(nlp)
+        with nlp.use_params(optimizer.averages):
+            assert same(vectors(nlp), merged)
+
+
+def test_adapters_on_a_frozen_copy_are_refused(bert):
+    nlp = build(bert, frozen=True)
+    with pytest.raises(ListenersError, match="never learn.*frozen=False"):
+        replace_listeners(nlp, "tagger", lora_rank=4)
+    replace_listeners(nlp, "tagger", lora_rank=4, frozen=False)
+
+
+def test_unfreezing_what_is_not_frozen(bert, tmp_path):
+    callback = {"@callbacks": "spacy-listeners.unfreeze.v1", "steps": {"transformer": 2}}
+    with pytest.raises(ListenersError, match="isn't frozen"):
+        train_loop(init_nlp(training_config(tmp_path, build(bert), before_update=callback)))
+
+
 def test_lora_on_a_shared_encoder_with_frozen_layers(bert):
     nlp = build(bert, lora_rank=2, frozen_layers=1)
     before = tensors(nlp)
@@ -182,7 +206,8 @@ def test_adding_a_head_from_a_config_leaves_the_parser_alone(bert, settings, tmp
     config = training_config(
         tmp_path, build(bert, ["parser", "tagger"]), sourced, frozen_components=["parser"]
     )
-    callback = {"@callbacks": "spacy-listeners.configure.v1", "components": {"tagger": settings}}
+    components = {"transformer": {"frozen": True}, "tagger": settings}
+    callback = {"@callbacks": "spacy-listeners.configure.v1", "components": components}
     config["initialize"]["after_init"] = callback
     (tmp_path / "out").mkdir()
     nlp = spacy.load(train_loop(init_nlp(config), tmp_path / "out")[1])

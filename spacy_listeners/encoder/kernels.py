@@ -55,6 +55,8 @@ class FloatKernel:
     def __init__(self, weight: Tensor) -> None:
         self.weight = weight
         self.onednn = weight.is_cpu and onednn_works(weight.dtype)
+        if self.onednn and WIDE_VECTORS:
+            self.weight = self.packed  # No other form is used, so a bf16 copy can be freed.
 
     @cached_property
     def packed(self) -> Tensor:

@@ -46,6 +46,7 @@ class EncoderShim(Shim):
     def __init__(self, settings: Settings) -> None:
         super().__init__(None)
         self.settings = settings
+        self._optimizer_id = self.id
         self.device = get_torch_default_device()
         self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
         self.store = Store()
@@ -57,7 +58,9 @@ class EncoderShim(Shim):
     def loaded(self) -> Loaded:
         if self._loaded is None:
             raise ListenersError(
-                "The encoder has no weights yet. Call `nlp.initialize()`, or load a saved pipeline."
+                "The encoder has no weights yet. Call `nlp.initialize()`, or load a saved "
+                "pipeline. `spacy train` doesn't initialize what is in `frozen_components`: source "
+                "such a component from a trained pipeline, or take it out of that list."
             )
         return self._loaded
 
@@ -77,7 +80,16 @@ class EncoderShim(Shim):
         settings = self.settings.changed(changes)
         loaded = self._rebuild(settings)
 
+        idle = loaded is not None and not loaded.encoder.rates
+        if idle and changes.get("lora_rank") and "frozen" not in changes:
+            raise ListenersError(
+                "These adapters would never learn, because the encoder is frozen. Pass "
+                "`frozen=False`, and check `frozen_layers` and `learn_rate_factor`."
+            )
+
         def commit() -> None:
+            if settings.lora_rank != self.settings.lora_rank:
+                self._optimizer_id = Shim(None).id  # Old moments and averages no longer fit.
             self.settings = settings
             self._use(loaded)
 
@@ -131,7 +143,13 @@ class EncoderShim(Shim):
                 if parameter.grad is not None:
                     gradient, parameter.grad = parameter.grad.to_dense(), None
                     weights = encoder.writable(name)
-                    step(optimizer, (self.id, name), weights, gradient, encoder.rates[name])
+                    step(
+                        optimizer,
+                        (self._optimizer_id, name),
+                        weights,
+                        gradient,
+                        encoder.rates[name],
+                    )
         finally:
             self._use(self.loaded)
 
@@ -140,9 +158,9 @@ class EncoderShim(Shim):
         self.settle()
         encoder = self.loaded.encoder
         swapped = {
-            name: Weight(xp2torch(params[self.id, name], device=self.device).clone())
+            name: Weight(xp2torch(params[self._optimizer_id, name], device=self.device).clone())
             for name in encoder.parameters
-            if (self.id, name) in params
+            if (self._optimizer_id, name) in params
         }
         original = encoder.share()
         encoder.assign(swapped)

@@ -25,10 +25,11 @@ def configure(nlp: Language, component: str, **settings: Any) -> None:
 
 
 def configure_components(components: Mapping[str, Mapping[str, Any]], nlp: Language) -> Language:
+    listening = [name for name in components if listeners_in(get_component(nlp, name))]
+    for name in listening:  # First, so that no copy inherits what is meant for the shared encoder.
+        replace_listeners(nlp, name, **components[name])
     for name, settings in components.items():
-        if listeners_in(get_component(nlp, name)):
-            replace_listeners(nlp, name, **settings)
-        else:
+        if name not in listening:
             configure(nlp, name, **settings)
     return nlp
 
@@ -42,9 +43,14 @@ def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[s
                 f"{name!r} is in `frozen_components`, so spaCy never updates it. Take it out, and "
                 "freeze it with `frozen` or `frozen_layers` in its model block."
             )
+        frozen = [s for s in shims if s.settings.frozen or s.settings.frozen_layers is not None]
         if info["step"] >= step:
-            frozen = [s for s in shims if s.settings.frozen or s.settings.frozen_layers is not None]
             _apply(frozen, {"frozen": False, "frozen_layers": None})
+        elif not frozen:
+            raise ListenersError(
+                f"{name!r} is to be unfrozen at step {step}, but it isn't frozen. Set `frozen` or "
+                "`frozen_layers` for its encoder."
+            )
 
 
 def _own_shims(nlp: Language, component: str) -> list[EncoderShim]:

@@ -54,7 +54,7 @@ def replace_listeners(
     if not wrappers:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
-            "It may have been replaced already."
+            "Name a head that has not been replaced yet."
         )
     blocks = {
         path: block
