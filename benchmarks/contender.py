@@ -126,9 +126,9 @@ class Contender:
     def peak_mib(self):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
-    def long_document_mib(self):
+    def long_document_mib(self, disable):
         doc = self.nlp.make_doc(" ".join(self.words * 3))[:50_000].as_doc()
-        return added_peak(lambda: self.nlp(doc)) / MIB
+        return added_peak(lambda: self.nlp(doc, disable=disable)) / MIB
 
     def flops_per_word(self, workload):
         """In the linear layers, for each text's own pieces and two markers. Ours only."""

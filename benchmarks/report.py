@@ -42,6 +42,8 @@ def encoder_section(checkpoint, results, cpu):
         ]
         if key in results
     ]
+    if long := results.get("long_document_mib"):
+        memory.append(["The same, without the parser", f"{long['no parser']:,.0f}", "", "", ""])
     return [
         f"### {checkpoint.split('/')[-1]}",
         table(["", *map(str.capitalize, speeds)], rows),

@@ -95,9 +95,11 @@ def measure(checkpoint, n_rounds):
             extras["flops_per_word"][workload] = asks["fp32"]("flops_per_word", workload)
         jobs = {name: partial(ask, "latency") for name, ask in asks.items() if "," not in name}
         speeds["latency"] = in_turns(jobs, n_rounds)
-        if checkpoint == MINILM:
+    if checkpoint == MINILM:  # In new processes, which have no freed memory to reuse.
+        with contenders(checkpoint, dict.fromkeys(["fp32", "no parser"], variants["fp32"])) as asks:
             extras["long_document_mib"] = {
-                n: asks[n]("long_document_mib") for n in ["fp32", *PEERS]
+                name: ask("long_document_mib", ["parser"] if name == "no parser" else [])
+                for name, ask in asks.items()
             }
     with contenders(checkpoint, {name: variants[name] for name in floats}) as asks:
         jobs = {name: partial(ask, "training") for name, ask in asks.items()}
