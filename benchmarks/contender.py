@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 
 import spacy
@@ -83,7 +84,7 @@ class Contender:
         examples = [Example(nlp.make_doc(doc.text), doc) for doc in gold]
         self.optimizer = nlp.initialize(lambda: examples)
         random.Random(0).shuffle(examples)
-        self.batches = spacy.training.batchers.minibatch_by_words(examples, 1000)
+        self.batches = cycle(spacy.training.batchers.minibatch_by_words(examples, 1000))
 
         conllu = (ROOT / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
         documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
@@ -123,6 +124,11 @@ class Contender:
         self.optimizer.step_schedules()
         return speed
 
+    def train_and_save(self, n_steps, folder):
+        for _ in range(n_steps):
+            self.training()
+        self.nlp.to_disk(folder)
+
     def peak_mib(self):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -133,10 +139,10 @@ class Contender:
     def flops_per_word(self, workload):
         """In the linear layers, for each text's own pieces and two markers. Ours only."""
         loaded = self.nlp.get_pipe("transformer").source.shim.loaded
-        from spacy_listeners.layers.encoding import split
+        from spacy_listeners.layers.encoding import tokens_of
 
         docs = list(map(self.nlp.make_doc, self.texts[workload]))
-        n_pieces = sum(len(split(loaded.splitter, doc).ids) + 2 for doc in docs)
+        n_pieces = sum(len(loaded.splitter(doc.text, tokens_of(doc).ends).ids) + 2 for doc in docs)
         c = loaded.encoder.config
         per_piece = 2 * c.n_layers * c.width * (4 * c.width + 2 * c.intermediate_width)
         return per_piece * n_pieces / sum(map(len, docs))

@@ -12,7 +12,7 @@ from .layers.wrapper import wrapper
 
 def build_pretrained_transformer(
     *,
-    name: str,
+    name: str | None,
     revision: str | None = None,
     precision: str = "auto",
     frozen: bool = False,
@@ -22,6 +22,7 @@ def build_pretrained_transformer(
     lora_rank: int | None = None,
     gradient_checkpointing: bool = False,
     dropout: float | None = None,
+    pieces: str = "whole-text",
     window: int | None = None,
     overlap: int | None = None,
     piece_budget: int = 2048,
@@ -50,6 +51,7 @@ def build_transformer(
     lora_rank: int | None = None,
     gradient_checkpointing: bool = False,
     dropout: float | None = None,
+    pieces: str = "whole-text",
     window: int | None = None,
     overlap: int | None = None,
     piece_budget: int = 2048,

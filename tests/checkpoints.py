@@ -18,6 +18,35 @@ TOKENIZERS = {
     "xlm-roberta": "unigram",
     "camembert": "unigram",
     "albert": "unigram",
+    "distilbert": "wordpiece",
+    "electra": "wordpiece",
+    "mpnet": "byte_bpe",
+    "modernbert": "byte_bpe",
+}
+OTHER_TOKENIZERS = {"deberta-v2": "unigram", "convbert": "wordpiece"}
+"""Families that run through `transformers`."""
+SETTINGS = {
+    "albert": {"embedding_size": 16},
+    "electra": {"embedding_size": 16},
+    "convbert": {"embedding_size": 16},
+    "distilbert": {"hidden_dim": 2 * WIDTH},
+    "modernbert": {
+        "local_attention": 4,
+        **{f"{role}_token_id": i for role, i in {"bos": 0, "cls": 0, "pad": 1, "eos": 2}.items()},
+        "sep_token_id": 2,
+    },
+    "deberta-v2": {  # As DeBERTa-v3 has them.
+        "relative_attention": True,
+        "position_biased_input": False,
+        "pos_att_type": ["p2c", "c2p"],
+        "position_buckets": 16,
+        "share_att_key": True,
+        "norm_rel_ebd": "layer_norm",
+    },
+    **dict.fromkeys(
+        ["roberta", "xlm-roberta", "camembert", "mpnet"],
+        {"max_position_embeddings": MAX_WINDOW + 2},
+    ),
 }
 
 
@@ -59,7 +88,7 @@ def unigram():
 
 
 def make_tokenizer(family):
-    return globals()[TOKENIZERS[family]]()
+    return globals()[(TOKENIZERS | OTHER_TOKENIZERS)[family]]()
 
 
 def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):
@@ -69,8 +98,8 @@ def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):
         "intermediate_size": 2 * WIDTH,
         "num_hidden_layers": N_LAYERS,
         "num_attention_heads": 4,
-        "max_position_embeddings": MAX_WINDOW + (0 if family in ("bert", "albert") else 2),
-        **({"embedding_size": 16} if family == "albert" else {}),
+        "max_position_embeddings": MAX_WINDOW,
+        **SETTINGS.get(family, {}),
     }
     torch.manual_seed(seed)
     model = auto.from_config(transformers.AutoConfig.for_model(family, **settings | overrides))

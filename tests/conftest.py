@@ -4,7 +4,7 @@ import pytest
 import torch
 from spacy.util import fix_random_seed
 
-from spacy_listeners.encoder.network import Network
+from spacy_listeners.encoder.packed import PackedNetwork
 
 from .checkpoints import write_checkpoint
 
@@ -39,11 +39,11 @@ def other_bert(checkpoint):
 def passes(monkeypatch):
     """Records each forward pass of any encoder: its window lengths, and if it builds a graph."""
     calls = []
-    forward = Network.forward
+    forward = PackedNetwork.forward
 
     def record(self, ids, lengths):
         calls.append((lengths, torch.is_grad_enabled()))
         return forward(self, ids, lengths)
 
-    monkeypatch.setattr(Network, "forward", record)
+    monkeypatch.setattr(PackedNetwork, "forward", record)
     return calls

@@ -74,7 +74,7 @@ def test_the_checkpoint_may_change_after_initialization(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model_type": "gpt2"}, "'gpt2' is not supported.*bert"),
+        ({"model_type": "novel"}, "'novel' is not known to transformers"),
         ({"num_hidden_layers": 3}, "3 layers.*weights have 2"),
         ({"num_hidden_layers": 1}, "1 layers.*weights have 2"),
         ({"intermediate_size": 48}, r"\(48, 32\).*\(64, 32\)"),

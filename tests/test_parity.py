@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from spacy_listeners import ListenersError
 
-from .checkpoints import TOKENIZERS
+from .checkpoints import OTHER_TOKENIZERS, TOKENIZERS
 from .util import add_encoder, add_head, build, close, initialize, listener, same, vectors
 
 # No piece of these crosses a token boundary.
@@ -20,6 +20,9 @@ REAL = [
     "FacebookAI/xlm-roberta-base",
     "albert/albert-base-v2",
     "dslim/bert-base-NER",
+    "distilbert/distilbert-base-uncased",
+    "sentence-transformers/all-mpnet-base-v2",
+    "answerdotai/ModernBERT-base",
 ]
 
 
@@ -50,7 +53,7 @@ def test_real_checkpoints(name):
     assert close(vectors(build(name), texts=TEXTS), expected[-1], 1e-4)
 
 
-@pytest.mark.parametrize("family", TOKENIZERS)
+@pytest.mark.parametrize("family", TOKENIZERS | OTHER_TOKENIZERS)
 def test_every_layer_of_every_family(checkpoint, family):
     nlp = spacy.blank("en")
     add_encoder(nlp, checkpoint(family))
@@ -62,6 +65,14 @@ def test_every_layer_of_every_family(checkpoint, family):
 def test_albert_with_groups_and_full_width_embeddings(checkpoint):
     folder = checkpoint("albert", num_hidden_layers=4, num_hidden_groups=2, embedding_size=32)
     assert close(vectors(build(folder), texts=TEXTS), tiny_reference(folder)[-1], 1e-4)
+
+
+@pytest.mark.parametrize("family", ["mpnet", "modernbert"])
+def test_distances_in_a_long_window(checkpoint, family):
+    folder = checkpoint(family, max_position_embeddings=1024)
+    texts = [" ".join(TEXTS * 9), "the cats"]
+    nlp = build(folder, window=1000)
+    assert close(vectors(nlp, texts=texts), tiny_reference(folder, texts=texts)[-1], 1e-4)
 
 
 def test_pooling(bert):

@@ -16,6 +16,7 @@ from spacy.tokens import Doc
 
 from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.families import get_family
+from spacy_listeners.layers.encoding import tokens_of
 
 from .checkpoints import WORDS, make_tokenizer
 from .util import (
@@ -121,7 +122,7 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     model = transformers.AutoModel.from_pretrained(bert)
     pool = {"mean": lambda x: x.mean(0), "sum": lambda x: x.sum(0), "first": lambda x: x[0]}
     for doc, d_doc in zip(docs, d_vectors, strict=True):
-        windows, (lengths,) = loaded.windower([pieces_of(nlp, doc)])
+        windows, lengths = loaded.windower(tokens_of(doc))
         rows = {}
         for window in windows:
             output = model(torch.tensor(window.ids)[None], output_hidden_states=True)

@@ -8,6 +8,7 @@ from spacy.training import Example
 from tokenizers import Tokenizer
 
 from spacy_listeners import ListenersError
+from spacy_listeners.layers.encoding import tokens_of
 
 from .checkpoints import MAX_WINDOW, make_tokenizer, write_checkpoint
 from .util import (
@@ -116,9 +117,10 @@ def test_a_leading_space_belongs_to_its_own_word(nlp):
 
 @pytest.mark.parametrize(("n_pieces", "n_windows"), [(13, 1), (14, 1), (15, 2), (100, 9)])
 def test_windows_are_well_formed(bert, n_pieces, n_windows):
-    loaded = build(bert, window=16, overlap=3).get_pipe("transformer").source.shim.loaded
-    pieces = loaded.splitter("the " * n_pieces, numpy.arange(n_pieces) * 4 + 3)
-    windows, _ = loaded.windower([pieces])
+    nlp = build(bert, window=16, overlap=3)
+    doc = nlp.make_doc("the " * n_pieces)
+    pieces = pieces_of(nlp, doc)
+    windows, _ = nlp.get_pipe("transformer").source.shim.loaded.windower(tokens_of(doc))
     assert len(windows) == n_windows
     for window in windows:
         assert len(window.ids) <= 16

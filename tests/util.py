@@ -1,22 +1,20 @@
 """Building, training and observing small pipelines."""
 
+import re
+
 import numpy
 import spacy
 from spacy.kb import InMemoryLookupKB
-from spacy.tokens import Doc, Span
-from spacy.training import Example
 from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
+from typer.testing import CliRunner
 
-from spacy_listeners.layers.encoding import split
+from spacy_listeners.cli import app
+from spacy_listeners.layers.encoding import tokens_of
+
+from .corpus import examples
 
 PATHS = ["model.tok2vec"]
 TEXTS = ["the cats eat fish", "New York City is very big", "dogs visit York and won't eat bread"]
-SENTENCES = [
-    ("the cats eat fish", "DET NOUN VERB NOUN", [1, 2, 2, 2], None),
-    ("dogs visit York", "NOUN VERB PROPN", [1, 1, 1], 2),
-    ("York is very big", "PROPN VERB ADV ADJ", [1, 1, 3, 1], 0),
-    ("green dogs chase a fish", "ADJ NOUN VERB DET NOUN", [1, 2, 2, 4, 2], None),
-]
 
 
 def encoder(name, **settings):
@@ -82,37 +80,6 @@ def build(checkpoint, heads=("tagger",), tok2vec=None, **settings):
 def initialize(nlp):
     nlp.initialize(lambda: examples(nlp))
     return nlp
-
-
-def examples(nlp, only_tags=False):
-    """Four documents of two sentences, annotated for every stock head."""
-    result = []
-    for i, sentence in enumerate(SENTENCES):
-        pair = [sentence, SENTENCES[i - 1]]
-        gold = Doc.from_docs([_gold(nlp.vocab, *each) for each in pair])
-        gold.cats = {"ANIMAL": float(i in (0, 3)), "PLACE": float(i in (1, 2))}
-        if only_tags:
-            gold = Doc(nlp.vocab, [t.text for t in gold], tags=[t.tag_ for t in gold])
-        result.append(Example(nlp.make_doc(gold.text), gold))
-    return result
-
-
-def _gold(vocab, text, tags, heads, place):
-    words, tags = text.split(), tags.split()
-    doc = Doc(
-        vocab,
-        words,
-        tags=tags,
-        pos=tags,
-        heads=heads,
-        deps=["ROOT" if head == i else tags[i].lower() for i, head in enumerate(heads)],
-        lemmas=[word.removesuffix("s") for word in words],
-    )
-    doc.ents = (
-        [] if place is None else [Span(doc, place, place + 1, "GPE", kb_id=f"Q{1 + place // 2}")]
-    )
-    doc.spans["sc"] = [*doc.ents, Span(doc, 0, 2, "START")]
-    return doc
 
 
 def adam(rate=0.01, **settings):
@@ -182,8 +149,16 @@ def training_config(folder, nlp, components=None, **training):
 
 
 def pieces_of(nlp, doc):
-    return split(shim_of(nlp).loaded.splitter, doc)
+    return shim_of(nlp).loaded.splitter(doc.text, tokens_of(doc).ends)
 
 
 def own_ids(tokenizer, text):
     return tokenizer.encode(text, add_special_tokens=False).ids
+
+
+def run(*arguments, fails=None):
+    """Run a command and give its output. `fails` is a pattern for the error that it must print."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == (0 if fails is None else 1), result.output
+    assert re.search(fails or "", result.stderr, re.DOTALL), result.stderr
+    return result.output

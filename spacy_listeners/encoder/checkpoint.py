@@ -1,6 +1,7 @@
 """Reading a Hugging Face checkpoint, from the Hub or from a folder."""
 
 import json
+import os
 import pickle
 import re
 from pathlib import Path
@@ -19,9 +20,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import ListenersError
+from .backends import shapes
 from .config import EncoderConfig
-from .families import get_family
-from .network import shapes
+from .families import FAMILIES, get_family, parse_config
+from .padded import import_transformers, read_model
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -29,11 +31,12 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 class Checkpoint:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
+        self.location = os.path.expanduser(name)
         self.revision = revision
 
     def find(self, filename: str) -> Path | None:
         """The local path of one of the checkpoint's files, if it has that file."""
-        folder = Path(self.name).expanduser()
+        folder = Path(self.location)
         if folder.is_dir():
             return folder / filename if (folder / filename).is_file() else None
         try:
@@ -63,23 +66,27 @@ class Checkpoint:
                 f"{path} is not a JSON object ({error}). Mend it or download it again."
             ) from error
 
-    def read_config(self) -> EncoderConfig:
+    def read(self) -> tuple[EncoderConfig, dict[str, Tensor]]:
+        """The encoder's config, and its weights in fp32. Task heads are left out."""
         hf = self.read_json("config.json")
         if hf is None:
             raise ListenersError(
                 f"The checkpoint {self.name!r} has no config.json. "
                 "Name a Hub model, or a folder that `save_pretrained` wrote."
             )
-        family = get_family(hf.get("model_type"))
+        if str(hf.get("model_type")) not in FAMILIES:
+            import_transformers(hf.get("model_type"))  # Before any large download.
+            self._weight_files()  # It checks the shards' names.
+            return read_model(hf.get("model_type"), self.location, self.revision)
         try:
-            return EncoderConfig(family=hf["model_type"], **family.read_config(hf))
+            config = parse_config(hf)
         except ListenersError as error:
             raise ListenersError(f"In the config.json of {self.name!r}: {error}") from error
         except KeyError as error:
             raise ListenersError(f"Add {error} to the config.json of {self.name!r}.") from error
+        return config, self._read_tensors(config)
 
-    def read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
-        """The encoder's weights in fp32, under our names. Task heads are left out."""
+    def _read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
         family = get_family(config.family)
         theirs = {
             _modern_name(name.removeprefix(family.prefix)): tensor

@@ -1,6 +1,9 @@
 """The shape of an encoder."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 from ..errors import ListenersError, check_int, check_number
 
@@ -13,7 +16,6 @@ MAX_SIZES = {
     "n_heads": 256,
     "n_pieces": 4_000_000,
     "n_positions": 1_000_000,
-    "n_types": 1_024,
 }
 MAX_PARAMETERS = 16e9
 
@@ -23,6 +25,9 @@ class EncoderConfig:
     """All that is needed to build the network. It is saved with the weights."""
 
     family: str
+    backend: str = "packed"
+    hf_json: str
+    """The Hugging Face `config.json`, for what only one family needs, and for export."""
     width: int
     embedding_width: int
     intermediate_width: int
@@ -32,16 +37,17 @@ class EncoderConfig:
     n_heads: int
     n_pieces: int
     n_positions: int
-    n_types: int
-    first_position: int
-    activation: str
-    layer_norm_eps: float
-    dropout: float
-    attention_dropout: float
+    n_types: int = 0
+    first_position: int = 0
+    activation: str = "gelu"
+    layer_norm_eps: float = 1e-12
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         for name, limit in MAX_SIZES.items():
             check_int(name, getattr(self, name), 1, limit)
+        check_int("n_types", self.n_types, 0, 1024)
         check_int("first_position", self.first_position, 0, self.n_positions - 1)
         for name in ("layer_norm_eps", "dropout", "attention_dropout"):
             check_number(name, getattr(self, name), 0, 1)
@@ -56,8 +62,12 @@ class EncoderConfig:
         if total > MAX_PARAMETERS:
             raise ListenersError(
                 f"These sizes make an encoder of {total / 1e9:.0f} billion parameters, and the "
-                f"limit is {MAX_PARAMETERS / 1e9:.0f} billion. Check them: {self}"
+                f"limit is {MAX_PARAMETERS / 1e9:.0f} billion. Check them."
             )
+
+    @cached_property
+    def hf(self) -> dict[str, Any]:
+        return json.loads(self.hf_json)
 
     @property
     def max_window(self) -> int:

@@ -1,6 +1,5 @@
 """A linear layer with its activation and, optionally, a low-rank adapter."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
@@ -15,18 +14,19 @@ class Dense(nn.Linear):
     precision: str
 
     def __init__(
-        self, like: nn.Linear, rank: int | None, activation: Activation = NO_ACTIVATION
+        self, n_inputs: int, n_outputs: int, bias: bool, activation: Activation = NO_ACTIVATION
     ) -> None:
-        super().__init__(like.in_features, like.out_features)
+        super().__init__(n_inputs, n_outputs, bias)
         self.activation = activation
-        self.rank = rank
-        if rank is not None:
-            self.lora_down = nn.Parameter(torch.empty(rank, self.in_features))
-            self.lora_up = nn.Parameter(torch.empty(self.out_features, rank))
+        self.has_adapter = False
+
+    def add_adapter(self, rank: int) -> None:
+        self.has_adapter = True
+        self.lora_down = nn.Parameter(self.weight.new_empty(rank, self.in_features))
+        self.lora_up = nn.Parameter(self.weight.new_empty(self.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        """`x` is `[1, pieces, inputs]`."""
-        if self.rank is None:
+        if not self.has_adapter:
             return self._base(x, self.activation)
         y = self._base(x, NO_ACTIVATION)
         y += linear(linear(x.float(), self.lora_down), self.lora_up)
@@ -35,4 +35,6 @@ class Dense(nn.Linear):
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
         if self.training:
             return activate(super().forward(x), activation)
-        return self.source.kernel(self.precision)(x[0], self.bias, activation)[None]
+        bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
+        y = self.source.kernel(self.precision)(x.reshape(-1, self.in_features), bias, activation)
+        return y.view(*x.shape[:-1], self.out_features)

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from .backends import build_network
 from .config import EncoderConfig
-from .dense import Dense
 from .lora import with_rank
-from .network import Network
 from .options import Options
 from .precision import resolve_precision
 from .weight import Weight
@@ -37,18 +36,18 @@ class Encoder:
         self.device = device
         self.precision = resolve_precision(options.precision, device, train=False)
         self._trains_in_bf16 = resolve_precision(options.precision, device, train=True) == "bf16"
-        self.network = Network(config, options)
-        weights = with_rank({name: w.to(device) for name, w in weights.items()}, options.lora_rank)
-        self.network.load_state_dict({name: w.tensor for name, w in weights.items()}, assign=True)
+        self.network = build_network(config, options)
+        dense = self.network.dense_layers()
+        weights = {name: weight.to(device) for name, weight in weights.items()}
+        weights = with_rank(weights, options.lora_rank, dense)
+        tensors = {name: weight.tensor for name, weight in weights.items()}
+        self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
+        self.network.to(device)
         self.parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         self.rates = options.rates(config, list(self.parameters))
         for name, parameter in self.parameters.items():
             parameter.requires_grad_(name in self.rates)
-        self._dense = {
-            f"{name}.weight": module
-            for name, module in self.network.named_modules()
-            if isinstance(module, Dense)
-        }
+        self._dense = {f"{name}.weight": module for name, module in dense.items()}
         for module in self._dense.values():
             module.precision = self.precision
         self._weights: dict[str, Weight] = {}

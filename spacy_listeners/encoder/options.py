@@ -46,10 +46,16 @@ class Options:
                 f"layers{shared}. Write one of {list(range(0, config.n_layers + 1, per_group))}."
             )
         lowest = 0 if self.frozen_layers is None else self.frozen_layers + 1
+        # The embeddings are at height 0, and a layer's weights at that of their last use.
+        numbers = {name: next(filter(str.isdigit, name.split(".")), -1) for name in names}
+        heights = {name: (int(number) + 1) * per_group for name, number in numbers.items()}
+        if (lowest or self.layer_decay != 1) and max(heights.values()) != config.n_layers:
+            raise ListenersError(
+                f"The weights of the family {config.family!r} are not numbered by layer. "
+                "Leave out `frozen_layers` and `layer_decay`."
+            )
         rates = {}
-        for name in names:
-            # The embeddings are at height 0, and a layer's weights at that of their last use.
-            height = (int(name.split(".")[1]) + 1) * per_group if name.startswith("layers.") else 0
+        for name, height in heights.items():
             rate = self.learn_rate_factor * self.layer_decay ** (config.n_layers - height)
             is_base = self.lora_rank is not None and ".lora_" not in name
             if rate and height >= lowest and not is_base and not self.frozen:

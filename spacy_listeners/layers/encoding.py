@@ -10,8 +10,9 @@ from thinc.api import Ops, torch2xp, xp2torch
 from thinc.types import Floats3d
 from torch import Tensor
 
-from ..pieces.splitter import Ints, Pieces, Splitter
-from ..pieces.windows import pack
+from ..pieces.packing import Window, pack
+from ..pieces.splitter import Ints
+from ..pieces.windows import Tokens, Windower
 from .output import Output, View
 from .shim import EncoderShim
 
@@ -44,13 +45,17 @@ def encode(
 ) -> tuple[dict[View, list[Output]], Callable[[Gradients], None]]:
     """Each view of each document, and a callback that adds to the weights' gradients."""
     loaded = shim.loaded
-    windows, lengths = loaded.windower([split(loaded.splitter, doc) for doc in docs])
+    windows, lengths = _cut(loaded.windower, docs)
 
     def on_device(array: Ints) -> Tensor:
         return torch.from_numpy(array).to(shim.device)
 
-    counts = on_device(numpy.concatenate([numpy.zeros(0, numpy.int64), *lengths]))
+    def joined(arrays: list[Ints]) -> Tensor:
+        return on_device(numpy.concatenate([numpy.zeros(0, numpy.int64), *arrays]))
+
+    counts = joined(lengths)
     token_of_row = torch.repeat_interleave(counts)
+    n_windows = joined([window.rows for window in windows]).bincount()
     config = loaded.encoder.config
     totals = {
         view: torch.zeros(
@@ -72,9 +77,11 @@ def encode(
             for view, total in totals.items():
                 layers = hidden if view.all_layers else hidden[-1:]
                 if view.pieces:
-                    total.index_add_(1, rows, layers)
+                    total.index_add_(1, rows, layers / n_windows[rows, None])
                 else:
-                    total.index_add_(1, tokens, layers / counts[tokens, None])
+                    total.index_add_(
+                        1, tokens, layers / (n_windows[rows] * counts[tokens])[:, None]
+                    )
 
     def by_doc(view: View, tensor: Tensor) -> Sequence[Tensor]:
         return tensor.split([int(n.sum()) if view.pieces else len(n) for n in lengths], dim=1)
@@ -104,6 +111,18 @@ def encode(
     return outputs, backprop
 
 
-def split(splitter: Splitter, doc: Doc) -> Pieces:
-    token_ends = doc.to_array([IDX, LENGTH]).reshape(-1, 2).sum(axis=1)
-    return splitter(doc.text, token_ends.astype(numpy.int64))
+def _cut(windower: Windower, docs: Sequence[Doc]) -> tuple[list[Window], list[Ints]]:
+    """All windows, with rows numbered through the batch, and each document's rows per token."""
+    windows, lengths = [], []
+    n_rows = 0
+    for doc in docs:
+        own, counts = windower(tokens_of(doc))
+        windows += [Window(window.ids, window.positions, window.rows + n_rows) for window in own]
+        lengths.append(counts)
+        n_rows += int(counts.sum())
+    return windows, lengths
+
+
+def tokens_of(doc: Doc) -> Tokens:
+    starts, lengths = doc.to_array([IDX, LENGTH]).reshape(-1, 2).astype(numpy.int64).T
+    return Tokens(doc.text, starts, starts + lengths)

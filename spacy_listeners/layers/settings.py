@@ -6,18 +6,20 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
+from ..encoder.backends import random_tensors
 from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import MAX_SIZES, EncoderConfig
-from ..encoder.families import get_family
-from ..encoder.network import random_tensors
+from ..encoder.families import get_family, make_config
 from ..encoder.options import Options
+from ..encoder.padded import convert_tokenizer
 from ..errors import ListenersError, check_int
+from ..pieces.imported import PerSpanWindower, PerTokenWindower
 from ..pieces.loading import read_tokenizer
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
 from .output import TOKEN_VECTORS, View
 
-DEFAULT_WINDOW = 256
+WINDOWERS = {"whole-text": Windower, "per-token": PerTokenWindower, "per-span": PerSpanWindower}
 MAX_WINDOW = 16_384
 MAX_PIECE_BUDGET = 262_144
 
@@ -35,13 +37,22 @@ class Origin(Protocol):
 
 @dataclass(frozen=True)
 class Pretrained:
-    name: str
+    name: str | None
     revision: str | None
 
     def read(self) -> Parts:
+        if self.name is None:
+            raise ListenersError(
+                "The encoder's `name` is null, as in an imported pipeline, so there is no "
+                "checkpoint to start from. Name one, or `source` the trained component."
+            )
         checkpoint = Checkpoint(self.name, self.revision)
-        config = checkpoint.read_config()
-        return config, checkpoint.read_tensors(config), get_splitter(read_tokenizer(checkpoint))
+        config, tensors = checkpoint.read()
+        if config.backend == "packed" or checkpoint.find("tokenizer.json"):
+            tokenizer = read_tokenizer(checkpoint)
+        else:
+            tokenizer = convert_tokenizer(config.family, checkpoint.location, self.revision)
+        return config, tensors, get_splitter(tokenizer)
 
     def check(self, config: EncoderConfig) -> None:
         pass
@@ -63,20 +74,9 @@ class Explicit:
     def read(self) -> Parts:
         splitter = get_splitter(read_tokenizer(Checkpoint(self.tokenizer)))
         if self.weights is not None:
-            checkpoint = Checkpoint(self.weights)
-            config = checkpoint.read_config()
-            self.check(config)
-            return config, checkpoint.read_tensors(config), splitter
-        hf = {
-            "hidden_size": self.sizes["width"],
-            "intermediate_size": 4 * self.sizes["width"],
-            "num_hidden_layers": self.sizes["n_layers"],
-            "num_attention_heads": self.sizes["n_heads"],
-            "vocab_size": splitter.n_pieces,
-        }
-        values = get_family(self.family).read_config(hf)
-        values.update(self.sizes)
-        config = EncoderConfig(family=self.family, **values)
+            return *Checkpoint(self.weights).read(), splitter
+        sizes = {"intermediate_width": 4 * self.sizes["width"], **self.sizes}
+        config = make_config(self.family, n_pieces=splitter.n_pieces, **sizes)
         return config, random_tensors(config), splitter
 
     def check(self, config: EncoderConfig) -> None:
@@ -92,6 +92,7 @@ class Explicit:
 @dataclass(frozen=True, kw_only=True)
 class Settings(Options):
     origin: Origin
+    pieces: str
     window: int | None
     overlap: int | None
     piece_budget: int
@@ -100,6 +101,10 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.pieces not in WINDOWERS:
+            raise ListenersError(
+                f"`pieces` is {self.pieces!r}. Write one of: {', '.join(WINDOWERS)}."
+            )
         check_int("piece_budget", self.piece_budget, 1, MAX_PIECE_BUDGET)
         if self.window is not None:
             check_int("window", self.window, 3, MAX_WINDOW)
@@ -115,19 +120,7 @@ class Settings(Options):
         return replace(self, **changes)
 
     def make_windower(self, config: EncoderConfig, splitter: Splitter) -> Windower:
-        window = self.window or min(DEFAULT_WINDOW, config.max_window)
-        if not 3 <= window <= config.max_window:
-            raise ListenersError(
-                f"`window` is {window}, but the model has positions for {config.max_window} "
-                f"pieces. Write a window of at most {config.max_window}, or leave it out: "
-                "longer documents are cut into several windows."
-            )
-        overlap = window // 8 if self.overlap is None else self.overlap
-        if overlap > (limit := (window - 2) * 3 // 4):
-            raise ListenersError(
-                f"`overlap` is {overlap}. With a window of {window} pieces, write at most {limit}."
-            )
-        return Windower(window, overlap, splitter.start_id, splitter.end_id)
+        return WINDOWERS[self.pieces].create(splitter, self.window, self.overlap, config.max_window)
 
 
 SETTING_NAMES = [field.name for field in fields(Settings) if field.name not in ("origin", "view")]

@@ -15,21 +15,19 @@ import torch
 from thinc.api import Shim, get_torch_default_device, xp2torch
 
 from ..encoder import storage
+from ..encoder.backends import shapes
 from ..encoder.config import EncoderConfig
 from ..encoder.encoder import Encoder
 from ..encoder.lora import rank_of
-from ..encoder.network import shapes
 from ..encoder.weight import Weight
 from ..errors import ListenersError
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
 from .optimizer import step
 from .output import View
-from .settings import Settings
+from .settings import Parts, Settings
 from .store import Store, get_store
 
-PARTS = {"backend": "packed", "splitter": "whole-text", "windower": "pieces"}
-"""The kinds of part that a saved encoder is made of."""
 MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
@@ -71,9 +69,12 @@ class EncoderShim(Shim):
     def initialize(self) -> None:
         """Read the checkpoint, unless there are weights already."""
         if self._loaded is None:
-            config, tensors, splitter = self.settings.origin.read()
-            weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
-            self._use(self._build(self.settings, config, weights, splitter, uuid.uuid4().hex))
+            self.adopt(self.settings.origin.read())
+
+    def adopt(self, parts: Parts) -> None:
+        config, tensors, splitter = parts
+        weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
+        self._use(self._build(self.settings, config, weights, splitter, uuid.uuid4().hex))
 
     def prepare_change(self, changes: Mapping[str, Any]) -> Callable[[], None]:
         """Check new settings, and return what puts them into effect."""
@@ -125,7 +126,7 @@ class EncoderShim(Shim):
         self._loaded = loaded
         if loaded is not None:
             self.store.shims.pop(self, None)
-            identity = loaded.encoder.identity, loaded.splitter, loaded.windower
+            identity = loaded.encoder.identity, loaded.windower
             self.store = get_store((*identity, self.settings.piece_budget))
             self.store.shims[self] = None
 
@@ -196,7 +197,6 @@ class EncoderShim(Shim):
         encoder = self._loaded.encoder
         metadata = {
             "config": json.dumps(asdict(encoder.config)),
-            "parts": json.dumps(PARTS),
             "tokenizer": self._loaded.splitter.json,
             "lineage": self._loaded.lineage,
         }
@@ -220,11 +220,6 @@ class EncoderShim(Shim):
     def _restore(self, metadata: dict[str, str], weights: dict[str, Weight]) -> "EncoderShim":
         if not weights:  # It was saved before initialization.
             return self
-        if json.loads(metadata["parts"]) != PARTS:
-            raise ListenersError(
-                f"The saved encoder is made of parts that this spacy-listeners doesn't have: "
-                f"{metadata['parts']}. Upgrade spacy-listeners."
-            )
         config = EncoderConfig(**json.loads(metadata["config"]))
         found = {name: tuple(weight.tensor.shape) for name, weight in weights.items()}
         if found != shapes(config, rank_of(weights)):

@@ -1,11 +1,14 @@
 """Splitting a text into the checkpoint's pieces, and giving each piece to a token."""
 
+import json
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from ..errors import ListenersError
 
@@ -33,12 +36,14 @@ class Splitter:
         tokenizer.no_padding()
         tokenizer.no_truncation()
         markers = tokenizer.encode("").ids
-        if len(markers) != 2:
+        marked = tokenizer.encode("a").ids
+        if markers != [*marked[:1], *marked[-1:]] or len(markers) != 2:
             raise ListenersError(
-                f"The tokenizer adds {len(markers)} special pieces to a text, and it must add a "
-                "start marker and an end marker. Give its tokenizer.json a `post_processor`."
+                f"The tokenizer adds {len(markers)} special pieces to a text, and it must add "
+                "one at each end. Give its tokenizer.json a `post_processor`."
             )
         self.start_id, self.end_id = markers
+        self._post_processor = tokenizer.post_processor
         tokenizer.post_processor = None  # It would trim the spaces from the offsets.
         tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text.
         if getattr(tokenizer.model, "dropout", None):
@@ -50,6 +55,11 @@ class Splitter:
             if token.special and "unk" not in token.content.lower()
         }
         self.n_pieces = max([tokenizer.get_vocab_size(False), *(id_ + 1 for id_ in added)])
+
+    @cached_property
+    def unknown_id(self) -> int | None:
+        model = json.loads(self.json)["model"]
+        return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
 
     def __call__(self, text: str, token_ends: Ints) -> Pieces:
         """`token_ends` are character offsets. A space between tokens goes with the next one."""
@@ -93,13 +103,35 @@ class Splitter:
             numpy.array(new_ids, numpy.int64), numpy.array(new_tokens, numpy.int64), len(token_ends)
         )
 
-    def _encode_part(self, text: str, starts_word: bool) -> list[int]:
+    def encode_span(self, text: str) -> tuple[Ints, Ints]:
+        """The ids and character offsets that `transformers` gives, without the markers."""
+        encoding = self._post_processor.process(self._tokenizer.encode(text))
+        ids, offsets = (numpy.array(x, numpy.int64) for x in (encoding.ids, encoding.offsets))
+        return ids[1:-1], offsets[1:-1]
+
+    def encode_token(self, text: str, after_space: bool) -> list[int]:
+        """The ids that spacy-curated-transformers gives."""
+        model = self._tokenizer.model
+        if isinstance(model, models.WordLevel):  # Single characters, whitespace included.
+            return self._encode_part(text, True)
+        if text.isspace():
+            return []
+        text = " " * int(after_space) + text
+        if isinstance(model, models.WordPiece):
+            return [id_ for word in self._words(text) for id_ in _known_prefix(model, word)]
+        return self._encode_part(text, True)
+
+    def _words(self, text: str) -> list[str]:
         tokenizer = self._tokenizer
         if tokenizer.normalizer:
             text = tokenizer.normalizer.normalize_str(text)
-        words = [text]
         if tokenizer.pre_tokenizer:
-            words = [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+            return [word for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(text)]
+        return [text]
+
+    def _encode_part(self, text: str, starts_word: bool) -> list[int]:
+        tokenizer = self._tokenizer
+        words = self._words(text)
         if words and not starts_word:
             words[0] = words[0].lstrip(WORD_MARKERS)
         ids = []
@@ -110,6 +142,22 @@ class Splitter:
                 else:
                     ids.append(piece.id)
         return ids
+
+
+def _known_prefix(model: Any, word: str) -> list[int]:
+    """The longest pieces, and then one unknown piece for the rest, not for the whole word."""
+    ids: list[int] = []
+    start = 0
+    while start < len(word):
+        prefix = model.continuing_subword_prefix if start else ""
+        for end in range(min(len(word), start + model.max_input_chars_per_word), start, -1):
+            if (id_ := model.token_to_id(prefix + word[start:end])) is not None:
+                break
+        else:
+            return [*ids, model.token_to_id(model.unk_token)]
+        ids.append(id_)
+        start = end
+    return ids
 
 
 _IN_MEMORY: WeakValueDictionary[str, Splitter] = WeakValueDictionary()

@@ -1,108 +1,95 @@
-"""Cutting pieces into overlapping windows, and packing the windows of many documents."""
+"""Cutting a document into overlapping windows of pieces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy
 
-from .splitter import Ints, Pieces
+from ..errors import ListenersError
+from .packing import Window
+from .splitter import Ints, Splitter
+
+DEFAULT_WINDOW = 256
 
 
-@dataclass(frozen=True)
-class Window:
-    """Piece ids between markers. The output at `positions` fills the batch's `rows`."""
-
-    ids: Ints
-    positions: Ints
-    rows: Ints
-
-
-@dataclass(frozen=True)
-class Pack(Window):
-    """Windows end to end."""
-
-    lengths: list[int]
+class Tokens(NamedTuple):
+    text: str
+    starts: Ints
+    ends: Ints
 
 
 @dataclass(frozen=True)
 class Windower:
+    splitter: Splitter
     size: int
     """Pieces in a window at most, its two markers included."""
     overlap: int
-    start_id: int
-    end_id: int
+    limit: int
+    """The most pieces that the model has positions for."""
 
-    def __call__(self, docs: Sequence[Pieces]) -> tuple[list[Window], list[Ints]]:
-        """The windows, and for each document how many rows each of its tokens has.
+    @classmethod
+    def create(
+        cls, splitter: Splitter, size: int | None, overlap: int | None, limit: int
+    ) -> "Windower":
+        size = size or min(DEFAULT_WINDOW, limit)
+        windower = cls(splitter, size, size // 8 if overlap is None else overlap, limit)
+        windower.check()
+        return windower
 
-        Rows are numbered through the batch, in token order. A token has one for each of its
-        pieces. One with no piece gets the start marker of an empty window: a piece inserted for
-        it would change its neighbours' vectors.
+    def check(self) -> None:
+        if not 3 <= self.size <= self.limit:
+            raise ListenersError(
+                f"`window` is {self.size}, but the model has positions for {self.limit} "
+                f"pieces. Write a window of at most {self.limit}, or leave it out: "
+                "longer documents are cut into several windows."
+            )
+        self.check_overlap((self.size - 2) * 3 // 4)
+
+    def check_overlap(self, most: int) -> None:
+        if self.overlap > most:
+            raise ListenersError(
+                f"`overlap` is {self.overlap}. With a window of {self.size}, write at most {most}."
+            )
+
+    def __call__(self, tokens: Tokens) -> tuple[list[Window], Ints]:
+        """The windows, and how many rows each token has. Rows are in token order.
+
+        A token has a row for each of its pieces. One with no piece gets the start marker of an
+        empty window: a piece inserted for it would change its neighbours' vectors.
         """
+        pieces = self.splitter(tokens.text, tokens.ends)
+        counts = numpy.bincount(pieces.tokens, minlength=pieces.n_tokens)[: pieces.n_tokens]
+        dropped = counts == 0
+        owners = pieces.tokens[: counts.sum()]
+        rows = numpy.arange(len(owners)) + dropped.cumsum()[owners]
         windows = []
-        lengths = []
-        n_rows = 0
-        for pieces in docs:
-            counts = numpy.bincount(pieces.tokens, minlength=pieces.n_tokens)[: pieces.n_tokens]
-            dropped = counts == 0
-            lengths.append(counts + dropped)
-            owners = pieces.tokens[: counts.sum()]
-            rows = n_rows + numpy.arange(len(owners)) + dropped.cumsum()[owners]
-            for start, stop, first, last in self._spans(len(pieces.ids)):
-                kept = rows[first:last]
-                positions = numpy.arange(len(kept)) + (first - start + 1)
-                windows.append(Window(self._mark(pieces.ids[start:stop]), positions, kept))
-            if dropped.any():
-                rows = n_rows + lengths[-1].cumsum()[dropped] - 1
-                windows.append(Window(self._mark(pieces.ids[:0]), numpy.zeros_like(rows), rows))
-            n_rows += int(lengths[-1].sum())
-        return windows, lengths
+        for start, stop, first, last in even_spans(len(pieces.ids), self.size, self.overlap):
+            kept = rows[first:last]
+            positions = numpy.arange(len(kept)) + (first - start + 1)
+            windows.append(Window(self.mark(pieces.ids[start:stop]), positions, kept))
+        counts += dropped
+        if dropped.any():
+            rows = counts.cumsum()[dropped] - 1
+            windows.append(Window(self.mark(pieces.ids[:0]), numpy.zeros_like(rows), rows))
+        return windows, counts
 
-    def _spans(self, n_pieces: int) -> Iterator[tuple[int, int, int, int]]:
-        """The fewest equally long windows that cover the pieces, and what is kept of each.
-
-        An overlap is divided in the middle, so a piece comes from the window where it has the
-        most context.
-        """
-        if not n_pieces:
-            return
-        n_windows = max(1, -(-(n_pieces - self.overlap) // (self.size - 2 - self.overlap)))
-        length = -(-(n_pieces + (n_windows - 1) * self.overlap) // n_windows)
-        starts = [i * (n_pieces - length) // max(1, n_windows - 1) for i in range(n_windows)]
-        cuts = [0, *((a + length + b) // 2 for a, b in pairwise(starts)), n_pieces]
-        for start, (first, last) in zip(starts, pairwise(cuts), strict=True):
-            yield start, start + length, first, last
-
-    def _mark(self, ids: Ints) -> Ints:
-        return numpy.concatenate(([self.start_id], ids, [self.end_id]))
+    def mark(self, ids: Ints) -> Ints:
+        return numpy.concatenate(([self.splitter.start_id], ids, [self.splitter.end_id]))
 
 
-def pack(windows: Sequence[Window], budget: int) -> Iterator[Pack]:
-    """Join windows, sorted by length, into packs of about equal size that fit the budget.
+def even_spans(n_pieces: int, size: int, overlap: int) -> Iterator[tuple[int, int, int, int]]:
+    """The fewest equally long windows that cover the pieces, and what is kept of each.
 
-    A window longer than the budget makes a pack by itself.
+    An overlap is divided in the middle, so a piece comes from the window where it has the most
+    context.
     """
-    total = sum(len(window.ids) for window in windows)
-    target = total / max(1, -(-total // budget))
-    group: list[Window] = []
-    size = 0
-    for window in sorted(windows, key=lambda window: -len(window.ids)):
-        if group and (size >= target or size + len(window.ids) > budget):
-            yield _join(group)
-            group, size = [], 0
-        group.append(window)
-        size += len(window.ids)
-    if group:
-        yield _join(group)
-
-
-def _join(windows: Sequence[Window]) -> Pack:
-    lengths = [len(window.ids) for window in windows]
-    offsets = accumulate(lengths, initial=0)
-    return Pack(
-        ids=numpy.concatenate([window.ids for window in windows]),
-        positions=numpy.concatenate([window.positions + next(offsets) for window in windows]),
-        rows=numpy.concatenate([window.rows for window in windows]),
-        lengths=lengths,
-    )
+    if not n_pieces:
+        return
+    n_windows = max(1, -(-(n_pieces - overlap) // (size - 2 - overlap)))
+    length = -(-(n_pieces + (n_windows - 1) * overlap) // n_windows)
+    starts = [i * (n_pieces - length) // max(1, n_windows - 1) for i in range(n_windows)]
+    cuts = [0, *((a + length + b) // 2 for a, b in pairwise(starts)), n_pieces]
+    for start, (first, last) in zip(starts, pairwise(cuts), strict=True):
+        yield start, start + length, first, last

@@ -36,15 +36,15 @@ def inline_variables(nlp: Language, head: str) -> None:
     Those that point into `[components]` would dangle once the encoder is removed, or come to mean
     the wrapper. And a variable that stands for a whole block cannot be edited.
     """
-
-    def inline(raw: dict[str, Any], resolved: Mapping[str, Any], blocks: bool) -> None:
-        for key, value in raw.items():
-            if isinstance(value, dict):
-                inline(value, resolved[key], blocks)
-            elif "${components." in repr(value) or (blocks and isinstance(resolved[key], dict)):
-                raw[key] = copy.deepcopy(resolved[key])
-
     config = nlp.config.interpolate()
     for name in nlp.component_names:
         blocks = name == head or nlp.get_pipe_meta(name).factory == "shared_encoder"
         inline(nlp.get_pipe_config(name), config["components"][name], blocks)
+
+
+def inline(raw: dict[str, Any], resolved: Mapping[str, Any], blocks: bool) -> None:
+    for key, value in raw.items():
+        if isinstance(value, dict):
+            inline(value, resolved[key], blocks)
+        elif "${components." in repr(value) or (blocks and isinstance(resolved[key], dict)):
+            raw[key] = copy.deepcopy(resolved[key])

@@ -1,22 +1,36 @@
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from torch import nn
+
+from .. import modules
+from ..config import EncoderConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
     """How a family's Hugging Face checkpoints map onto our network."""
 
-    read_config: Callable[[Mapping[str, Any]], dict[str, Any]]
-    """From `config.json` to the fields of `EncoderConfig`."""
+    model_types: tuple[str, ...]
+    keys: Mapping[str, str]
+    """The fields of `EncoderConfig` that `config.json` states, each with its key there."""
+    defaults: Mapping[str, Any]
+    """For keys that `config.json` may lack."""
+    derive: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda hf: {}
+    """Fields that have no key, from `config.json`."""
+    required: Mapping[str, Any] = field(default_factory=dict)
+    """Keys with the one value that is supported. Others would load, but compute something else."""
     prefix: str
     """What the names of the encoder's tensors start with when there is a task head."""
-    modules: Mapping[str, tuple[str, ...]]
+    names: Mapping[str, tuple[str, ...]]
     """Our modules, each with theirs that are stacked to make it. `{}` is a layer's number."""
+    embeddings: Callable[[EncoderConfig], nn.Module] = modules.embeddings
+    layer: Callable[[EncoderConfig, int], nn.Module] = modules.post_norm_layer
 
     def hf_names(self, name: str) -> list[str]:
         """The checkpoint's tensors that make up one of ours."""
         *path, kind = name.split(".")
         numbers = [part for part in path if part.isdigit()]
         module = ".".join("{}" if part.isdigit() else part for part in path)
-        return [f"{theirs.format(*numbers)}.{kind}" for theirs in self.modules[module]]
+        return [f"{theirs.format(*numbers)}.{kind}" for theirs in self.names[module]]

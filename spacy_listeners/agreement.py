@@ -1,0 +1,93 @@
+"""Recording what each component predicts, to compare two pipelines.
+
+This file also runs as a script in another plugin's environment, so it imports only spaCy.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import spacy
+from spacy.language import Language
+from spacy.tokens import Doc
+from tqdm import tqdm
+
+Predictions = dict[str, dict[str, list]]
+"""By component and by what it assigns: a value for each token, or for each document."""
+
+TOKEN_ATTRIBUTES = {
+    "token.tag": "TAG",
+    "token.pos": "POS",
+    "token.morph": "MORPH",
+    "token.lemma": "LEMMA",
+    "token.head": "HEAD",
+    "token.dep": "DEP",
+    "token.is_sent_start": "SENT_START",
+    "token.ent_iob": "ENT_IOB",
+    "token.ent_type": "ENT_TYPE",
+    "token.ent_kb_id": "ENT_KB_ID",
+}
+
+
+def observe(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
+    """The `heads`' predictions, and the `seconds` that they took."""
+    heads: Predictions = {name: {} for name in nlp.pipe_names}
+    nlp(texts[0][:200])  # The first call prepares the weights.
+    start = time.perf_counter()
+    for batch in spacy.util.minibatch(tqdm(texts, disable=None, leave=False), nlp.batch_size):
+        for doc in nlp.pipe(batch):
+            for name, attributes in heads.items():
+                for attribute in nlp.get_pipe_meta(name).assigns:
+                    attributes.setdefault(attribute, []).extend(_values(doc, attribute))
+    return {"heads": heads, "seconds": time.perf_counter() - start}
+
+
+def _values(doc: Doc, attribute: str) -> list:
+    if attribute in TOKEN_ATTRIBUTES:
+        return doc.to_array(TOKEN_ATTRIBUTES[attribute]).tolist()
+    if attribute == "doc.spans":
+        return [sorted([k, s.start, s.end, s.label_] for k in doc.spans for s in doc.spans[k])]
+    if attribute == "doc.cats":
+        ranked = sorted(doc.cats, key=lambda label: -doc.cats[label])
+        return [ranked[:1] + sorted(label for label in ranked if doc.cats[label] >= 0.5)]
+    return []
+
+
+def compare(before: Predictions, after: Predictions) -> dict[tuple[str, str], tuple[int, int]]:
+    """For each component of `after` and each attribute: how many values agree, of how many."""
+    counts = {}
+    for head, attributes in after.items():
+        for attribute, new in attributes.items():
+            if old := before[head].get(attribute):
+                same = sum(a == b for a, b in zip(old, new, strict=False))
+                counts[head, attribute] = same, max(len(old), len(new))
+    return counts
+
+
+def observe_in(python: str, pipeline: str, texts: Sequence[str], code: Path | None) -> Any:
+    """Like `observe`, in a new process."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "messages.json")
+        path.write_text(json.dumps([pipeline, texts, code and str(code)]))
+        # Through runpy, or this package's folder would shadow modules on the path.
+        script = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
+        if subprocess.run([python, "-c", script, path]).returncode:
+            raise OSError(
+                f"{python} could not run {pipeline}. Set --python to that of the environment which "
+                "has its plugin, or leave out --check."
+            )
+        return json.loads(path.read_bytes())
+
+
+if __name__ == "__main__":
+    messages = Path(sys.argv[1])
+    name, inputs, code_path = json.loads(messages.read_bytes())
+    sys.tracebacklimit = 0
+    if code_path:
+        spacy.util.import_file("python_code", code_path)
+    messages.write_text(json.dumps(observe(spacy.load(name), inputs)))

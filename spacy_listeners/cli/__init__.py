@@ -1,0 +1,17 @@
+"""`python -m spacy listeners`. Every spaCy command imports this, so the work is imported late."""
+
+import typer
+from spacy.cli import app as spacy_app
+
+from .common import OVERRIDES, with_plain_errors
+from .export import export
+from .import_ import import_
+
+app = typer.Typer(
+    name="listeners",
+    help="Commands for pipelines with a spacy-listeners encoder.",
+    no_args_is_help=True,
+)
+app.command("import")(with_plain_errors(import_))
+app.command("export", context_settings=OVERRIDES)(with_plain_errors(export))
+spacy_app.add_typer(app)

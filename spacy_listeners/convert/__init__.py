@@ -1,0 +1,1 @@
+"""Other plugins' saved pipelines in, and Hugging Face folders out."""

@@ -1,0 +1,49 @@
+import pytest
+import spacy
+import transformers
+
+from spacy_listeners import replace_listeners
+
+from .checkpoints import OTHER_TOKENIZERS, TOKENIZERS
+from .test_parity import TEXTS, reference
+from .util import build, close, run, train, trained, vectors
+
+
+def exported_vectors(folder):
+    model, report = transformers.AutoModel.from_pretrained(folder, output_loading_info=True)
+    assert all(key.startswith("pooler.") for key in report["missing_keys"])
+    assert not report["unexpected_keys"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert tokenizer(TEXTS, padding=True, return_tensors="pt").input_ids.shape[0] == len(TEXTS)
+    return reference(model, tokenizer.backend_tokenizer.from_file(f"{folder}/tokenizer.json"))[-1]
+
+
+@pytest.mark.parametrize("family", TOKENIZERS | OTHER_TOKENIZERS)
+def test_transformers_loads_it_with_equal_output(checkpoint, family, tmp_path):
+    nlp = trained(checkpoint(family))
+    nlp.to_disk(tmp_path / "pipeline")
+    run("export", tmp_path / "pipeline", tmp_path / "hf")
+    expected = vectors(nlp, texts=TEXTS)
+    assert close(exported_vectors(tmp_path / "hf"), expected, 1e-4)
+    assert close(vectors(build(tmp_path / "hf"), texts=TEXTS), expected)
+
+
+def test_a_copy_is_exported_with_its_adapters_merged(bert, tmp_path):
+    nlp = build(bert, ["tagger", "morphologizer"], frozen=True)
+    replace_listeners(nlp, "tagger", lora_rank=2, frozen=False)
+    train(nlp)
+    nlp.to_disk(tmp_path / "pipeline")
+    run("export", tmp_path / "pipeline", tmp_path / "own", "--component", "tagger")
+    run("export", tmp_path / "pipeline", tmp_path / "shared")
+    own, shared = (exported_vectors(tmp_path / name) for name in ("own", "shared"))
+    assert close(own, vectors(nlp, texts=TEXTS), 1e-4)
+    assert close(shared, vectors(nlp, "morphologizer", TEXTS), 1e-4)
+    assert not close(own, shared, 1e-2)
+    arguments = tmp_path / "pipeline", tmp_path / "new", "--component", "morphologizer"
+    run("export", *arguments, fails="transformer, tagger")
+
+
+def test_a_pipeline_without_an_encoder(tmp_path):
+    spacy.blank("en").to_disk(tmp_path / "pipeline")
+    run("export", tmp_path / "pipeline", tmp_path / "hf", fails="no spacy-listeners encoder")
+    assert not (tmp_path / "hf").exists()
