@@ -10,6 +10,9 @@ import spacy
     "entry", distribution("spacy-listeners").entry_points, ids=lambda e: e.name
 )
 def test_entry_point_resolves(entry):
+    if entry.group == "spacy_cli":
+        assert entry.load() in [group.typer_instance for group in spacy.cli.app.registered_groups]
+        return
     registry = "_entry_point_factories" if entry.group == "spacy_factories" else entry.group[6:]
     assert getattr(spacy.registry, registry).get(entry.name) is entry.load()
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from spacy_listeners.encoder import dropout, kernels, precision
-from spacy_listeners.encoder.network import ACTIVATIONS
+from spacy_listeners.encoder.modules import ACTIVATIONS
 
 from .test_parity import TEXTS as PLAIN_TEXTS
 from .test_parity import tiny_reference

@@ -107,7 +107,7 @@ def _encoder(block: Mapping[str, Any]) -> OldEncoder:
         if padding == splitter.unknown_id:
             warnings.warn(
                 f"The unknown piece has the id of padding, {padding}, so the old plugin hid it "
-                "from attention. Now it is seen, and a text that has one can get other predictions.",
+                "from attention. Now it is seen, so a text with one can get other predictions.",
                 ListenersWarning,
                 stacklevel=1,
             )
