@@ -63,11 +63,12 @@ commands:
   - name: "replace"
     help: "Give each head its own encoder, drop the shared one, and score again"
     script:
-      - "python scripts/replace.py training/shared/model-best training/replaced"
+      - "python -c \"import shutil; shutil.rmtree('training/replaced', ignore_errors=True)\""
+      - "python -m spacy listeners replace training/shared/model-best training/replaced"
       - >-
         python -m spacy benchmark accuracy training/replaced corpus/en_ewt-ud-dev.spacy
         --output metrics/replaced.json --gpu-id ${vars.gpu}
-    deps: ["training/shared/model-best", "corpus/en_ewt-ud-dev.spacy", "scripts/replace.py"]
+    deps: ["training/shared/model-best", "corpus/en_ewt-ud-dev.spacy"]
     outputs: ["training/replaced", "metrics/replaced.json"]
 
   - name: "package"

@@ -8,9 +8,14 @@ from .errors import ListenersError, ListenersWarning
 if TYPE_CHECKING:
     from .pipeline.configure import configure
     from .pipeline.replace import replace_listeners
+    from .pipeline.vectors import get_output
 
-__all__ = ["ListenersError", "ListenersWarning", "configure", "replace_listeners"]
-_MODULES = {"configure": ".pipeline.configure", "replace_listeners": ".pipeline.replace"}
+__all__ = ["ListenersError", "ListenersWarning", "configure", "get_output", "replace_listeners"]
+_MODULES = {
+    "configure": ".pipeline.configure",
+    "get_output": ".pipeline.vectors",
+    "replace_listeners": ".pipeline.replace",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,12 +34,13 @@ TOKEN_ATTRIBUTES = {
 }
 
 
-def observe(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
+def observe(nlp: Language, texts: Sequence[str], batch_size: int | None = None) -> dict[str, Any]:
     """The `heads`' predictions, and the `seconds` that they took."""
     heads: Predictions = {name: {} for name in nlp.pipe_names}
     nlp(texts[0][:200])  # The first call prepares the weights.
     start = time.perf_counter()
-    for batch in spacy.util.minibatch(tqdm(texts, disable=None, leave=False), nlp.batch_size):
+    progress = tqdm(texts, unit=" texts", disable=None, leave=False)
+    for batch in spacy.util.minibatch(progress, batch_size or nlp.batch_size):
         for doc in nlp.pipe(batch):
             for name, attributes in heads.items():
                 for attribute in nlp.get_pipe_meta(name).assigns:

@@ -9,10 +9,13 @@ from thinc.api import Model
 @Language.factory(
     "shared_encoder",
     assigns=["doc.tensor"],
-    default_config={"model": {"@architectures": "spacy-listeners.PretrainedTransformer.v1"}},
+    default_config={
+        "model": {"@architectures": "spacy-listeners.PretrainedTransformer.v1"},
+        "keep": None,
+    },
 )
-def make_shared_encoder(nlp: Language, name: str, model: Model) -> Any:
+def make_shared_encoder(nlp: Language, name: str, model: Model, keep: str | None) -> Any:
     """A component that encodes each document once for all the listeners after it."""
     from .pipeline.component import SharedEncoder
 
-    return SharedEncoder(nlp, model, name)
+    return SharedEncoder(nlp, model, name, keep)

@@ -22,7 +22,8 @@ def test_entry_point_resolves(entry):
     [
         ("import spacy; spacy.blank('en')", ["spacy_listeners.layers", "curated_transformers"]),
         ("import spacy_listeners.encoder.encoder", ["spacy", "thinc"]),
-        ("import spacy_listeners.architectures", ["transformers"]),
+        ("import spacy_listeners.architectures", ["transformers", "ray"]),
+        ("import spacy_listeners.cli", ["spacy_listeners.layers", "tokenizers", "ray"]),
     ],
 )
 def test_imports_stay_light(code, absent):

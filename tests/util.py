@@ -55,11 +55,11 @@ def add_head(nlp, factory, tok2vec=None, name=None, **model):
         config["min_action_freq" if factory == "parser" else "min_tree_freq"] = 1
     head = nlp.add_pipe(factory, name, config=config)
     if factory == "entity_linker":
-        head.set_kb(_knowledge_base)
+        head.set_kb(knowledge_base)
     return head
 
 
-def _knowledge_base(vocab):
+def knowledge_base(vocab):
     kb = InMemoryLookupKB(vocab, entity_vector_length=3)
     kb.add_entity("Q1", 1, [1, 0, 0])
     kb.add_entity("Q2", 1, [0, 1, 0])
@@ -138,10 +138,9 @@ def reload(nlp, path, **options):
 
 def training_config(folder, nlp, components=None, **training):
     """A config for `spacy train`, with a corpus in `folder`."""
-    corpus = folder / "corpus.spacy"
-    spacy.tokens.DocBin(docs=[example.reference for example in examples(nlp)]).to_disk(corpus)
+    corpus = write_corpus(folder / "corpus.spacy")
     config = nlp.config.copy()
-    config["paths"].update(train=str(corpus), dev=str(corpus))
+    config["paths"].update(train=corpus, dev=corpus)
     config["training"].update({"max_steps": 4, "eval_frequency": 2, **training})
     config["training"]["optimizer"]["learn_rate"] = 0.01
     config["components"].update(components or {})
@@ -162,3 +161,9 @@ def run(*arguments, fails=None):
     assert result.exit_code == (0 if fails is None else 1), result.output
     assert re.search(fails or "", result.stderr, re.DOTALL), result.stderr
     return result.output
+
+
+def write_corpus(path, copies=1):
+    docs = [example.reference for example in examples(spacy.blank("en"))]
+    spacy.tokens.DocBin(docs=docs * copies).to_disk(path)
+    return str(path)

@@ -6,12 +6,20 @@ from spacy.cli import app as spacy_app
 from .common import OVERRIDES, with_plain_errors
 from .export import export
 from .import_ import import_
+from .init import init
+from .inspect import inspect
+from .pieces import pieces
+from .replace import replace
 
 app = typer.Typer(
     name="listeners",
     help="Commands for pipelines with a spacy-listeners encoder.",
     no_args_is_help=True,
 )
+app.command("init")(with_plain_errors(init))
+app.command("replace", context_settings=OVERRIDES)(with_plain_errors(replace))
+app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
+app.command("pieces")(with_plain_errors(pieces))
 app.command("import")(with_plain_errors(import_))
 app.command("export", context_settings=OVERRIDES)(with_plain_errors(export))
 spacy_app.add_typer(app)

@@ -1,5 +1,6 @@
 """What the commands share: options, loading, and how they fail."""
 
+import configparser
 import sys
 import warnings
 from collections.abc import Callable
@@ -40,7 +41,7 @@ def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say("warn", str(message))
                 command(*args, **kwargs)
-        except (ValueError, OSError, ImportError) as error:
+        except (ValueError, OSError, ImportError, configparser.Error) as error:
             say("fail", str(error).strip())
             raise SystemExit(1) from error
 

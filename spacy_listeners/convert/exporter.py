@@ -13,12 +13,13 @@ from ..encoder.lora import merged
 from ..errors import ListenersError
 from ..layers.shim import Loaded
 from ..layers.transformer import get_shim, transformers_in
+from ..pipeline.component import shared_encoders
 
 
 def find_encoder(nlp: Language, component: str | None) -> Loaded:
     """That of the component. By default the shared one, or else the only one."""
     owners = {name: found for name, pipe in nlp.components if (found := transformers_in(pipe))}
-    shared = [name for name in owners if nlp.get_pipe_meta(name).factory == "shared_encoder"]
+    shared = list(shared_encoders(nlp))
     names = [component] if component else shared or list(owners)
     if not owners:
         raise ListenersError(

@@ -115,7 +115,7 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
             get_shim(wrappers[listener].layers[0]).adopt(old.encoder.read())
             wrappers[listener].initialize()
         for name, tensor in (old.read_mix() if old.read_mix else {}).items():
-            listener.layers[0].set_param(name, listener.ops.asarray(tensor.numpy()))
+            listener.layers[0].set_param(name, listener.ops.asarray_f(tensor.tolist()))
         set_dot_to_object(component, place, _filled(block_for(old)))
     restore(model, entries)
     return model

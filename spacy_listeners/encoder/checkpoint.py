@@ -68,23 +68,39 @@ class Checkpoint:
 
     def read(self) -> tuple[EncoderConfig, dict[str, Tensor]]:
         """The encoder's config, and its weights in fp32. Task heads are left out."""
+        hf = self._read_config()
+        if str(hf.get("model_type")) not in FAMILIES:
+            import_transformers(hf.get("model_type"))  # Before any large download.
+            self._weight_files()  # It checks the shards' names.
+            return read_model(hf.get("model_type"), self.location, self.revision)
+        config = self._parse(hf)
+        return config, self._read_tensors(config)
+
+    def read_outline(self) -> tuple[str, int, int]:
+        """The family, the width and the longest window, without fetching any weights."""
+        hf = self._read_config()
+        family = str(hf.get("model_type"))
+        if family not in FAMILIES:
+            return family, hf.get("hidden_size", 768), hf.get("max_position_embeddings", 512)
+        config = self._parse(hf)
+        return family, config.width, config.max_window
+
+    def _read_config(self) -> dict[str, Any]:
         hf = self.read_json("config.json")
         if hf is None:
             raise ListenersError(
                 f"The checkpoint {self.name!r} has no config.json. "
                 "Name a Hub model, or a folder that `save_pretrained` wrote."
             )
-        if str(hf.get("model_type")) not in FAMILIES:
-            import_transformers(hf.get("model_type"))  # Before any large download.
-            self._weight_files()  # It checks the shards' names.
-            return read_model(hf.get("model_type"), self.location, self.revision)
+        return hf
+
+    def _parse(self, hf: dict[str, Any]) -> EncoderConfig:
         try:
-            config = parse_config(hf)
+            return parse_config(hf)
         except ListenersError as error:
             raise ListenersError(f"In the config.json of {self.name!r}: {error}") from error
         except KeyError as error:
             raise ListenersError(f"Add {error} to the config.json of {self.name!r}.") from error
-        return config, self._read_tensors(config)
 
     def _read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
         family = get_family(config.family)

@@ -123,6 +123,7 @@ def _cut(windower: Windower, docs: Sequence[Doc]) -> tuple[list[Window], list[In
     return windows, lengths
 
 
-def tokens_of(doc: Doc) -> Tokens:
+def tokens_of(doc: Doc, text: str | None = None) -> Tokens:
+    """Pass the text if it is at hand: `doc.text` is slow."""
     starts, lengths = doc.to_array([IDX, LENGTH]).reshape(-1, 2).astype(numpy.int64).T
-    return Tokens(doc.text, starts, starts + lengths)
+    return Tokens(doc.text if text is None else text, starts, starts + lengths)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ..encoder.backends import random_tensors
 from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import MAX_SIZES, EncoderConfig
-from ..encoder.families import get_family, make_config
+from ..encoder.families import FAMILIES, get_family, make_config
 from ..encoder.options import Options
 from ..encoder.padded import convert_tokenizer
 from ..errors import ListenersError, check_int
@@ -35,6 +35,12 @@ class Origin(Protocol):
         """Refuse weights that contradict the config block."""
 
 
+def read_splitter(checkpoint: Checkpoint, family: str) -> Splitter:
+    if family in FAMILIES or checkpoint.find("tokenizer.json"):
+        return get_splitter(read_tokenizer(checkpoint))
+    return get_splitter(convert_tokenizer(family, checkpoint.location, checkpoint.revision))
+
+
 @dataclass(frozen=True)
 class Pretrained:
     name: str | None
@@ -48,11 +54,7 @@ class Pretrained:
             )
         checkpoint = Checkpoint(self.name, self.revision)
         config, tensors = checkpoint.read()
-        if config.backend == "packed" or checkpoint.find("tokenizer.json"):
-            tokenizer = read_tokenizer(checkpoint)
-        else:
-            tokenizer = convert_tokenizer(config.family, checkpoint.location, self.revision)
-        return config, tensors, get_splitter(tokenizer)
+        return config, tensors, read_splitter(checkpoint, config.family)
 
     def check(self, config: EncoderConfig) -> None:
         pass

@@ -61,6 +61,9 @@ class Splitter:
         model = json.loads(self.json)["model"]
         return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
 
+    def spell(self, id_: int) -> str:
+        return self._tokenizer.id_to_token(id_)
+
     def __call__(self, text: str, token_ends: Ints) -> Pieces:
         """`token_ends` are character offsets. A space between tokens goes with the next one."""
         encoding = self._tokenizer.encode(text, add_special_tokens=False)

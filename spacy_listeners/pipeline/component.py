@@ -25,6 +25,7 @@ from .batch import OpenBatch
 from .checks import check_heads
 from .replace import install_hooks
 from .source import SharedSource
+from .vectors import KEPT_VIEWS, keep_output, use_contextual_similarity
 
 FILENAME = "encoder.safetensors"
 
@@ -32,7 +33,9 @@ FILENAME = "encoder.safetensors"
 class SharedEncoder(TrainablePipe):
     """Encodes each document once for the listeners in the components after it."""
 
-    def __init__(self, nlp: Language, model: Model, name: str) -> None:
+    def __init__(self, nlp: Language, model: Model, name: str, keep: str | None) -> None:
+        if keep not in (None, *KEPT_VIEWS):
+            raise ListenersError(f"`keep` is {keep!r}. Write null, or: {', '.join(KEPT_VIEWS)}.")
         if not is_transformer(model):
             raise ListenersError(
                 f"The model of {name!r} must be spacy-listeners.PretrainedTransformer.v1 or "
@@ -43,6 +46,7 @@ class SharedEncoder(TrainablePipe):
         self.vocab = nlp.vocab
         self.model = model
         self.name = name
+        self.keep = keep
         self.cfg: dict[str, Any] = {}
         self._listener_map: dict[str, list[Model]] = {}
         self._earlier: list[str] = []
@@ -133,17 +137,24 @@ class SharedEncoder(TrainablePipe):
         """Each document's token vectors. What the listeners need is left for them to take."""
         docs = list(docs)
         shim = self.source.shim
+        if self.keep:  # Here, because pickling loses a shim's readers.
+            shim.readers[self] = KEPT_VIEWS[self.keep]
         if shim.batch and shim.batch.holds(docs):  # It is an annotating component.
             outputs = shim.batch.peek(docs, TOKEN_VECTORS)
         else:
             shim.settle()
             outputs = predict(shim, self.model.ops, docs, TOKEN_VECTORS, shim)
+            if self.keep:
+                kept = predict(shim, self.model.ops, docs, KEPT_VIEWS[self.keep], self)
+                for doc, output in zip(docs, kept, strict=True):
+                    keep_output(doc, output, shim.loaded.windower)
         self.source.admit(docs)
         return [output.rows[0] for output in outputs]
 
     def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
         for doc, tensor in zip(docs, vectors, strict=True):
             doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
+            use_contextual_similarity(doc)
 
     def update(
         self,
@@ -208,6 +219,10 @@ class SharedEncoder(TrainablePipe):
             ) from error
         self.source.shim.from_bytes(chunks)
         return self
+
+
+def shared_encoders(nlp: Language) -> dict[str, SharedEncoder]:
+    return {name: pipe for name, pipe in nlp.components if isinstance(pipe, SharedEncoder)}
 
 
 def _size_residuals_by_input(head: Model) -> None:

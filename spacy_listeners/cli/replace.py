@@ -1,0 +1,82 @@
+from pathlib import Path
+from typing import Annotated
+
+import spacy
+import typer
+from spacy.cli._util import import_code
+
+from ..errors import ListenersError
+from .common import Code, Pipeline, Target, load, say, split_names
+
+
+def replace(
+    context: typer.Context,
+    pipeline: Pipeline,
+    target: Target,
+    heads: Annotated[
+        str, typer.Option(help="The heads to replace, with commas. By default, all that listen")
+    ] = "",
+    only: Annotated[
+        bool, typer.Option("--only", help="Keep only the components that --heads names")
+    ] = False,
+    check: Annotated[
+        Path | None,
+        typer.Option(
+            help="Verify on these texts (.txt, .jsonl or .spacy) too, not only on samples"
+        ),
+    ] = None,
+    code: Code = None,
+) -> None:
+    """Give heads their own copies of the encoder, and verify that they predict the same."""
+    from ..corpus import read_texts
+    from ..folders import find_pipeline, new_folder
+    from ..pipeline import detach
+    from ..pipeline.component import shared_encoders
+
+    import_code(code)
+    named = split_names(heads)
+    if only and not named:
+        raise ListenersError("--only needs --heads. Name the components to keep.")
+    with new_folder(target, outside=find_pipeline(pipeline)) as folder:
+        nlp = load(pipeline, context)
+        chosen = detach.listening_heads(nlp, named or nlp.component_names)
+        if not only and (not chosen or set(named) - set(chosen)):
+            listening = detach.listening_heads(nlp, nlp.component_names)
+            raise ListenersError(
+                f"Set --heads to some of those that listen: {', '.join(listening)}."
+                if listening
+                else "No component listens to a spacy-listeners encoder, so there is nothing to "
+                "replace. If the pipeline has another plugin's, run `listeners import` first."
+            )
+        texts = detach.sample_texts(nlp) + (read_texts(check) if check else [])
+        unwanted = [name for name in nlp.component_names if only and name not in named]
+        asleep = [name for name in chosen if name in nlp.disabled]
+        for name in asleep:
+            nlp.enable_pipe(name)
+        whole = before = detach.record(nlp, texts)
+        if others := [n for n in nlp.pipe_names if n in unwanted and n not in shared_encoders(nlp)]:
+            with nlp.select_pipes(disable=others):
+                before = detach.record(nlp, texts)
+        for name in asleep:
+            nlp.disable_pipe(name)
+
+        removed = detach.detach(nlp, chosen, unwanted)
+        nlp.to_disk(folder)
+        saved = spacy.load(folder)
+        for name in asleep:
+            saved.enable_pipe(name)
+        detach.check_unchanged(before, detach.record(saved, texts))
+
+    if chosen:
+        say("good", f"Replaced {', '.join(chosen)}: the same output on {len(texts):,} texts")
+    if removed:
+        say("info", f"Removed {', '.join(removed)}")
+    if not shared_encoders(saved):
+        say("info", "Without a shared encoder, nothing sets doc.tensor")
+    if affected := detach.changed_heads(whole, before):
+        say(
+            "warn",
+            f"Without {', '.join(others)}, the predictions of {', '.join(affected)} differ. Add "
+            "what they depend on, such as the source of sentence boundaries, to --heads.",
+        )
+    say("good", f"Wrote {target}")

@@ -1,0 +1,74 @@
+"""What users can read from a finished `Doc`: similarity, and the output for each piece."""
+
+import warnings
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy
+from spacy.tokens import Doc
+from thinc.types import Floats3d
+
+from ..errors import ListenersError, ListenersWarning
+from ..layers.encoding import tokens_of
+from ..layers.output import Output, View, tokens_key
+from ..pieces.splitter import Ints
+from ..pieces.windows import Windower
+
+KEPT_VIEWS = {
+    "last-layer": View(all_layers=False, pieces=True),
+    "all-layers": View(all_layers=True, pieces=True),
+}
+_KEPT: WeakKeyDictionary[Doc, tuple[bytes, Output, Windower]] = WeakKeyDictionary()
+
+
+class PieceOutput(NamedTuple):
+    pieces: list[str]
+    tokens: Ints
+    """The index of each piece's token."""
+    layers: Floats3d
+    """`[layers, pieces, width]`"""
+
+
+def keep_output(doc: Doc, output: Output, windower: Windower) -> None:
+    _KEPT[doc] = tokens_key(doc), output, windower
+
+
+def get_output(doc: Doc) -> PieceOutput:
+    """The pieces of a document and their vectors, if its shared encoder has `keep` set."""
+    key, output, windower = _KEPT.get(doc, (None, None, None))
+    if output is None or windower is None:
+        raise ListenersError(
+            'No output was kept for this document. Set keep = "last-layer" or "all-layers" on the '
+            "shared encoder's component. It isn't saved or copied with a Doc, so use n_process=1."
+        )
+    if key != tokens_key(doc):
+        raise ListenersError(
+            "The document's tokens have changed since it was encoded. Call the shared encoder on "
+            'it again, as in `nlp.get_pipe("transformer")(doc)`.'
+        )
+    windows, counts = windower(tokens_of(doc))
+    pieces = [""] * counts.sum()
+    for window in windows:
+        for row, id_ in zip(window.rows, window.ids[window.positions], strict=True):
+            pieces[row] = windower.splitter.spell(id_)
+    return PieceOutput(pieces, numpy.arange(len(doc)).repeat(counts), output.rows)
+
+
+def use_contextual_similarity(doc: Doc) -> None:
+    """spaCy reads `.vector` from the tensor, but calls equal words similar in any context."""
+    if not doc.vocab.vectors.size:
+        for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
+            hooks.setdefault("similarity", similarity)
+
+
+def similarity(a: Any, b: Any) -> float:
+    """Pickled documents name this function, so it cannot move."""
+    if not len(a) or (hasattr(b, "__len__") and not len(b)):
+        warnings.warn("An empty text is similar to nothing.", ListenersWarning, stacklevel=2)
+        return 0.0
+    if not b.has_vector or a.vector.shape != b.vector.shape:
+        raise ListenersError(
+            "The other text has no vector of this encoder. Run it through the same pipeline."
+        )
+    x, y = a.vector, b.vector
+    return float(x @ y) / (float(x @ x) * float(y @ y) or 1.0) ** 0.5
