@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Any
 from .errors import ListenersError, ListenersWarning
 
 if TYPE_CHECKING:
+    from .distributed.annotator import Annotator
     from .pipeline.configure import configure
     from .pipeline.replace import replace_listeners
     from .pipeline.vectors import get_output
 
-__all__ = ["ListenersError", "ListenersWarning", "configure", "get_output", "replace_listeners"]
+__all__ = [
+    "Annotator",
+    "ListenersError",
+    "ListenersWarning",
+    "configure",
+    "get_output",
+    "replace_listeners",
+]
 _MODULES = {
+    "Annotator": ".distributed.annotator",
     "configure": ".pipeline.configure",
     "get_output": ".pipeline.vectors",
     "replace_listeners": ".pipeline.replace",

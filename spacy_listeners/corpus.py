@@ -1,11 +1,12 @@
 """Reading the documents that users pass to a command, one at a time."""
 
+import copy
 import json
 import zlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
@@ -59,11 +60,12 @@ def _read_file(file: Path) -> Iterator[str | Doc]:
             f"{file} is not .spacy, .jsonl or .txt. Convert it, or if it has one document a line, "
             "rename it to .txt."
         )
-    for number, line in read_lines(file):
-        try:
-            yield parse_record(line)["text"] if "json" in suffix else check_text(line)
-        except ListenersError as error:
-            raise ListenersError(f"{file}, line {number}: {error}") from error
+    with open_text(file) as stream:
+        for number, line in lines_of(stream):
+            try:
+                yield parse_record(line)["text"] if "json" in suffix else check_text(line)
+            except ListenersError as error:
+                raise ListenersError(f"{file}, line {number}: {error}") from error
 
 
 def read_doc_bin(file: Path) -> DocBin:
@@ -75,17 +77,28 @@ def read_doc_bin(file: Path) -> DocBin:
         ) from error
 
 
-def read_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """The lines that aren't blank, with their numbers. Bad bytes are left for `check_text`."""
-    with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
-        for number, line in enumerate(iter(partial(lines.readline, MAX_LINE + 1), ""), 1):
-            if len(line) > MAX_LINE:
-                raise ListenersError(
-                    f"{file}, line {number} has over {MAX_LINE:,} characters. Put each document "
-                    "on a line of its own."
-                )
-            if not line.isspace():
-                yield number, line.removesuffix("\n")
+def slice_doc_bin(whole: DocBin, part: slice) -> DocBin:
+    sliced = copy.copy(whole)
+    for name in ("tokens", "spaces", "cats", "span_groups", "user_data", "flags"):
+        setattr(sliced, name, getattr(whole, name)[part])
+    return sliced
+
+
+def open_text(file: Path) -> TextIO:
+    """Bad bytes are left for `check_text`, which lets the caller name their line."""
+    return file.open(encoding="utf-8-sig", errors="surrogateescape")
+
+
+def lines_of(stream: TextIO, first: int = 1) -> Iterator[tuple[int, str]]:
+    """The lines that aren't blank, with their numbers."""
+    for number, line in enumerate(iter(partial(stream.readline, MAX_LINE + 1), ""), first):
+        if len(line) > MAX_LINE:
+            raise ListenersError(
+                f"{stream.name}, line {number} has over {MAX_LINE:,} characters. Put each "
+                "document on a line of its own."
+            )
+        if not line.isspace():
+            yield number, line.removesuffix("\n")
 
 
 def parse_record(line: str) -> dict[str, Any]:

@@ -194,7 +194,7 @@ class Pipelines(RuleBasedStateMachine):
         ),
     )
     def reconfigure(self, head, change):
-        configure(self.nlp, self.reads[head], **change)
+        configure(self.nlp, self.reads[head], frozen=self.reads[head] in self.frozen, **change)
         self.optimizer = adam(use_averages=True)
         self.accept_change_of(self.reads[head])
 

@@ -3,6 +3,7 @@
 import typer
 from spacy.cli import app as spacy_app
 
+from .annotate import annotate
 from .common import OVERRIDES, with_plain_errors
 from .export import export
 from .import_ import import_
@@ -10,6 +11,7 @@ from .init import init
 from .inspect import inspect
 from .pieces import pieces
 from .replace import replace
+from .train import train
 
 app = typer.Typer(
     name="listeners",
@@ -22,4 +24,6 @@ app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
 app.command("pieces")(with_plain_errors(pieces))
 app.command("import")(with_plain_errors(import_))
 app.command("export", context_settings=OVERRIDES)(with_plain_errors(export))
+app.command("annotate", context_settings=OVERRIDES)(with_plain_errors(annotate))
+app.command("train", context_settings=OVERRIDES)(with_plain_errors(train))
 spacy_app.add_typer(app)

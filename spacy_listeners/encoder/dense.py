@@ -12,6 +12,8 @@ class Dense(nn.Linear):
 
     source: Weight
     precision: str
+    plain_fp32 = False
+    """Use the BLAS for fp32. oneDNN is faster, but its sums gather more rounding error."""
 
     def __init__(
         self, n_inputs: int, n_outputs: int, bias: bool, activation: Activation = NO_ACTIVATION
@@ -33,7 +35,7 @@ class Dense(nn.Linear):
         return activate(y, self.activation)
 
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
-        if self.training:
+        if self.training or (self.plain_fp32 and self.precision == "fp32"):
             return activate(super().forward(x), activation)
         bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
         y = self.source.kernel(self.precision)(x.reshape(-1, self.in_features), bias, activation)

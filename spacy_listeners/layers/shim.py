@@ -1,7 +1,6 @@
 """An encoder's state, behind Thinc's interface for stepping, copying and saving."""
 
 import json
-import traceback
 import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +22,7 @@ from ..encoder.weight import Weight
 from ..errors import ListenersError
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
+from ..stack import is_within
 from .optimizer import step
 from .output import View
 from .settings import Parts, Settings
@@ -44,7 +44,7 @@ class EncoderShim(Shim):
     def __init__(self, settings: Settings) -> None:
         super().__init__(None)
         self.settings = settings
-        self._optimizer_id = self.id
+        self.optimizer_id = self.id
         self.device = get_torch_default_device()
         self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
         self.store = Store()
@@ -90,7 +90,7 @@ class EncoderShim(Shim):
 
         def commit() -> None:
             if settings.lora_rank != self.settings.lora_rank:
-                self._optimizer_id = Shim(None).id  # Old moments and averages no longer fit.
+                self.optimizer_id = Shim(None).id  # Old moments and averages no longer fit.
             self.settings = settings
             self._use(loaded)
 
@@ -146,7 +146,7 @@ class EncoderShim(Shim):
                     weights = encoder.writable(name)
                     step(
                         optimizer,
-                        (self._optimizer_id, name),
+                        (self.optimizer_id, name),
                         weights,
                         gradient,
                         encoder.rates[name],
@@ -154,23 +154,25 @@ class EncoderShim(Shim):
         finally:
             self._use(self.loaded)
 
+    def assign(self, weights: Mapping[str, Weight]) -> None:
+        self.loaded.encoder.assign(weights)
+        self._use(self.loaded)
+
     @contextmanager
     def use_params(self, params: dict) -> Iterator[None]:
         self.settle()
         encoder = self.loaded.encoder
         swapped = {
-            name: Weight(xp2torch(params[self._optimizer_id, name], device=self.device).clone())
+            name: Weight(xp2torch(params[self.optimizer_id, name], device=self.device).clone())
             for name in encoder.parameters
-            if (self._optimizer_id, name) in params
+            if (self.optimizer_id, name) in params
         }
         original = encoder.share()
-        encoder.assign(swapped)
-        self._use(self.loaded)
+        self.assign(swapped)
         try:
             yield
         finally:
-            encoder.assign({name: original[name] for name in swapped})
-            self._use(self.loaded)
+            self.assign({name: original[name] for name in swapped})
 
     def to_device(self, device_type: str, device_id: int) -> None:
         self.device = torch.device("cpu" if device_type == "cpu" else f"cuda:{device_id}")
@@ -201,7 +203,8 @@ class EncoderShim(Shim):
             "lineage": self._loaded.lineage,
         }
         chunks = storage.to_chunks(metadata, encoder.share())
-        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES and _in_spacys_to_bytes():
+        # A head calls `Model.to_bytes` for either kind of saving, so only the stack can tell.
+        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES and is_within(spacy.util.to_bytes):
             raise ListenersError(
                 "An encoder's weights are over 4 GiB, which is the most that spaCy's `to_bytes` "
                 "can hold for one component. Use `to_disk`."
@@ -231,9 +234,3 @@ class EncoderShim(Shim):
         splitter = get_splitter(metadata["tokenizer"])
         self._use(self._build(self.settings, config, weights, splitter, metadata["lineage"]))
         return self
-
-
-def _in_spacys_to_bytes() -> bool:
-    """A head calls `Model.to_bytes` for either kind of saving, so only the stack can tell."""
-    code = spacy.util.to_bytes.__code__
-    return any(frame.f_code is code for frame, _ in traceback.walk_stack(None))

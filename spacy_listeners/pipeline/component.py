@@ -154,7 +154,7 @@ class SharedEncoder(TrainablePipe):
     def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
         for doc, tensor in zip(docs, vectors, strict=True):
             doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
-            use_contextual_similarity(doc)
+        use_contextual_similarity(docs)
 
     def update(
         self,

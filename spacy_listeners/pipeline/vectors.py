@@ -1,10 +1,12 @@
 """What users can read from a finished `Doc`: similarity, and the output for each piece."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy
+from spacy.language import _apply_pipes
 from spacy.tokens import Doc
 from thinc.types import Floats3d
 
@@ -13,6 +15,7 @@ from ..layers.encoding import tokens_of
 from ..layers.output import Output, View, tokens_key
 from ..pieces.splitter import Ints
 from ..pieces.windows import Windower
+from ..stack import is_within
 
 KEPT_VIEWS = {
     "last-layer": View(all_layers=False, pieces=True),
@@ -54,11 +57,14 @@ def get_output(doc: Doc) -> PieceOutput:
     return PieceOutput(pieces, numpy.arange(len(doc)).repeat(counts), output.rows)
 
 
-def use_contextual_similarity(doc: Doc) -> None:
+def use_contextual_similarity(docs: Sequence[Doc]) -> None:
     """spaCy reads `.vector` from the tensor, but calls equal words similar in any context."""
-    if not doc.vocab.vectors.size:
-        for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
-            hooks.setdefault("similarity", similarity)
+    if is_within(_apply_pipes):  # An `n_process` worker cannot return hooks, and would warn.
+        return
+    for doc in docs:
+        if not doc.vocab.vectors.size:
+            for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
+                hooks.setdefault("similarity", similarity)
 
 
 def similarity(a: Any, b: Any) -> float:

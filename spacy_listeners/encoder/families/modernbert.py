@@ -59,6 +59,9 @@ def layer(config: EncoderConfig, i: int) -> nn.Module:
     module = modules.layer(config, attention(config, i), norms, bias=False)
     module.ffn.intermediate = Dense(config.width, 2 * config.intermediate_width, bias=False)
     module.ffn.activation = Gate(config)
+    for dense in module.modules():
+        if isinstance(dense, Dense):
+            dense.plain_fp32 = True  # Its activations are large, and rounding would pass 1e-4.
     return module
 
 

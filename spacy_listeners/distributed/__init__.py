@@ -1,0 +1,1 @@
+"""Annotating on Ray Data, and training on torch.distributed."""

@@ -1,0 +1,107 @@
+"""Starting or joining Ray, and mapping a worker over tasks."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from ..cores import n_cores
+from ..errors import ListenersError
+
+OBJECT_STORE_BYTES = 100 * 2**20
+"""Only the names of shards pass through it."""
+
+
+def import_ray(*, local: bool) -> Any:
+    """Ray reads these variables on import."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if local:
+        # On any system, this binds Ray to loopback, with no look-up of a route to 8.8.8.8.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    try:
+        import ray.data
+    except ImportError as error:
+        raise ListenersError(
+            "`listeners annotate` needs Ray. Install spacy-listeners with its `ray` extra, as in "
+            "`pip install '.[ray]'`."
+        ) from error
+    return ray
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Any]:
+    """Join the cluster, or run one on loopback for as long as the block lasts."""
+    ray = import_ray(local=address is None)
+    options = {"log_to_driver": False, "logging_level": logging.ERROR}
+    try:
+        if address is None:
+            # Ray's API server asks the cloud metadata addresses who hosts it, even with the
+            # dashboard and the statistics off. Counting TPUs can ask too. Ray Data needs neither.
+            with mock.patch("ray._private.node.Node.start_api_server"):
+                ray.init(
+                    "local",
+                    num_cpus=n_cores(),
+                    num_gpus=0,
+                    resources={"TPU": 0},
+                    object_store_memory=OBJECT_STORE_BYTES,
+                    include_dashboard=False,
+                    # Or Ray warns that a worker's own arguments lie in the object store.
+                    _system_config={"max_direct_call_object_size": 2**22},
+                    **options,
+                )
+        else:
+            ray.init(address, **options)
+        yield ray
+    except ConnectionError as error:
+        raise ListenersError(
+            f"No Ray cluster answers at {address or 'loopback'}. Check --address, and run this on "
+            "one of the cluster's nodes."
+        ) from error
+    finally:
+        ray.shutdown()
+
+
+def map_tasks(
+    ray: Any, worker: type, arguments: dict[str, Any], tasks: Sequence[str], n_workers: int | None
+) -> Iterator[int]:
+    """The `size` of each task, as it is done. By default each core has a worker."""
+    cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    if not sum(cores):
+        raise ListenersError("The Ray cluster has no CPUs. Add a worker node.")
+    n_workers = min(n_workers or sum(cores), len(tasks))
+    # The largest share for which the nodes have room.
+    shares = (n for n in range(max(cores), 0, -1) if sum(c // n for c in cores) >= n_workers)
+    threads = next(shares, 0)
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    dataset = ray.data.from_items(
+        [{"task": task} for task in tasks], override_num_blocks=len(tasks)
+    )
+    mapped = dataset.map_batches(
+        worker,
+        fn_constructor_kwargs={**arguments, "threads": threads or 1},
+        batch_size=1,
+        # A worker that held a second task would keep it from an idle one.
+        compute=ray.data.ActorPoolStrategy(size=n_workers, max_tasks_in_flight_per_actor=1),
+        num_cpus=threads,
+    )
+    try:
+        for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):
+            if errors := list(filter(None, batch["error"])):
+                raise _failed(errors[0])
+            yield int(batch["size"].sum())
+    except ray.exceptions.RayError as error:
+        causes = re.findall(r"^\S+Error: .*", str(error), re.MULTILINE)
+        raise _failed(causes[-1] if causes else str(error)) from error
+
+
+def _failed(cause: str) -> ListenersError:
+    return ListenersError(
+        f"A worker failed: {cause}\nThe finished shards are kept, and the same command resumes. "
+        "On a cluster, every node needs the pipeline, the input and the output at the same paths."
+    )
