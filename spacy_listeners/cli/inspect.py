@@ -87,7 +87,7 @@ def _summary(encoder: dict[str, Any]) -> str:
         and f"embeddings and {encoder['frozen_layers']} layers frozen",
         encoder["lora_rank"] and f"LoRA rank {encoder['lora_rank']}",
     ]
-    return ", ".join(filter(None, facts))
+    return ", ".join(str(fact) for fact in facts if fact)
 
 
 def _cost(encoder: dict[str, Any]) -> Iterator[str]:

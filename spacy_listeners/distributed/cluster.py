@@ -48,8 +48,6 @@ def connect(address: str | None) -> Iterator[Any]:
                     resources={"TPU": 0},
                     object_store_memory=OBJECT_STORE_BYTES,
                     include_dashboard=False,
-                    # Or Ray warns that a worker's own arguments lie in the object store.
-                    _system_config={"max_direct_call_object_size": 2**22},
                     **options,
                 )
         else:

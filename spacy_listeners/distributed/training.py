@@ -30,7 +30,7 @@ class Trainer:
     def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
         self.nlp, self.ranks, self.output = nlp, ranks, output
         config = nlp.config.interpolate()
-        self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)  # type: ignore[arg-type]
+        self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
         self.corpus, dev_corpus = resolve_dot_names(config, names)
         self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
@@ -148,7 +148,8 @@ class Trainer:
         totals: Counter[str] = Counter(dict.fromkeys(nlp.pipe_names, 0))
         for each in self.ranks.gather(losses):
             totals.update(each)
-        score, others = 0.0, {}
+        score = 0.0
+        others: dict[str, float] = {}
         if self.ranks.rank == 0:
             with nlp.use_params(self.optimizer.averages):
                 score, others = self.evaluate()

@@ -87,7 +87,8 @@ class Int8Kernel:
         low = x.amin(1, keepdim=True)
         step = (x.amax(1, keepdim=True) - low).div_(255).clamp_min_(1e-6)
         offset = (low / step).round_()
-        levels = torch.addcmul(0.5 - offset, x, step.reciprocal()).clamp_(0, 255).to(torch.uint8)
+        # Not one `addcmul`: with two operands that repeat along a row, torch doesn't vectorize.
+        levels = (x * step.reciprocal()).add_(0.5 - offset).clamp_(0, 255).to(torch.uint8)
         y = self.multiply(levels).addcmul_(offset, self.sums)
         return activate(torch.addcmul(bias, y, step, out=y), activation)
 

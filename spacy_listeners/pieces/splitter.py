@@ -62,7 +62,7 @@ class Splitter:
         return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
 
     def spell(self, id_: int) -> str:
-        return self._tokenizer.id_to_token(id_)
+        return str(self._tokenizer.id_to_token(id_))
 
     def __call__(self, text: str, token_ends: Ints) -> Pieces:
         """`token_ends` are character offsets. A space between tokens goes with the next one."""
