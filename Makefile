@@ -37,7 +37,7 @@ limits: .venv/installed
 .venv-curated/installed: constraints-dev.txt
 	$(PYTHON) -m venv .venv-curated
 	.venv-curated/bin/pip install --quiet --constraint constraints-dev.txt \
-		spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
+		psutil spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
 	touch $@
 
 .venv/installed: setup.cfg constraints-dev.txt

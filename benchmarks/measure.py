@@ -4,13 +4,25 @@ import gc
 import multiprocessing
 import re
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 MIB = 2**20
 
 
 def memory(field="VmRSS"):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def memory_of_tree(pid):
+    """Of a process and its descendants, with shared pages counted once."""
+    root, total = psutil.Process(pid), 0
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
 
 
 def added_peak(action):

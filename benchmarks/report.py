@@ -1,7 +1,9 @@
-"""Write the speed tables in docs/benchmarks.md from results.json."""
+"""Write the speed tables in docs/benchmarks.md, and the chart, from results.json."""
 
 import json
 from pathlib import Path
+
+from .chart import draw
 
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 START, END = "<!-- Written from benchmarks/results.json. -->\n", "<!-- End of the results. -->"
@@ -70,7 +72,24 @@ def render(results):
     return "\n" + "\n\n".join(parts) + "\n\n"
 
 
+def chart(results):
+    checkpoint, encoder = list(results["encoders"].items())[-1]
+    groups = {}
+    for workload in ("sentences", "documents", "training"):
+        speeds = {name: run["median"] for name, run in encoder["speeds"][workload].items()}
+        best = max(speeds[peer] for peer in PEERS)
+        labels = {peer: peer for peer in PEERS}
+        labels |= {p: f"spacy-listeners, {p}" for p in ("fp32", "bf16", "int8") if p in speeds}
+        groups[workload.capitalize()] = [
+            (label, speeds[name] / best, f"{speeds[name]:,.0f}", name in PEERS)
+            for name, label in labels.items()
+        ]
+    cpu = f"{results['cpu']['threads']} cores of an {results['cpu']['name']}"
+    return draw(f"Words a second: {checkpoint.split('/')[-1]} with three heads, {cpu}", groups)
+
+
 def write_tables(results):
+    PAGE.with_name("speed.svg").write_text(chart(results), "utf-8")
     page = PAGE.read_text("utf-8")
     before, after = page.split(START)[0], page.split(END)[1]
     PAGE.write_text(before + START + render(results) + END + after, "utf-8")

@@ -10,13 +10,7 @@ import spacy
 from spacy.tokens import DocBin
 from typer.testing import CliRunner
 
-from .util import TEXTS, run, write_corpus
-
-
-def spacy_run(*arguments):
-    result = CliRunner().invoke(spacy.cli.app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.output
+from .util import TEXTS, run, spacy_run, write_corpus
 
 
 @pytest.fixture(scope="module")

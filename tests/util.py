@@ -163,6 +163,12 @@ def run(*arguments, fails=None):
     return result.output
 
 
+def spacy_run(*arguments):
+    result = CliRunner().invoke(spacy.cli.app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
 def write_corpus(path, copies=1):
     docs = [example.reference for example in examples(spacy.blank("en"))]
     spacy.tokens.DocBin(docs=docs * copies).to_disk(path)

@@ -1,0 +1,132 @@
+"""Runs each page's code, config and command blocks in order, on a tiny encoder."""
+
+import ast
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import spacy
+from spacy.training.initialize import init_nlp
+from spacy.training.loop import train
+from thinc.api import Config
+
+from .util import run, spacy_run, trained, write_corpus
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+HUB_IDS = "sentence-transformers/all-MiniLM-L6-v2|FacebookAI/roberta-base"
+NOT_RUN = r"^(pip|make|ray|torchrun) |spacy project|-m benchmarks|HEAD:|OLD NEW"
+"""These need a network, a cluster or a large corpus, or have tests of their own."""
+IN_LOCAL_RAY = """
+import sys
+from spacy_listeners.distributed.cluster import connect
+with connect(None):
+    exec(sys.argv[1])
+"""
+
+
+@pytest.fixture(scope="module")
+def workspace(checkpoint, tmp_path_factory):
+    """What the pages assume that a reader has."""
+    folder = tmp_path_factory.mktemp("reader")
+    trained(checkpoint(), ["tagger", "parser", "ner"]).to_disk(folder / "my-pipeline")
+    for name in ("train.spacy", "dev.spacy"):
+        write_corpus(folder / name, copies=4)
+    (folder / "texts.jsonl").write_text('{"text": "dogs visit York"}\n')
+    shutil.copytree(ROOT / "demo", folder / "demo")
+    return folder
+
+
+def run_commands(block):
+    for line in block.splitlines():
+        words = shlex.split(line.replace("--build wheel", "--build none"), comments=True)
+        if re.search(NOT_RUN, line):
+            continue
+        if words[0] == "mkdir":
+            Path(words[1]).mkdir()
+        elif "annotate" in words:  # Ray's threads would upset the tests that fork.
+            subprocess.run([sys.executable, *words[1:]], check=True)
+        else:
+            assert words[:3] == ["python", "-m", "spacy"]
+            spacy_run(*words[3:], *(["--training.max_steps", 2] if words[3] == "train" else []))
+
+
+def run_python(block, names):
+    if named := re.match(r"# (\w+\.py)\n", block):
+        Path(named[1]).write_text(block)
+        spacy.util.import_file("python_code", named[1])
+    elif "import ray" in block:
+        subprocess.run([sys.executable, "-c", IN_LOCAL_RAY, block], check=True)
+    else:
+        exec(block, names)
+
+
+def run_config(block, checkpoint):
+    """Put the block into the page's own config, or a usual one, and train a step."""
+    if not list(Path().glob("*.cfg")):
+        run("init", "base.cfg", "--checkpoint", checkpoint)
+    (path,) = Path().glob("*.cfg")
+    sections = re.findall(r"^\[(.*)\]", block, re.MULTILINE)
+    parents = {name[:i] for name in sections for i, letter in enumerate(name) if letter == "."}
+    headers = "".join(f"[{name}]\n" for name in sorted(parents - set(sections)))
+    changes = Config().from_str(headers + block, interpolate=False)
+    config = spacy.util.load_config(path).merge(changes)
+    for name, component in changes.get("components", {}).items():
+        if "source" in component:
+            config["components"][name] = component
+    if config["training"]["before_update"]:  # Only what is frozen can be unfrozen.
+        frozen = {name: {"frozen": True} for name in config["training"]["before_update"]["steps"]}
+        callback = {"@callbacks": "spacy-listeners.configure.v1", "components": frozen}
+        config["initialize"]["after_init"] = callback
+    config["paths"].update(train="train.spacy", dev="dev.spacy")
+    config["training"]["max_steps"] = 1
+    if "labels/" in block:
+        spacy_run(
+            "init",
+            "labels",
+            path,
+            "labels",
+            "--paths.train",
+            "train.spacy",
+            "--paths.dev",
+            "dev.spacy",
+        )
+    train(init_nlp(config))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(PAGES[p])], ids=lambda p: p.stem)
+def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
+    monkeypatch.syspath_prepend(Path.cwd())
+    names = {"spacy": spacy, "nlp": spacy.load("my-pipeline")}
+    for language, block in BLOCK.findall(re.sub(HUB_IDS, str(checkpoint()), PAGES[page])):
+        if language == "sh":
+            run_commands(block)
+        elif language == "python":
+            run_python(block, names)
+        else:
+            assert language == "ini"
+            run_config(block, checkpoint())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", PAGES[page]):
+        target = (page.parent / path).resolve() if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", PAGES[target], re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_troubleshooting_quotes_real_messages():
+    trees = (ast.parse(file.read_text("utf-8")) for file in ROOT.glob("spacy_listeners/**/*.py"))
+    texts = [str(n.value) for tree in trees for n in ast.walk(tree) if isinstance(n, ast.Constant)]
+    ours = PAGES[ROOT / "docs/troubleshooting.md"].split("## Other")[0]
+    quotes = re.findall(r"^\| `(.*?)` \|", ours, re.MULTILINE)
+    assert quotes and not [quote for quote in quotes if not any(quote in text for text in texts)]
