@@ -18,6 +18,8 @@ OBJECT_STORE_BYTES = 100 * 2**20
 def import_ray(*, local: bool) -> Any:
     """Ray reads these variables on import."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Or each job prints an error line about Ray Data's own way of passing arguments.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     if local:
         # On any system, this binds Ray to loopback, with no look-up of a route to 8.8.8.8.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
