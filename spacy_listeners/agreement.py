@@ -4,6 +4,7 @@ This file also runs as a script in another plugin's environment, so it imports o
 """
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,7 +78,7 @@ def observe_in(python: str, pipeline: str, texts: Sequence[str], code: Path | No
         path.write_text(json.dumps([pipeline, texts, code and str(code)]))
         # Through runpy, or this package's folder would shadow modules on the path.
         script = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
-        if subprocess.run([python, "-c", script, path]).returncode:
+        if not shutil.which(python) or subprocess.run([python, "-c", script, path]).returncode:
             raise OSError(
                 f"{python} could not run {pipeline}. Set --python to that of the environment which "
                 "has its plugin, or leave out --check."
@@ -91,4 +92,8 @@ if __name__ == "__main__":
     sys.tracebacklimit = 0
     if code_path:
         spacy.util.import_file("python_code", code_path)
-    messages.write_text(json.dumps(observe(spacy.load(name), inputs)))
+    try:
+        loaded = spacy.load(name)
+    except ValueError as error:
+        sys.exit(str(error).split(" This usually happens")[0])  # E002 goes on with other advice.
+    messages.write_text(json.dumps(observe(loaded, inputs)))

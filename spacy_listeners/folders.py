@@ -33,6 +33,8 @@ def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
     if outside and path.resolve().is_relative_to(outside.resolve()):
         raise ListenersError(f"{path} lies within {outside}. Name a folder outside it.")
     path = path.resolve()
+    if file := next(filter(Path.is_file, path.parents), None):
+        raise ListenersError(f"{file} is a file, so {path} cannot be made. Name another folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
         folder = Path(scratch) / "new"

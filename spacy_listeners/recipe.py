@@ -8,6 +8,8 @@ from spacy.language import Language
 from thinc.api import Config
 
 from .encoder.checkpoint import Checkpoint
+from .encoder.families import FAMILIES
+from .encoder.padded import import_transformers
 from .errors import ListenersError
 from .layers.transformer import get_shim
 from .pipeline.component import shared_encoders
@@ -53,7 +55,9 @@ def make_config(
     if source:
         _add_source(config, base, source)
     if checkpoint:
-        _, width, _ = Checkpoint(checkpoint).read_outline()
+        family, width, _ = Checkpoint(checkpoint).read_outline()
+        if family not in FAMILIES:
+            import_transformers(family)  # So that it fails now, and not in training.
         config["paths"]["checkpoint"] = checkpoint
         encoder = {
             "@architectures": "spacy-listeners.PretrainedTransformer.v1",

@@ -81,3 +81,8 @@ def test_a_file_that_is_no_config(tmp_path):
     (tmp_path / "notes.cfg").write_text("hello")
     run("inspect", tmp_path / "notes.cfg", fails="section")
     run("inspect", tmp_path / "absent.cfg", fails="absent.cfg")
+
+
+def test_a_mistyped_option_is_no_override(bert, tmp_path):
+    run("init", tmp_path / "config.cfg", "--checkpoint", bert)
+    run("inspect", tmp_path / "config.cfg", "--jsn", fails="no option --jsn")

@@ -28,6 +28,14 @@ def test_transformers_loads_it_with_equal_output(checkpoint, family, tmp_path):
     assert close(vectors(build(tmp_path / "hf"), texts=TEXTS), expected)
 
 
+@pytest.mark.parametrize("family", ["bert", "distilbert"])
+def test_sentence_pairs_keep_their_segments(checkpoint, family, tmp_path):
+    build(checkpoint(family)).to_disk(tmp_path / "pipeline")
+    run("export", tmp_path / "pipeline", tmp_path / "hf")
+    pair = transformers.AutoTokenizer.from_pretrained(tmp_path / "hf")("a", "a")
+    assert pair.get("token_type_ids") == ([0, 0, 0, 1, 1] if family == "bert" else None)
+
+
 def test_a_copy_is_exported_with_its_adapters_merged(bert, tmp_path):
     nlp = build(bert, ["tagger", "morphologizer"], frozen=True)
     replace_listeners(nlp, "tagger", lora_rank=2, frozen=False)

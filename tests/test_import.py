@@ -113,6 +113,10 @@ def test_damaged_source_and_bad_targets(old, tmp_path):
     run("import", source, tmp_path / "new", fails="'transformer' cannot be converted")
 
 
+def test_other_commands_point_to_import(old):
+    run("inspect", old("wordpiece")[0], fails="`listeners import` first")
+
+
 def test_check_needs_the_old_plugin(old, tmp_path):
     source, _ = old("characters")  # Its plugin cannot be installed beside this one.
     (tmp_path / "texts.txt").write_text("the cats eat fish\n")

@@ -63,7 +63,7 @@ def test_the_error_says_what_to_install(deberta, tmp_path, monkeypatch):
     nlp = build(deberta)
     monkeypatch.setitem(sys.modules, "transformers", None)
     for action in (lambda: build(deberta), lambda: reload(nlp, tmp_path)):
-        with pytest.raises(ListenersError, match=r"spacy-listeners\[transformers\]"):
+        with pytest.raises(ListenersError, match="`transformers` extra"):
             action()
 
 

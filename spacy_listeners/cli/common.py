@@ -1,6 +1,7 @@
 """What the commands share: options, loading, and how they fail."""
 
 import configparser
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -14,8 +15,15 @@ from spacy.cli._util import parse_config_overrides
 from spacy.language import Language
 from wasabi.util import ICONS, color
 
+from ..errors import ListenersError
+
 OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}
 """For commands that take config overrides, such as `--components.transformer.model.window 128`."""
+
+NOT_IMPORTED = (
+    "This is for spacy-transformers or spacy-curated-transformers. Convert a pipeline with "
+    '`listeners import` first. In a config, write factory = "shared_encoder".'
+)
 
 Pipeline = Annotated[str, typer.Argument(help="A saved or installed pipeline")]
 Target = Annotated[Path, typer.Argument(help="The folder to write. It must be new or empty")]
@@ -42,13 +50,17 @@ def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
                 warnings.showwarning = lambda message, *_, **__: say("warn", str(message))
                 command(*args, **kwargs)
         except (ValueError, OSError, ImportError, configparser.Error) as error:
-            say("fail", str(error).strip())
+            other_plugin = re.search(r"\[E002\].* '(curated_)?transformer'", str(error))
+            say("fail", NOT_IMPORTED if other_plugin else str(error).strip())
             raise SystemExit(1) from error
 
     return run
 
 
 def overrides_of(context: typer.Context) -> dict[str, Any]:
+    for word in context.args:
+        if word.startswith("--") and "." not in word.split("=")[0]:
+            raise ListenersError(f"There is no option {word}. See --help.")
     return parse_config_overrides(list(context.args))
 
 

@@ -47,4 +47,6 @@ def import_(
         ]
         msg.table(rows, header=("Component", "Sets", "Agreement", "Differ"), divider=True)
         print(f"Speed: {before['seconds'] / after['seconds']:.2f}x, at precision {precision}")
+        if precision != "fp32" and any(not row[-1].startswith("0 ") for row in rows):
+            say("info", "--precision fp32 gives the closest agreement")
     say("good", f"Wrote {target}")

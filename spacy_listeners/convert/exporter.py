@@ -28,7 +28,8 @@ def find_encoder(nlp: Language, component: str | None) -> Loaded:
         )
     if len(names) > 1 or names[0] not in owners:
         raise ListenersError(
-            f"Set --component to one of those that hold an encoder: {', '.join(owners)}."
+            f"Set --component to one of those that hold an encoder: {', '.join(owners)}. A head "
+            "that listens holds none until it is replaced."
         )
     if len(owners[names[0]]) > 1:
         raise ListenersError(f"{names[0]!r} holds several encoders, and cannot be exported.")
@@ -55,10 +56,11 @@ def write_checkpoint(loaded: Loaded, folder: Path) -> None:
     tokenizer.no_truncation()
     tokenizer.save(str(folder / "tokenizer.json"))
     start, end = map(tokenizer.id_to_token, (loaded.splitter.start_id, loaded.splitter.end_id))
+    segments = ["token_type_ids"] if hf.get("type_vocab_size", config.n_types) > 1 else []
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # The one that takes the file as it is.
         "model_max_length": config.max_window,
-        "model_input_names": ["input_ids", "attention_mask"],
+        "model_input_names": ["input_ids", *segments, "attention_mask"],
         "cls_token": start,
         "sep_token": end,
     }

@@ -24,8 +24,8 @@ def import_transformers(family: object) -> Any:
         import transformers
     except ImportError as error:
         raise ListenersError(
-            f"The model family {family!r} runs through the transformers package. Install it with "
-            "`pip install 'spacy-listeners[transformers]'`."
+            f"The model family {family!r} runs through the transformers package. Install "
+            "spacy-listeners with its `transformers` extra, as in `pip install '.[transformers]'`."
         ) from error
     if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
         raise ListenersError(
