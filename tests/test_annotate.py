@@ -13,6 +13,8 @@ import spacy
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners.distributed import shards
+from spacy_listeners.distributed.job import Job
+from spacy_listeners.distributed.shard_worker import ShardWorker
 
 from .util import TEXTS, run, trained
 
@@ -106,6 +108,19 @@ def sabotaged(pipeline, tmp_path):
     config.to_disk(tmp_path / "pipeline/config.cfg")
     (tmp_path / "code.py").write_text(SABOTAGE.format(folder=str(tmp_path)))
     return tmp_path / "pipeline"
+
+
+def test_old_annotation_gives_way_to_the_pipelines(pipeline, tmp_path):
+    nlp, words = spacy.load(pipeline), TEXTS[0].split()
+    old = dict.fromkeys(["tags", "deps", "lemmas"], ["old"] * 4)
+    doc = Doc(nlp.vocab, words, heads=[3] * 4, ents=["B-OLD"] * 4, morphs=["A=B"] * 4, **old)
+    DocBin(docs=[doc, Doc(nlp.vocab)]).to_disk(tmp_path / "in.spacy")
+    Job(tmp_path / "out").open({})
+    worker = ShardWorker(pipeline, tmp_path, tmp_path / "out")
+    worker({"task": [json.dumps([0, *shards.cut(tmp_path / "in.spacy", 2)])]})
+    found, empty = read_docs(tmp_path / "out")
+    assert found.to_json() == nlp(Doc(nlp.vocab, words, lemmas=old["lemmas"])).to_json()
+    assert not len(empty)
 
 
 def test_a_shard_that_kills_every_worker_ends_the_job(sabotaged, tmp_path):

@@ -152,6 +152,8 @@ def test_one_process_resumes_exactly_and_refuses_another_job(bert, tmp_path):
     docs = [example.reference for example in examples(spacy.blank("en"))]
     DocBin(docs=docs * 2).to_disk(tmp_path / "corpus.spacy")
     run("train", path, "-o", out, "--resume", fails="other training data")
+    (out / "checkpoint.safetensors").unlink()
+    run("train", path, "-o", out, "--resume", fails="a pipeline and no checkpoint")
 
 
 def test_patience(bert, tmp_path):

@@ -37,6 +37,7 @@ def workspace(checkpoint, tmp_path_factory):
     trained(checkpoint(), ["tagger", "parser", "ner"]).to_disk(folder / "my-pipeline")
     for name in ("train.spacy", "dev.spacy"):
         write_corpus(folder / name, copies=4)
+    run("init", folder / "config.cfg", "--checkpoint", checkpoint())
     (folder / "texts.jsonl").write_text('{"text": "dogs visit York"}\n')
     shutil.copytree(ROOT / "demo", folder / "demo")
     return folder
@@ -66,11 +67,9 @@ def run_python(block, names):
         exec(block, names)
 
 
-def run_config(block, checkpoint):
-    """Put the block into the page's own config, or a usual one, and train a step."""
-    if not list(Path().glob("*.cfg")):
-        run("init", "base.cfg", "--checkpoint", checkpoint)
-    (path,) = Path().glob("*.cfg")
+def run_config(block):
+    """Put the block into the newest config, and train a step."""
+    path = max(Path().glob("*.cfg"), key=lambda file: file.stat().st_mtime)
     sections = re.findall(r"^\[(.*)\]", block, re.MULTILINE)
     parents = {name[:i] for name in sections for i, letter in enumerate(name) if letter == "."}
     headers = "".join(f"[{name}]\n" for name in sorted(parents - set(sections)))
@@ -85,17 +84,6 @@ def run_config(block, checkpoint):
         config["initialize"]["after_init"] = callback
     config["paths"].update(train="train.spacy", dev="dev.spacy")
     config["training"]["max_steps"] = 1
-    if "labels/" in block:
-        spacy_run(
-            "init",
-            "labels",
-            path,
-            "labels",
-            "--paths.train",
-            "train.spacy",
-            "--paths.dev",
-            "dev.spacy",
-        )
     train(init_nlp(config))
 
 
@@ -103,6 +91,8 @@ def run_config(block, checkpoint):
 def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
     monkeypatch.syspath_prepend(Path.cwd())
+    if "listeners init config.cfg" in PAGES[page]:
+        Path("config.cfg").unlink()
     names = {"spacy": spacy, "nlp": spacy.load("my-pipeline")}
     for language, block in BLOCK.findall(re.sub(HUB_IDS, str(checkpoint()), PAGES[page])):
         if language == "sh":
@@ -111,7 +101,7 @@ def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
             run_python(block, names)
         else:
             assert language == "ini"
-            run_config(block, checkpoint())
+            run_config(block)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -56,7 +56,11 @@ def annotate(
         {
             "input": digest(files, root),
             "pipeline": digest(sorted(filter(Path.is_file, folder.rglob("*"))), folder),
-            "settings": [overrides, code and digest([code], code.parent), shard_size],
+            "settings": {
+                "overrides": overrides,
+                "code": code and digest([code], code.parent),
+                "shard_size": shard_size,
+            },
         }
     )
     pending = [(i, shard) for i, shard in enumerate(plan) if not job.is_done(i)]
@@ -86,4 +90,4 @@ def annotate(
         say(
             "warn", f"{n_rejects:,} of {total:,} inputs were rejected. {output / REJECTS} says why."
         )
-    say("good", f"Wrote {total - n_rejects:,} documents to {output}, in {len(plan):,} shards")
+    say("good", f"Wrote {output}. Documents: {total - n_rejects:,}. Shards: {len(plan):,}.")

@@ -43,6 +43,10 @@ def train(
     checkpoint = output / FILENAME if output and (output / FILENAME).exists() else None
     if checkpoint and not resume:
         raise ListenersError(f"{output} holds a checkpoint. Add --resume, or name another folder.")
+    if output and not checkpoint and (output / "model-best").exists():
+        raise ListenersError(
+            f"{output} holds a pipeline and no checkpoint to resume from. Name another folder."
+        )
     import_code(code)
     if gpu_id >= 0:
         gpu_id += int(os.environ.get("LOCAL_RANK", 0))

@@ -53,7 +53,7 @@ class Job:
             if started.get(key) != identity[key]:
                 raise ListenersError(
                     f"The job in {self.folder} was started with {difference}. Resume it with the "
-                    "same, or name a new folder."
+                    f"same, as in its {MANIFEST}, or name a new folder."
                 )
 
     def is_done(self, index: int) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import srsly
 from spacy.tokens import Doc, DocBin
 
+from ..agreement import TOKEN_ATTRIBUTES
 from ..errors import ListenersError
 from . import shards
 from .annotator import Annotator, reason
@@ -22,6 +23,8 @@ class ShardWorker(Annotator):
         super().__init__(pipeline, **options)
         self.root = Path(root)
         self.job = Job(Path(output))
+        sets = {a for name in self.nlp.pipe_names for a in self.nlp.get_pipe_meta(name).assigns}
+        self.assigned: list[Any] = [column for a, column in TOKEN_ATTRIBUTES.items() if a in sets]
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         """An error goes back as data, because Ray would bury its message in tracebacks."""
@@ -60,6 +63,8 @@ class ShardWorker(Annotator):
         place, entry = placed
         if isinstance(entry, Doc):
             doc = entry.copy()
+            if self.assigned:  # Or a tagger, for one, would keep the old tags.
+                doc.from_array(self.assigned, 0 * doc.to_array(self.assigned))
         else:
             fields = dict(shards.parse(entry))
             doc = self.nlp.make_doc(fields.pop("text"))

@@ -33,6 +33,8 @@ class Trainer:
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
         self.corpus, dev_corpus = resolve_dot_names(config, names)
+        if isinstance(dev_corpus, Corpus):
+            find_files(dev_corpus.path, (".spacy",))  # A wrong path fails before any training.
         self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
         self.optimizer = settings["optimizer"]
         self.frozen = settings["frozen_components"]
