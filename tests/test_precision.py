@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from spacy_listeners.encoder import dropout, kernels, precision
+from spacy_listeners.encoder.linear import linear
 from spacy_listeners.encoder.modules import ACTIVATIONS
 
 from .test_parity import TEXTS as PLAIN_TEXTS
@@ -96,6 +97,17 @@ def test_int8_does_not_depend_on_the_batch(bert):
 def test_a_real_checkpoint_stays_close_to_fp32(name, least):
     model = "FacebookAI/roberta-base"
     assert cosines(vectors(build(model, precision=name)), vectors(build(model))).mean() > least
+
+
+@pytest.mark.parametrize("frozen", [None, 0, 1, 2])
+def test_the_training_linear_equals_torchs(frozen):
+    shapes = [(1, 7, 5), (3, 5), (3,)]
+    inputs = [torch.randn(shape, requires_grad=i != frozen) for i, shape in enumerate(shapes)]
+    learning = [x for x in inputs if x.requires_grad]
+    found, expected = linear(*inputs), torch.nn.functional.linear(*inputs)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(y.square().sum(), learning) for y in (found, expected)]
+    torch.testing.assert_close(*gradients)
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient():

@@ -203,7 +203,9 @@ class Unfused(Optimizer):
         {"beta1": 0.5, "beta2": 0.7},
     ],
 )
-def test_fused_adam_equals_thincs(bert, settings):
+def test_fused_adam_equals_thincs(bert, settings, monkeypatch):
+    monkeypatch.setattr("spacy_listeners.encoder.adam.BLOCK", 37)
+
     def run(make):
         nlp = build(bert, dropout=0.0)
         # A large eps keeps rounding noise from deciding the direction of a step.

@@ -64,7 +64,8 @@ class ShardWorker(Annotator):
         if isinstance(entry, Doc):
             doc = entry.copy()
             if self.assigned:  # Or a tagger, for one, would keep the old tags.
-                doc.from_array(self.assigned, 0 * doc.to_array(self.assigned))
+                unset: Any = 0 * doc.to_array(self.assigned)
+                doc.from_array(self.assigned, unset)
         else:
             fields = dict(shards.parse(entry))
             doc = self.nlp.make_doc(fields.pop("text"))

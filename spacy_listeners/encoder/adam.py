@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+BLOCK = 2048
+
 
 class AdamSettings(Protocol):
     learn_rate: float
@@ -22,12 +24,27 @@ def adam_step(
 ) -> None:
     """Take step number `step`, counted from 1, in place."""
     if settings.L2 and not settings.L2_is_weight_decay:
-        gradient.add_(weights, alpha=settings.L2)
+        gradient = gradient.to_dense().add_(weights, alpha=settings.L2)
+    if gradient.is_sparse:
+        gradient = gradient.coalesce()
     if settings.grad_clip:
-        flat = gradient.view(-1)
+        flat = (gradient.values() if gradient.is_sparse else gradient).view(-1)
         norm = float(flat.dot(flat)) ** 0.5
         if norm > settings.grad_clip:
-            gradient.mul_(settings.grad_clip / norm)
+            flat.mul_(settings.grad_clip / norm)
+    if not gradient.is_sparse:
+        _fused(weights, gradient, mom1, mom2, step, settings)
+        return
+    # Whole, the embeddings' gradient would be a table of zeros as large as they are.
+    for start in range(0, len(weights), BLOCK):
+        rows = slice(start, start + BLOCK)
+        block = gradient.narrow_copy(0, start, len(weights[rows])).to_dense()
+        _fused(weights[rows], block, mom1[rows], mom2[rows], step, settings)
+
+
+def _fused(
+    weights: Tensor, gradient: Tensor, mom1: Tensor, mom2: Tensor, step: int, settings: AdamSettings
+) -> None:
     # Thinc decays after the step and adds eps before the bias correction, and torch does the
     # opposite. Scaling the rate, the decay and eps makes the two rules equal.
     decay = settings.L2 if settings.L2_is_weight_decay else 0.0

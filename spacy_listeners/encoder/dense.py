@@ -1,9 +1,9 @@
 """A linear layer with its activation and, optionally, a low-rank adapter."""
 
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from .kernels import NO_ACTIVATION, Activation, activate
+from .linear import linear
 from .weight import Weight
 
 
@@ -31,12 +31,14 @@ class Dense(nn.Linear):
         if not self.has_adapter:
             return self._base(x, self.activation)
         y = self._base(x, NO_ACTIVATION)
-        y += linear(linear(x.float(), self.lora_down), self.lora_up)
+        y += x.float() @ self.lora_down.T @ self.lora_up.T
         return activate(y, self.activation)
 
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
-        if self.training or (self.plain_fp32 and self.precision == "fp32"):
+        if self.plain_fp32 and (self.training or self.precision == "fp32"):
             return activate(super().forward(x), activation)
+        if self.training:
+            return activate(linear(x, self.weight, self.bias), activation)
         bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
         y = self.source.kernel(self.precision)(x.reshape(-1, self.in_features), bias, activation)
         return y.view(*x.shape[:-1], self.out_features)

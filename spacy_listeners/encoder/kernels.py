@@ -65,9 +65,9 @@ class FloatKernel:
     def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
         x, bias = x.to(self.weight.dtype), bias.to(self.weight.dtype)
         if self.onednn and WIDE_VECTORS:
-            return _onednn_linear(x, self.packed, bias, activation)
+            return onednn_linear(x, self.packed, bias, activation)
         if self.onednn and len(x) <= FEW_ROWS:
-            return activate(_onednn_linear(x, self.packed, bias, NO_ACTIVATION), activation)
+            return activate(onednn_linear(x, self.packed, bias, NO_ACTIVATION), activation)
         return activate(functional.linear(x, self.weight, bias), activation)
 
 
@@ -97,9 +97,9 @@ def _pack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 256)
 
 
-def _onednn_linear(x: Tensor, packed: Tensor, bias: Tensor, activation: Activation) -> Tensor:
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
     name, variant = activation
-    return torch.ops.mkldnn._linear_pointwise(x, packed, bias, name, [], variant)
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], variant)
 
 
 def _plain_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
@@ -126,7 +126,7 @@ def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -
 def onednn_works(dtype: torch.dtype) -> bool:
     x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
     expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
-    return _agrees(lambda: _onednn_linear(x, _pack(x), x[0], ("gelu", "none")), expected, 0.02)
+    return _agrees(lambda: onednn_linear(x, _pack(x), x[0], ("gelu", "none")), expected, 0.02)
 
 
 @cache

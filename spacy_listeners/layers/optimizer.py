@@ -19,7 +19,7 @@ def step(
         optimizer.learn_rate *= rate
     if not _is_adam(optimizer):
         # It gets a copy, as it may keep the array and write to it later. Rehearsal does.
-        updated, _ = optimizer(key, torch2xp(weights.clone()), torch2xp(gradient))
+        updated, _ = optimizer(key, torch2xp(weights.clone()), torch2xp(gradient.to_dense()))
         weights.copy_(xp2torch(updated, device=weights.device))
         return
 

@@ -142,7 +142,7 @@ class EncoderShim(Shim):
         try:
             for name, parameter in encoder.parameters.items():
                 if parameter.grad is not None:
-                    gradient, parameter.grad = parameter.grad.to_dense(), None
+                    gradient, parameter.grad = parameter.grad, None
                     weights = encoder.writable(name)
                     step(
                         optimizer,
