@@ -1,17 +1,15 @@
 """Add an ner to the trained EWT pipeline in four ways, and print a table that compares them."""
 
-import gc
 import hashlib
 import resource
 import time
-from statistics import median
 
 import spacy
 from spacy.training import Corpus
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 
-from .measure import MIB, in_new_process, memory
+from .measure import in_new_process, resident_mib
 from .report import table
 
 BASE = "training/shared/model-best"
@@ -40,26 +38,27 @@ def run_training(overrides, folder):
 
 def evaluate(folder):
     nlp = spacy.load(folder)
-    gc.collect()
-    resident = memory() / MIB
+    resident = resident_mib(nlp)
     ner = nlp.evaluate(Corpus("corpus/wnut17-dev.spacy")(nlp)).get("ents_f")
     examples = list(Corpus("corpus/en_ewt-ud-dev.spacy")(nlp))
-    runs = [nlp.evaluate(examples) for _ in range(2)]
+    scores = nlp.evaluate(examples)
     digest = hashlib.sha256()
+    start, n_words = time.perf_counter(), 0
     for doc in nlp.pipe(example.text for example in examples):
+        n_words += len(doc)
         digest.update(doc.tensor.tobytes() + doc.to_array(["HEAD", "DEP"]).tobytes())
-    speed = median(run["speed"] for run in runs)
-    return ner, runs[0]["dep_las"], digest.hexdigest(), resident, speed
+    speed = n_words / (time.perf_counter() - start)
+    return ner, scores["dep_las"], digest.hexdigest(), *resident, speed
 
 
 if __name__ == "__main__":
-    _, las, parses, resident, speed = in_new_process(evaluate, BASE)
-    rows = [["no ner", "", f"{100 * las:.2f}", "", "", "", f"{resident:.0f}", f"{speed:,.0f}"]]
+    _, las, parses, *costs = in_new_process(evaluate, BASE)
+    rows = [["no ner", "", f"{100 * las:.2f}", "", "", "", *(f"{x:,.0f}" for x in costs)]]
     for way, overrides in WAYS.items():
         folder = f"training/ner-{way}"
         seconds, peak = in_new_process(run_training, overrides, folder)
-        ner, las, digest, resident, speed = in_new_process(evaluate, folder)
+        ner, las, digest, *costs = in_new_process(evaluate, folder)
         scores = [f"{100 * ner:.1f}", f"{100 * las:.2f}", "yes" if digest == parses else "no"]
-        rows.append([way, *scores, *(f"{x:,.0f}" for x in (seconds, peak, resident, speed))])
+        rows.append([way, *scores, *(f"{x:,.0f}" for x in (seconds, peak, *costs))])
     header = ["", "ner F", "LAS", "Parses identical", "Training, s", "Training peak, MiB"]
-    print(table([*header, "Loaded, MiB", "Words/s"], rows))
+    print(table([*header, "Loaded, MiB", "In use, MiB", "Words/s"], rows))

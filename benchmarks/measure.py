@@ -16,6 +16,14 @@ def memory(field="VmRSS"):
     return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
+def resident_mib(nlp):
+    """Now, and after one sentence, which reuses the heap that loading freed."""
+    gc.collect()
+    loaded = memory()
+    nlp("We left Lisbon on Monday.")
+    return loaded / MIB, memory() / MIB
+
+
 def memory_of_tree(pid):
     """Of a process and its descendants, with shared pages counted once."""
     root, total = psutil.Process(pid), 0
