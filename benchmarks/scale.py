@@ -56,10 +56,10 @@ def pipe_speed(path, n_process):
 
 def annotate(folder, scale):
     texts = [doc.text for doc in gold()]
-    path = write_texts(folder / "in.jsonl", texts, 2500 * scale)
-    sample = write_texts(folder / "sample.jsonl", texts, 1250)
+    path = write_texts(folder / "in.jsonl", texts, 500 * scale)
+    sample = write_texts(folder / "sample.jsonl", texts, 500)
     peer = max(in_new_process(pipe_speed, sample, n) for n in (1, 2))
-    seconds, peak = run("annotate", BASE, path, folder / "out", "--workers", 2)
+    seconds, peak = run("annotate", BASE, path, folder / "out", "--workers", 2, "--shard-size", 250)
     shards = (DocBin().from_disk(file) for file in folder.glob("out/*.spacy"))
     n_words = sum(len(tokens) for shard in shards for tokens in shard.tokens)
     n_bytes = sum(file.stat().st_size for file in folder.glob("out/*.spacy"))
@@ -68,7 +68,7 @@ def annotate(folder, scale):
 
 
 def train(folder, scale):
-    sentences = [sentence.as_doc() for doc in gold()[::5] for sentence in doc.sents]
+    sentences = [sentence.as_doc() for doc in gold()[::10] for sentence in doc.sents]
     (folder / "shards").mkdir()
     for i, docs in enumerate(spacy.util.minibatch(sentences * scale, 500)):
         DocBin(docs=docs).to_disk(folder / f"shards/{i}.spacy")
