@@ -70,14 +70,19 @@ PEERS = {
 }
 
 
+def make_config(plugin, checkpoint, settings):
+    config = spacy.util.load_config(ROOT / "configs/ewt.cfg", {"paths.checkpoint": checkpoint})
+    config["components"]["transformer"]["model"].update(settings)
+    if plugin in PEERS:
+        listener = PEERS[plugin](config, checkpoint)
+        for head in config["nlp"]["pipeline"][1:]:
+            config["components"][head]["model"]["tok2vec"] = listener
+    return config
+
+
 class Contender:
     def __init__(self, plugin, checkpoint, settings):
-        config = spacy.util.load_config(ROOT / "configs/ewt.cfg", {"paths.checkpoint": checkpoint})
-        config["components"]["transformer"]["model"].update(settings)
-        if plugin in PEERS:
-            listener = PEERS[plugin](config, checkpoint)
-            for head in config["nlp"]["pipeline"][1:]:
-                config["components"][head]["model"]["tok2vec"] = listener
+        config = make_config(plugin, checkpoint, settings)
         spacy.util.fix_random_seed(0)
         self.nlp = nlp = spacy.util.load_model_from_config(config, auto_fill=True)
         gold = DocBin().from_disk(ROOT / "corpus/en_ewt-ud-dev.spacy").get_docs(nlp.vocab)
@@ -123,11 +128,6 @@ class Contender:
         speed = sum(map(len, batch)) / (time.perf_counter() - start)
         self.optimizer.step_schedules()
         return speed
-
-    def train_and_save(self, n_steps, folder):
-        for _ in range(n_steps):
-            self.training()
-        self.nlp.to_disk(folder)
 
     def peak_mib(self):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
