@@ -2,6 +2,7 @@ import datetime
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -201,6 +202,16 @@ def test_the_worker_in_a_users_own_dataset(pipeline, mixed_job):
     doc = Doc(spacy.blank("en").vocab).from_bytes(bytes.fromhex(stored))
     assert doc.to_json() == spacy.load(pipeline)("dogs visit York").to_json()
     assert "no string" in error
+
+
+def test_a_wrong_address_is_refused(pipeline, tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        source = write_records(tmp_path / "in.jsonl")
+        arguments = command(pipeline, source, tmp_path / "out", "--address", address)
+        result = subprocess.run(arguments, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 1 and f"Cannot join a Ray cluster at {address}" in result.stderr
 
 
 def test_a_rerun_must_be_the_same_job(bert, mixed_job, tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def annotate(
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:
         check_int("--workers", workers, 1, 100_000)
-    cluster.import_ray(local=address is None)
+    cluster.import_ray(address)
     source, output, folder = source.absolute(), output.absolute(), find_pipeline(pipeline)
     for taken in (source, folder):
         if output.resolve().is_relative_to(taken.resolve()):

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,13 +16,14 @@ OBJECT_STORE_BYTES = 100 * 2**20
 """Only the names of shards pass through it."""
 
 
-def import_ray(*, local: bool) -> Any:
+def import_ray(address: str | None) -> Any:
     """Ray reads these variables on import."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Or each job prints an error line about Ray Data's own way of passing arguments.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-    if local:
-        # On any system, this binds Ray to loopback, with no look-up of a route to 8.8.8.8.
+    if address is None or address.startswith(("127.", "localhost:", "[::1]:")):
+        # On any system, this keeps Ray on loopback. Otherwise it looks up a route to 8.8.8.8, and
+        # swaps a loopback address for that route's own.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     try:
         import ray.data
@@ -36,32 +38,44 @@ def import_ray(*, local: bool) -> Any:
 @contextmanager
 def connect(address: str | None) -> Iterator[Any]:
     """Join the cluster, or run one on loopback for as long as the block lasts."""
-    ray = import_ray(local=address is None)
+    ray = import_ray(address)
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
         if address is None:
-            # Ray's API server asks the cloud metadata addresses who hosts it, even with the
-            # dashboard and the statistics off. Counting TPUs can ask too. Ray Data needs neither.
-            with mock.patch("ray._private.node.Node.start_api_server"):
-                ray.init(
-                    "local",
-                    num_cpus=n_cores(),
-                    num_gpus=0,
-                    resources={"TPU": 0},
-                    object_store_memory=OBJECT_STORE_BYTES,
-                    include_dashboard=False,
-                    **options,
-                )
+            _start(ray, options)
         else:
-            ray.init(address, **options)
+            _join(ray, address, options)
         yield ray
-    except ConnectionError as error:
-        raise ListenersError(
-            f"No Ray cluster answers at {address or 'loopback'}. Check --address, and run this on "
-            "one of the cluster's nodes."
-        ) from error
     finally:
         ray.shutdown()
+
+
+def _start(ray: Any, options: dict[str, Any]) -> None:
+    # Ray's API server asks the cloud metadata addresses who hosts it, even with the dashboard and
+    # the statistics off. Counting TPUs can ask too. Ray Data needs neither.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            "local",
+            num_cpus=n_cores(),
+            num_gpus=0,
+            resources={"TPU": 0},
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            **options,
+        )
+
+
+def _join(ray: Any, address: str, options: dict[str, Any]) -> None:
+    try:
+        if found := re.fullmatch(r"\[?([^/]+?)]?:(\d+)", address):
+            # Ray would keep trying a wrong address for over ten minutes.
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        ray.init(address, **options)
+    except OSError as error:
+        raise ListenersError(
+            f"Cannot join a Ray cluster at {address}: {error}\nCheck --address, and run this on "
+            "one of the cluster's nodes."
+        ) from error
 
 
 def map_tasks(
