@@ -18,19 +18,10 @@ def train_config(folder, steps=4, **overrides):
 
 
 def test_the_config_learns_as_it_stands(bert, tmp_path):
-    run(
-        "init",
-        tmp_path / "out.cfg",
-        "-l",
-        "en",
-        "-p",
-        "tagger, ner",
-        "--checkpoint",
-        bert,
-        "--steps",
-        100,
-    )
-    nlp = train_config(tmp_path, 200)
+    steps = 400  # The rate decays over these, and the tiny encoder starts from random weights.
+    options = "-l", "en", "-p", "tagger, ner", "--checkpoint", bert, "--steps", steps
+    run("init", tmp_path / "out.cfg", *options)
+    nlp = train_config(tmp_path, steps)
     assert nlp.pipe_names == ["transformer", "tagger", "ner"]
     assert nlp.meta["performance"]["tag_acc"] == nlp.meta["performance"]["ents_f"] == 1
 
