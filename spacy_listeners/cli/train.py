@@ -36,6 +36,7 @@ def train(
     from ..distributed.ranks import join_ranks
     from ..distributed.saving import FILENAME
     from ..distributed.training import Trainer
+    from ..encoder.kernels import shrink_kernel_caches
 
     check_int("--timeout", timeout, 1, 10**6)
     if resume and output is None:
@@ -48,6 +49,7 @@ def train(
             f"{output} holds a pipeline and no checkpoint to resume from. Name another folder."
         )
     import_code(code)
+    shrink_kernel_caches()
     if gpu_id >= 0:
         gpu_id += int(os.environ.get("LOCAL_RANK", 0))
         spacy.require_gpu(gpu_id)

@@ -10,6 +10,7 @@ import torch
 from spacy.tokens import Doc
 
 from ..corpus import check_record
+from ..encoder.kernels import shrink_kernel_caches
 from ..errors import ListenersError
 
 MIN_BATCH_SIZE = 64
@@ -34,6 +35,7 @@ class Annotator:
         config: Mapping[str, Any] | None = None,
         code: str | None = None,
     ) -> None:
+        shrink_kernel_caches()
         if threads:
             torch.set_num_threads(threads)
         if code:

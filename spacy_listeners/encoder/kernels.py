@@ -4,6 +4,7 @@ oneDNN's operators are private to torch. Each is used only after it has given th
 this machine, and has a plain twin.
 """
 
+import os
 from collections.abc import Callable
 from functools import cache, cached_property
 
@@ -21,6 +22,16 @@ Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
 
 FEW_ROWS = 128
 WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def shrink_kernel_caches() -> None:
+    """For long jobs, before their first pass.
+
+    oneDNN and torch's wrapper of it each keep 1,024 compiled kernels, which are specific to the
+    number of rows. Sentences repeat that number. Batches rarely do, and only fill the heap.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")
 
 
 def make_kernel(weight: Tensor, precision: str) -> Kernel:
