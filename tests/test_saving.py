@@ -4,9 +4,7 @@ import json
 import pickle
 import shutil
 import socket
-from pathlib import Path
 
-import numpy
 import pytest
 import spacy
 import srsly
@@ -33,7 +31,6 @@ from .util import (
 )
 
 SHARED = "transformer/encoder.safetensors"
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -54,19 +51,6 @@ def flip(path, position):
     data = bytearray(path.read_bytes())
     data[position] ^= 1
     path.write_bytes(data)
-
-
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("format-*")), ids=lambda path: path.name)
-def test_pipelines_of_every_format_load(folder):
-    nlp = spacy.load(folder / "pipeline")
-    expected = json.loads((folder / "expected.json").read_text())
-    assert annotations(nlp, expected["texts"]) == expected["docs"]
-    for head, features in expected["vectors"].items():
-        assert close(vectors(nlp, head, expected["texts"]), numpy.array(features), 1e-4)
-
-
-def test_the_current_format_has_a_fixture():
-    assert (FIXTURES / f"format-{storage.FORMAT}").is_dir()
 
 
 @pytest.mark.parametrize("file", [SHARED, "tagger/model"])

@@ -1,0 +1,65 @@
+"""What a release saved opens today. `fixtures/write.py` recorded it."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy
+import pytest
+import spacy
+
+from .util import annotations, close, run, train, vectors
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def each(pattern):
+    """Parametrizes a test by the folders that hold such a file."""
+    folders = sorted(path.parent for path in FIXTURES.glob(f"format-*/{pattern}"))
+    assert folders
+    ids = [folder.relative_to(FIXTURES).as_posix() for folder in folders]
+    return pytest.mark.parametrize("folder", folders, ids=ids)
+
+
+def check(nlp, path):
+    expected = json.loads(path.read_text())
+    assert annotations(nlp, expected["texts"]) == expected["docs"]
+    for head, features in expected["vectors"].items():
+        assert close(vectors(nlp, head, expected["texts"]), numpy.array(features), 1e-4)
+
+
+@each("**/expected.json")
+def test_a_pipeline_loads_and_trains_on(folder):
+    nlp = spacy.load(folder / "pipeline")
+    check(nlp, folder / "expected.json")
+    before = vectors(nlp)
+    train(nlp, 1)
+    assert not close(vectors(nlp), before)
+
+
+@each("*/pipeline.bytes")
+def test_a_pipelines_bytes_load(folder):
+    nlp = spacy.util.load_model_from_config(spacy.util.load_config(folder / "pipeline/config.cfg"))
+    check(nlp.from_bytes((folder / "pipeline.bytes").read_bytes()), folder / "expected.json")
+
+
+@each("*/doc.pickle")
+def test_a_pickled_doc_loads_with_its_similarity(folder):
+    doc = pickle.loads((folder / "doc.pickle").read_bytes())
+    assert doc.to_json() == json.loads((folder / "expected.json").read_text())["docs"][0]
+    assert doc.user_hooks["similarity"].__module__ == "spacy_listeners.pipeline.vectors"
+    assert doc.similarity(doc) == pytest.approx(1)
+
+
+@each("*/checkpoint.safetensors")
+def test_a_training_job_resumes(folder, checkpoint, tmp_path):
+    shutil.copy(folder / "checkpoint.safetensors", tmp_path)
+    tiny, corpus = checkpoint(hidden_size=8, intermediate_size=8), folder / "corpus.spacy"
+    paths = ["--paths.train", corpus, "--paths.dev", corpus, "--paths.checkpoint", tiny]
+    options = ["--output", tmp_path, "--resume", "--training.max_steps", 4]
+    assert "Starting at step 3" in run("train", folder / "config.cfg", *options, *paths)
+    nlp = spacy.load(tmp_path / "model-last")
+    expected = json.loads((folder / "expected-at-step-4.json").read_text())
+    # Adam turns another CPU's rounding into whole steps for weights that have no true gradient.
+    assert close(vectors(nlp), numpy.array(expected["vectors"]["tagger"]), 1e-3)
