@@ -14,6 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Users get the newest dependencies, which the development tools may be holding back in .venv.
 wheel-test: .venv/installed

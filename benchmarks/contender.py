@@ -139,7 +139,7 @@ class Contender:
     def flops_per_word(self, workload):
         """In the linear layers, for each text's own pieces and two markers. Ours only."""
         loaded = self.nlp.get_pipe("transformer").source.shim.loaded
-        from spacy_listeners.layers.encoding import tokens_of
+        from spacy_listeners.engine.encoding import tokens_of
 
         docs = list(map(self.nlp.make_doc, self.texts[workload]))
         n_pieces = sum(len(loaded.splitter(doc.text, tokens_of(doc).ends).ids) + 2 for doc in docs)

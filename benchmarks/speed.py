@@ -13,7 +13,7 @@ from statistics import median
 
 import torch
 
-from spacy_listeners.encoder.kernels import NO_ACTIVATION, make_kernel, onednn_int8_limit
+from spacy_listeners.encoder.modules.kernels import NO_ACTIVATION, make_kernel, onednn_int8_limit
 from spacy_listeners.encoder.precision import has_bf16
 
 from .report import write_tables

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ListenersError, ListenersWarning
 
 if TYPE_CHECKING:
-    from .distributed.annotator import Annotator
+    from .annotate.annotator import Annotator
     from .pipeline.configure import configure
     from .pipeline.replace import replace_listeners
     from .pipeline.vectors import get_output
@@ -20,7 +20,7 @@ __all__ = [
     "replace_listeners",
 ]
 _MODULES = {
-    "Annotator": ".distributed.annotator",
+    "Annotator": ".annotate.annotator",
     "configure": ".pipeline.configure",
     "get_output": ".pipeline.vectors",
     "replace_listeners": ".pipeline.replace",

@@ -4,7 +4,7 @@ import pytest
 import torch
 from spacy.util import fix_random_seed
 
-from spacy_listeners.encoder.packed import PackedNetwork
+from spacy_listeners.encoder.runtimes.packed import PackedNetwork
 
 from .checkpoints import write_checkpoint
 

@@ -13,9 +13,9 @@ import pytest
 import spacy
 from spacy.tokens import Doc, DocBin
 
-from spacy_listeners.distributed import shards
-from spacy_listeners.distributed.job import Job
-from spacy_listeners.distributed.shard_worker import ShardWorker
+from spacy_listeners.annotate import shards
+from spacy_listeners.annotate.job import Job
+from spacy_listeners.annotate.shard_worker import ShardWorker
 
 from .util import TEXTS, run, trained
 
@@ -41,7 +41,7 @@ def sabotage(doc):
 CLUSTER = """
 import sys
 from spacy_listeners import Annotator
-from spacy_listeners.distributed.cluster import connect
+from spacy_listeners.annotate.cluster import connect
 
 with connect(None) as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
@@ -215,7 +215,7 @@ def test_a_wrong_address_is_refused(pipeline, tmp_path):
 
 
 def test_a_rerun_must_be_the_same_job(bert, mixed_job, tmp_path, monkeypatch):
-    monkeypatch.setattr("spacy_listeners.distributed.cluster.connect", None)
+    monkeypatch.setattr("spacy_listeners.annotate.cluster.connect", None)
     monkeypatch.setattr(os, "environ", os.environ.copy())
     pipeline, source, out, *options = mixed_job[0]
     assert "6 of 6 shards are done" in run("annotate", pipeline, source, out, *options)

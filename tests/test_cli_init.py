@@ -5,7 +5,7 @@ import spacy
 from spacy.cli.train import train as spacy_train
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.recipe import STOCK_HEADS
+from spacy_listeners.tools.recipe import STOCK_HEADS
 
 from .util import knowledge_base, run, same, trained, vectors, weights, write_corpus
 

@@ -6,7 +6,7 @@ import pytest
 import spacy
 from spacy.tokens import Doc, DocBin
 
-from spacy_listeners import census
+from spacy_listeners.tools import census
 
 from .util import build, pieces_of, run, shim_of
 

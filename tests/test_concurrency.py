@@ -11,7 +11,7 @@ import spacy
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
-from spacy_listeners.layers import store
+from spacy_listeners.engine import store
 
 from .checkpoints import WORDS
 from .util import (

@@ -5,9 +5,9 @@ import spacy
 import torch
 
 from spacy_listeners.encoder.checkpoint import Checkpoint
-from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.options import Options
-from spacy_listeners.encoder.weight import Weight
+from spacy_listeners.encoder.runtimes.encoder import Encoder
+from spacy_listeners.encoder.weights.weight import Weight
 
 from .util import PATHS, build, close, reload, train, vectors
 

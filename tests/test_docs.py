@@ -24,7 +24,7 @@ NOT_RUN = r"^(pip|make|ray|torchrun) |spacy project|-m benchmarks|HEAD:|OLD NEW"
 """These need a network, a cluster or a large corpus, or have tests of their own."""
 IN_LOCAL_RAY = """
 import sys
-from spacy_listeners.distributed.cluster import connect
+from spacy_listeners.annotate.cluster import connect
 with connect(None):
     exec(sys.argv[1])
 """

@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from spacy_listeners import ListenersError, replace_listeners
-from spacy_listeners.encoder import padded
+from spacy_listeners.encoder.runtimes import padded
 
 from .checkpoints import OTHER_TOKENIZERS, wordpiece
 from .util import TEXTS, build, close, listener, reload, same, train, trained, vectors

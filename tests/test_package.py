@@ -21,8 +21,8 @@ def test_entry_point_resolves(entry):
     ("code", "absent"),
     [
         ("import spacy; spacy.blank('en')", ["spacy_listeners.layers", "curated_transformers"]),
-        ("import spacy_listeners.encoder.encoder", ["spacy", "thinc"]),
-        ("import spacy_listeners.architectures", ["transformers", "ray"]),
+        ("import spacy_listeners.encoder.runtimes.encoder", ["spacy", "thinc"]),
+        ("import spacy_listeners.registry.architectures", ["transformers", "ray"]),
         ("import spacy_listeners.cli", ["spacy_listeners.layers", "tokenizers", "ray"]),
     ],
 )

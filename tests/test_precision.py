@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from spacy_listeners.encoder import dropout, kernels, precision
-from spacy_listeners.encoder.linear import linear
-from spacy_listeners.encoder.modules import ACTIVATIONS
+from spacy_listeners.encoder import precision
+from spacy_listeners.encoder.modules import dropout, kernels
+from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
+from spacy_listeners.encoder.modules.linear import linear
 
 from .test_parity import TEXTS as PLAIN_TEXTS
 from .test_parity import tiny_reference

@@ -16,7 +16,7 @@ from spacy.tokens import Doc
 
 from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.families import get_family
-from spacy_listeners.layers.encoding import tokens_of
+from spacy_listeners.engine.encoding import tokens_of
 
 from .checkpoints import WORDS, make_tokenizer
 from .util import (

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import ListenersError
-from spacy_listeners.encoder import storage
+from spacy_listeners.encoder.weights import storage
 from spacy_listeners.layers import link, shim
 
 from .util import (

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from spacy_listeners import configure, replace_listeners
-from spacy_listeners.encoder import kernels
+from spacy_listeners.encoder.modules import kernels
 
 from .util import (
     TEXTS,
@@ -62,7 +62,7 @@ def test_untouched_copies_share_everything(nlp, passes):
 
 def test_prepared_weights_are_made_once(nlp, monkeypatch):
     made = []
-    make_kernel = "spacy_listeners.encoder.weight.make_kernel"
+    make_kernel = "spacy_listeners.encoder.weights.weight.make_kernel"
     monkeypatch.setattr(make_kernel, lambda *args: made.append(args) or kernels.make_kernel(*args))
     for head in HEADS:
         configure(nlp, head, precision="int8", window=10 + len(head))

@@ -8,7 +8,7 @@ from spacy.training import Example
 from tokenizers import Tokenizer
 
 from spacy_listeners import ListenersError
-from spacy_listeners.layers.encoding import tokens_of
+from spacy_listeners.engine.encoding import tokens_of
 
 from .checkpoints import MAX_WINDOW, make_tokenizer, write_checkpoint
 from .util import (

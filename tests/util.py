@@ -9,7 +9,7 @@ from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
 from typer.testing import CliRunner
 
 from spacy_listeners.cli import app
-from spacy_listeners.layers.encoding import tokens_of
+from spacy_listeners.engine.encoding import tokens_of
 
 from .corpus import examples
 

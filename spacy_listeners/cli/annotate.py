@@ -28,11 +28,11 @@ def annotate(
     """Annotate a large corpus on Ray, into .spacy shards. Run it again to resume."""
     from tqdm import tqdm
 
-    from ..corpus import find_files
-    from ..distributed import cluster, shards
-    from ..distributed.job import REJECTS, Job, digest
-    from ..distributed.shard_worker import ShardWorker
-    from ..folders import find_pipeline
+    from ..annotate import cluster, shards
+    from ..annotate.job import REJECTS, Job, digest
+    from ..annotate.shard_worker import ShardWorker
+    from ..data.corpus import find_files
+    from ..files import find_pipeline
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:

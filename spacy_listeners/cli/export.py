@@ -16,8 +16,8 @@ def export(
     code: Code = None,
 ) -> None:
     """Write an encoder as a Hugging Face folder, with any adapters merged."""
-    from ..convert.exporter import find_encoder, write_checkpoint
-    from ..folders import new_folder
+    from ..files import new_folder
+    from ..tools.convert.exporter import find_encoder, write_checkpoint
 
     import_code(code)
     with new_folder(target) as folder:

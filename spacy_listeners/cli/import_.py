@@ -24,10 +24,10 @@ def import_(
     code: Code = None,
 ) -> None:
     """Convert a pipeline of spacy-transformers or spacy-curated-transformers."""
-    from ..agreement import compare, observe_in
-    from ..convert.importer import import_pipeline
-    from ..corpus import read_texts
-    from ..folders import find_pipeline, new_folder
+    from ..data.corpus import read_texts
+    from ..files import find_pipeline, new_folder
+    from ..tools.agreement import compare, observe_in
+    from ..tools.convert.importer import import_pipeline
 
     import_code(code)
     folder = find_pipeline(source)

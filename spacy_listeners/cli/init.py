@@ -29,7 +29,7 @@ def init(
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..recipe import LONGEST_SPAN, make_config
+    from ..tools.recipe import LONGEST_SPAN, make_config
 
     check_int("--steps", steps, 1, 10**9)
     import_code(code)

@@ -10,8 +10,8 @@ from ..errors import ListenersError, check_int
 from .common import say
 
 if TYPE_CHECKING:
-    from ..census import Census
     from ..pieces.windows import Windower
+    from ..tools.census import Census
 
 PERCENTILES = (50, 90, 95, 99, 100)
 
@@ -30,11 +30,12 @@ def pieces(
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
 
-    from ..census import take_census
-    from ..corpus import check_text, read_corpus
+    from ..data.corpus import check_text, read_corpus
     from ..encoder.checkpoint import Checkpoint
-    from ..layers.settings import MAX_WINDOW, read_splitter
+    from ..engine.origin import read_splitter
+    from ..engine.settings import MAX_WINDOW
     from ..pieces.windows import Windower
+    from ..tools.census import take_census
 
     if (corpus is None) == (text is None):
         raise ListenersError("Name either a corpus or a --text.")
@@ -51,7 +52,7 @@ def pieces(
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:
-    from ..layers.encoding import tokens_of
+    from ..engine.encoding import tokens_of
     from ..pieces.windows import even_spans
 
     doc = spacy.blank(lang).tokenizer(text)
@@ -74,7 +75,7 @@ def _show_text(windower: "Windower", lang: str, text: str) -> None:
 
 
 def _show_census(census: "Census", limit: int) -> None:
-    from ..census import percentile
+    from ..tools.census import percentile
 
     tokens, documents = census.per_token, census.per_document
     n_tokens, n_pieces = tokens.total(), _sum(documents)

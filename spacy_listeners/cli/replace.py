@@ -28,10 +28,10 @@ def replace(
     code: Code = None,
 ) -> None:
     """Give heads their own copies of the encoder, and verify that they predict the same."""
-    from ..corpus import read_texts
-    from ..folders import find_pipeline, new_folder
-    from ..pipeline import detach
+    from ..data.corpus import read_texts
+    from ..files import find_pipeline, new_folder
     from ..pipeline.component import shared_encoders
+    from ..tools import detach
 
     import_code(code)
     named = split_names(heads)

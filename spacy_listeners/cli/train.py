@@ -32,11 +32,11 @@ def train(
     import torch
     from spacy.training.initialize import init_nlp
 
-    from ..cores import n_cores
-    from ..distributed.ranks import join_ranks
-    from ..distributed.saving import FILENAME
-    from ..distributed.training import Trainer
-    from ..encoder.kernels import shrink_kernel_caches
+    from ..compat.cores import n_cores
+    from ..encoder.modules.kernels import shrink_kernel_caches
+    from ..training.loop import Trainer
+    from ..training.ranks import join_ranks
+    from ..training.saving import FILENAME
 
     check_int("--timeout", timeout, 1, 10**6)
     if resume and output is None:

@@ -20,10 +20,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from ..errors import ListenersError
-from .backends import shapes
 from .config import EncoderConfig
 from .families import FAMILIES, get_family, parse_config
-from .padded import import_transformers, read_model
+from .runtimes.backends import shapes
+from .runtimes.padded import import_transformers, read_model
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 

@@ -9,9 +9,9 @@ import srsly
 from spacy.tokens import Doc
 from thinc.api import Model, deserialize_attr, serialize_attr
 
-from ..encoder.storage import check_format
+from ..encoder.weights.storage import check_format
+from ..engine.output import Backprop, Output, View
 from ..errors import ListenersError
-from .output import Backprop, Output, View
 from .shim import EncoderShim
 
 FORMAT = 1

@@ -8,9 +8,9 @@ from spacy.tokens import Doc
 from thinc.api import Model
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
+from ..engine.output import Backprop, Output, View
 from ..errors import ListenersError, check_int, check_number
 from .link import Link
-from .output import Backprop, Output, View
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
 

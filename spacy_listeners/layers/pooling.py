@@ -6,8 +6,8 @@ from typing import Any
 from thinc.api import Model
 from thinc.types import Floats2d, Floats3d, Ragged
 
+from ..engine.output import Output
 from ..errors import ListenersError
-from .output import Output
 
 
 def pool_pieces(pooling: Model[Ragged, Floats2d]) -> Model[Output, Output]:

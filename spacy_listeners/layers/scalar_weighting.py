@@ -6,7 +6,7 @@ from typing import Any
 from thinc.api import Model
 from thinc.types import Floats3d
 
-from .output import Output
+from ..engine.output import Output
 
 
 def scalar_weighting() -> Model[Output, Output]:

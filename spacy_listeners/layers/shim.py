@@ -13,20 +13,21 @@ import spacy
 import torch
 from thinc.api import Shim, get_torch_default_device, xp2torch
 
-from ..encoder import storage
-from ..encoder.backends import shapes
+from ..compat.stack import is_within
 from ..encoder.config import EncoderConfig
-from ..encoder.encoder import Encoder
-from ..encoder.lora import rank_of
-from ..encoder.weight import Weight
+from ..encoder.runtimes.backends import shapes
+from ..encoder.runtimes.encoder import Encoder
+from ..encoder.weights import storage
+from ..encoder.weights.lora import rank_of
+from ..encoder.weights.weight import Weight
+from ..engine.optimizer import step
+from ..engine.origin import Parts
+from ..engine.output import View
+from ..engine.settings import Settings
+from ..engine.store import Store, get_store
 from ..errors import ListenersError
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import Windower
-from ..stack import is_within
-from .optimizer import step
-from .output import View
-from .settings import Parts, Settings
-from .store import Store, get_store
 
 MAX_MSGPACK_BYTES = 2**32 - 2**20
 

@@ -7,9 +7,9 @@ from spacy.tokens import Doc
 from thinc.api import Model
 from thinc.types import Floats2d, Floats3d
 
-from .encoding import encode, predict
-from .output import TOKEN_VECTORS, Backprop, Output, View
-from .settings import Settings
+from ..engine.encoding import encode, predict
+from ..engine.output import TOKEN_VECTORS, Backprop, Output, View
+from ..engine.settings import Settings
 from .shim import EncoderShim
 
 

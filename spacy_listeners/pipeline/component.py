@@ -15,13 +15,13 @@ from thinc.api import Model, Optimizer
 from thinc.layers.residual import init as init_residual
 from thinc.types import Floats2d
 
+from ..engine.batch import OpenBatch
+from ..engine.encoding import predict
+from ..engine.output import TOKEN_VECTORS
 from ..errors import ListenersError
-from ..layers.encoding import predict
 from ..layers.link import Link
 from ..layers.listener import listeners_in
-from ..layers.output import TOKEN_VECTORS
 from ..layers.transformer import is_transformer
-from .batch import OpenBatch
 from .checks import check_heads
 from .replace import install_hooks
 from .source import SharedSource

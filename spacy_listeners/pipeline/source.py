@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from spacy.tokens import Doc
 from thinc.api import Model
 
+from ..engine.encoding import predict
+from ..engine.output import Backprop, Output
 from ..errors import ListenersWarning
-from ..layers.encoding import predict
 from ..layers.link import Link
-from ..layers.output import Backprop, Output
 from ..layers.transformer import get_shim
 
 _PASSED: WeakKeyDictionary[Doc, tuple[int, ...]] = WeakKeyDictionary()

@@ -10,12 +10,12 @@ from spacy.language import _apply_pipes
 from spacy.tokens import Doc
 from thinc.types import Floats3d
 
+from ..compat.stack import is_within
+from ..engine.encoding import tokens_of
+from ..engine.output import Output, View, tokens_key
 from ..errors import ListenersError, ListenersWarning
-from ..layers.encoding import tokens_of
-from ..layers.output import Output, View, tokens_key
 from ..pieces.splitter import Ints
 from ..pieces.windows import Windower
-from ..stack import is_within
 
 KEPT_VIEWS = {
     "last-layer": View(all_layers=False, pieces=True),

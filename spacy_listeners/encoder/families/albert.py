@@ -2,14 +2,14 @@
 
 from torch import nn
 
-from .. import modules
 from ..config import EncoderConfig
+from ..modules import blocks
 from . import bert
 from .family import Family
 
 
 def embeddings(config: EncoderConfig) -> nn.Module:
-    module = modules.embeddings(config)
+    module = blocks.embeddings(config)
     module.projection = nn.Linear(config.embedding_width, config.width)  # Even if they are equal.
     return module
 

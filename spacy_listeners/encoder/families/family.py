@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import nn
 
-from .. import modules
 from ..config import EncoderConfig
+from ..modules import blocks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +25,8 @@ class Family:
     """What the names of the encoder's tensors start with when there is a task head."""
     names: Mapping[str, tuple[str, ...]]
     """Our modules, each with theirs that are stacked to make it. `{}` is a layer's number."""
-    embeddings: Callable[[EncoderConfig], nn.Module] = modules.embeddings
-    layer: Callable[[EncoderConfig, int], nn.Module] = modules.post_norm_layer
+    embeddings: Callable[[EncoderConfig], nn.Module] = blocks.embeddings
+    layer: Callable[[EncoderConfig, int], nn.Module] = blocks.post_norm_layer
 
     def hf_names(self, name: str) -> list[str]:
         """The checkpoint's tensors that make up one of ours."""

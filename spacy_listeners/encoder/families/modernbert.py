@@ -4,18 +4,18 @@ from curated_transformers.layers import TransformerLayerNorms
 from torch import Tensor, nn
 
 from ...errors import ListenersError, check_int
-from .. import modules
-from ..attention import PackedAttention
 from ..config import MAX_SIZES, EncoderConfig
-from ..dense import Dense
-from ..kernels import activate
+from ..modules import blocks
+from ..modules.attention import PackedAttention
+from ..modules.dense import Dense
+from ..modules.kernels import activate
 from .family import Family
 
 
 class Gate(nn.Module):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.activation = modules.get_activation(config)
+        self.activation = blocks.get_activation(config)
 
     def forward(self, x: Tensor) -> Tensor:
         x, gate = x.chunk(2, -1)
@@ -27,7 +27,7 @@ def norm(config: EncoderConfig) -> nn.Module:
 
 
 def embeddings(config: EncoderConfig) -> nn.Module:
-    module = modules.embeddings(config)
+    module = blocks.embeddings(config)
     module.position_embeddings = None
     module.embed_output_layer_norm = norm(config)
     return module
@@ -56,7 +56,7 @@ def layer(config: EncoderConfig, i: int) -> nn.Module:
         ffn_input_layer_norm=norm(config),
         ffn_residual_layer_norm=norm(config) if i == config.n_layers - 1 else nn.Identity(),
     )
-    module = modules.layer(config, attention(config, i), norms, bias=False)
+    module = blocks.layer(config, attention(config, i), norms, bias=False)
     module.ffn.intermediate = Dense(config.width, 2 * config.intermediate_width, bias=False)
     module.ffn.activation = Gate(config)
     for dense in module.modules():

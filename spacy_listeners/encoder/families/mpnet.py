@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .. import modules
 from ..config import EncoderConfig
+from ..modules import blocks
 from .bert import FAMILY as BERT
 from .bert import LAYER
 from .family import Family
@@ -24,7 +24,7 @@ class DistanceBias(nn.Embedding):
 
 
 def embeddings(config: EncoderConfig) -> nn.Module:
-    module = modules.embeddings(config)
+    module = blocks.embeddings(config)
     module.attention_bias = DistanceBias(32, config.n_heads)
     return module
 

@@ -1,0 +1,1 @@
+"""Annotation jobs in shards, on Ray."""

@@ -1,0 +1,121 @@
+"""Starting or joining Ray, and mapping a worker over tasks."""
+
+import logging
+import os
+import re
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from ..compat.cores import n_cores
+from ..errors import ListenersError
+
+OBJECT_STORE_BYTES = 100 * 2**20
+"""Only the names of shards pass through it."""
+
+
+def import_ray(address: str | None) -> Any:
+    """Ray reads these variables on import."""
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Or each job prints an error line about Ray Data's own way of passing arguments.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    if address is None or address.startswith(("127.", "localhost:", "[::1]:")):
+        # On any system, this keeps Ray on loopback. Otherwise it looks up a route to 8.8.8.8, and
+        # swaps a loopback address for that route's own.
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    try:
+        import ray.data
+    except ImportError as error:
+        raise ListenersError(
+            "`listeners annotate` needs Ray. Install spacy-listeners with its `ray` extra, as in "
+            "`pip install '.[ray]'`."
+        ) from error
+    return ray
+
+
+@contextmanager
+def connect(address: str | None) -> Iterator[Any]:
+    """Join the cluster, or run one on loopback for as long as the block lasts."""
+    ray = import_ray(address)
+    options = {"log_to_driver": False, "logging_level": logging.ERROR}
+    try:
+        if address is None:
+            _start(ray, options)
+        else:
+            _join(ray, address, options)
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _start(ray: Any, options: dict[str, Any]) -> None:
+    # Ray's API server asks the cloud metadata addresses who hosts it, even with the dashboard and
+    # the statistics off. Counting TPUs can ask too. Ray Data needs neither.
+    with mock.patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            "local",
+            num_cpus=n_cores(),
+            num_gpus=0,
+            resources={"TPU": 0},
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            **options,
+        )
+
+
+def _join(ray: Any, address: str, options: dict[str, Any]) -> None:
+    try:
+        if found := re.fullmatch(r"\[?([^/]+?)]?:(\d+)", address):
+            # Ray would keep trying a wrong address for over ten minutes.
+            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+        ray.init(address, **options)
+    except OSError as error:
+        raise ListenersError(
+            f"Cannot join a Ray cluster at {address}: {error}\nCheck --address, and run this on "
+            "one of the cluster's nodes."
+        ) from error
+
+
+def map_tasks(
+    ray: Any, worker: type, arguments: dict[str, Any], tasks: Sequence[str], n_workers: int | None
+) -> Iterator[int]:
+    """The `size` of each task, as it is done. By default each core has a worker."""
+    cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    if not sum(cores):
+        raise ListenersError("The Ray cluster has no CPUs. Add a worker node.")
+    n_workers = min(n_workers or sum(cores), len(tasks))
+    # The largest share for which the nodes have room.
+    shares = (n for n in range(max(cores), 0, -1) if sum(c // n for c in cores) >= n_workers)
+    threads = next(shares, 0)
+
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    dataset = ray.data.from_items(
+        [{"task": task} for task in tasks], override_num_blocks=len(tasks)
+    )
+    mapped = dataset.map_batches(
+        worker,
+        fn_constructor_kwargs={**arguments, "threads": threads or 1},
+        batch_size=1,
+        # A worker that held a second task would keep it from an idle one.
+        compute=ray.data.ActorPoolStrategy(size=n_workers, max_tasks_in_flight_per_actor=1),
+        num_cpus=threads,
+    )
+    try:
+        for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):
+            if errors := list(filter(None, batch["error"])):
+                raise _failed(errors[0])
+            yield int(batch["size"].sum())
+    except ray.exceptions.RayError as error:
+        causes = re.findall(r"^\S+Error: .*", str(error), re.MULTILINE)
+        raise _failed(causes[-1] if causes else str(error)) from error
+
+
+def _failed(cause: str) -> ListenersError:
+    return ListenersError(
+        f"A worker failed: {cause}\nThe finished shards are kept, and the same command resumes. "
+        "On a cluster, every node needs the pipeline, the input and the output at the same paths."
+    )

@@ -1,0 +1,1 @@
+"""Reading users' input files, and streaming a training corpus."""

@@ -1,1 +1,0 @@
-"""Annotating on Ray Data, and training on torch.distributed."""

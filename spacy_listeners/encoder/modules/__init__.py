@@ -1,0 +1,1 @@
+"""The torch modules that the families are built from."""

@@ -1,0 +1,152 @@
+"""Linear layers for inference, on weights that are prepared once.
+
+oneDNN's operators are private to torch. Each is used only after it has given the right answer on
+this machine, and has a plain twin.
+"""
+
+import os
+from collections.abc import Callable
+from functools import cache, cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..precision import has_bf16
+
+Activation = tuple[str, str]
+"""oneDNN's name for it, and its variant."""
+NO_ACTIVATION = ("none", "")
+Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
+"""Takes `[rows, inputs]`, the bias and the activation."""
+
+FEW_ROWS = 128
+WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def shrink_kernel_caches() -> None:
+    """For long jobs, before their first pass.
+
+    oneDNN and torch's wrapper of it each keep 1,024 compiled kernels, which are specific to the
+    number of rows. Sentences repeat that number. Batches rarely do, and only fill the heap.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")
+
+
+def make_kernel(weight: Tensor, precision: str) -> Kernel:
+    if precision == "int8":
+        return Int8Kernel(weight, onednn_int8_limit())
+    if precision == "fp32":
+        return FloatKernel(weight)
+    if has_bf16(weight.device):
+        return FloatKernel(weight.bfloat16())
+    # What bf16 instructions compute: rounded inputs, summed in fp32. torch's own emulation is
+    # nine times slower.
+    exact = FloatKernel(weight.bfloat16().float())
+    return lambda x, bias, activation: exact(x.bfloat16(), bias.bfloat16(), activation).bfloat16()
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    """Works in place, unless a gradient is needed."""
+    name, variant = activation
+    in_place = not x.requires_grad
+    if name == "gelu":
+        gelu = torch.ops.aten.gelu_ if in_place else functional.gelu
+        return gelu(x, approximate=variant)
+    if name == "none":
+        return x
+    return (functional.relu if name == "relu" else functional.silu)(x, inplace=in_place)
+
+
+class FloatKernel:
+    """With AVX-512, oneDNN is at least as fast as the BLAS. Without, it wins only on few rows,
+    where the BLAS spends its time packing the weights, and its fused GELU is slow."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight
+        self.onednn = weight.is_cpu and onednn_works(weight.dtype)
+        if self.onednn and WIDE_VECTORS:
+            self.weight = self.packed  # No other form is used, so a bf16 copy can be freed.
+
+    @cached_property
+    def packed(self) -> Tensor:
+        return _pack(self.weight)
+
+    def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
+        x, bias = x.to(self.weight.dtype), bias.to(self.weight.dtype)
+        if self.onednn and WIDE_VECTORS:
+            return onednn_linear(x, self.packed, bias, activation)
+        if self.onednn and len(x) <= FEW_ROWS:
+            return activate(onednn_linear(x, self.packed, bias, NO_ACTIVATION), activation)
+        return activate(functional.linear(x, self.weight, bias), activation)
+
+
+class Int8Kernel:
+    """Weights have a scale for each output, and inputs a scale and an offset for each row.
+
+    So nothing is calibrated, and no row depends on another.
+    """
+
+    def __init__(self, weight: Tensor, onednn_limit: int | None) -> None:
+        self.scales = weight.abs().amax(1).clamp_min(1e-30) / (onednn_limit or 127)
+        levels = (weight / self.scales[:, None]).round_()
+        self.sums = levels.sum(1) * self.scales
+        self.multiply = (_onednn_int8 if onednn_limit else _plain_int8)(levels, self.scales)
+
+    def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
+        low = x.amin(1, keepdim=True)
+        step = (x.amax(1, keepdim=True) - low).div_(255).clamp_min_(1e-6)
+        offset = (low / step).round_()
+        # Not one `addcmul`: with two operands that repeat along a row, torch doesn't vectorize.
+        levels = (x * step.reciprocal()).add_(0.5 - offset).clamp_(0, 255).to(torch.uint8)
+        y = self.multiply(levels).addcmul_(offset, self.sums)
+        return activate(torch.addcmul(bias, y, step, out=y), activation)
+
+
+def _pack(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
+    name, variant = activation
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], variant)
+
+
+def _plain_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda x: functional.linear(x.float(), levels).mul_(scales)
+
+
+def _onednn_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    # Inputs are unsigned: for signed ones, oneDNN has only a reference kernel on some CPUs.
+    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+    zeros = torch.zeros(len(scales), dtype=torch.int64)
+    return lambda x: torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
+def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
+    try:
+        return torch.allclose(compute().float(), expected, rtol=tolerance, atol=tolerance)
+    except (AttributeError, RuntimeError, TypeError):
+        return False
+
+
+@cache
+def onednn_works(dtype: torch.dtype) -> bool:
+    x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
+    expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
+    return _agrees(lambda: onednn_linear(x, _pack(x), x[0], ("gelu", "none")), expected, 0.02)
+
+
+@cache
+def onednn_int8_limit() -> int | None:
+    """The largest weight that oneDNN multiplies exactly. Without VNNI, sums of 8 bits saturate."""
+    x = torch.full((64, 64), 255, dtype=torch.uint8)
+
+    def is_exact(limit: int) -> bool:
+        parts = torch.full((64, 64), float(limit)), torch.ones(64)
+        return _agrees(lambda: _onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
+
+    return next(filter(is_exact, (127, 63)), None)

@@ -1,0 +1,1 @@
+"""The ways to run layers of an encoder, behind one interface."""

@@ -1,0 +1,132 @@
+"""The stored form of an encoder: a safetensors file with checksums, handled in chunks.
+
+The chunks are the header and then each tensor's own memory, so writing copies nothing. Written
+one after another they make a file. Inside a head's `Model.to_bytes`, each is a msgpack value.
+The `safetensors` package can open the file, but it can neither write nor read in this way.
+"""
+
+import hashlib
+import json
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+import numpy
+import torch
+
+from ...errors import ListenersError
+from .weight import Weight
+
+FORMAT = 1
+MAX_CHUNK_BYTES = 2**30
+MAX_HEADER_BYTES = 100_000_000  # The limit that safetensors sets.
+
+Chunk = bytes | memoryview
+Stored = tuple[dict[str, str], dict[str, Weight]]
+"""Metadata and fp32 weights."""
+
+
+def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> list[Chunk]:
+    header: dict[str, dict] = {}
+    digests = {}
+    chunks: list[Chunk] = []
+    offset = 0
+    for name, weight in weights.items():
+        data, shape = weight.data, list(weight.tensor.shape)
+        end = offset + len(data)
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [offset, end]}
+        digests[name] = weight.digest
+        chunks += [data[i : i + MAX_CHUNK_BYTES] for i in range(0, len(data), MAX_CHUNK_BYTES)]
+        offset = end
+    header["__metadata__"] = {**metadata, "format": str(FORMAT), "digests": json.dumps(digests)}
+    header["__metadata__"]["checksum"] = _checksum(header)
+    text = json.dumps(header, ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little"), text, *chunks]
+
+
+def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
+    """The weights may use the chunks' own memory."""
+    chunks = list(chunks)
+    remaining: Iterator[Chunk] = iter(chunks)
+
+    def read(n_bytes: int) -> Chunk:
+        parts = []
+        while n_bytes > 0:
+            parts.append(next(remaining))
+            n_bytes -= len(parts[-1])
+        if n_bytes:
+            raise _damaged(what, "a chunk has the wrong length")
+        return parts[0] if len(parts) == 1 else b"".join(parts)
+
+    return _parse(read, sum(map(len, chunks)), what)
+
+
+def write_file(path: Path, chunks: Iterable[Chunk]) -> None:
+    """Replace the file whole, or not at all."""
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_file(path: Path) -> Stored:
+    if not path.is_file():
+        raise ListenersError(f"The encoder's file {path} is missing. Restore it from a good copy.")
+    with path.open("rb") as file:
+        return _parse(file.read, path.stat().st_size, f"The encoder's file {path}")
+
+
+def check_format(version: int, known: int, what: str) -> None:
+    if version > known:
+        raise ListenersError(
+            f"{what} has format version {version}, and this spacy-listeners reads up to version "
+            f"{known}. Upgrade spacy-listeners."
+        )
+
+
+def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
+    header_size = int.from_bytes(read(8), "little") if size >= 8 else size
+    if 8 + header_size > min(size, MAX_HEADER_BYTES):
+        raise _damaged(what, "its header is cut short, or it is a Git LFS pointer")
+    text = bytes(read(header_size))
+    try:
+        header = json.loads(text)
+        metadata = header["__metadata__"]
+        version = int(metadata["format"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise _damaged(what, "its header cannot be read") from error
+    del text
+    check_format(version, FORMAT, what)
+    if metadata.pop("checksum", None) != _checksum(header):
+        raise _damaged(what, "its header does not match its checksum")
+    digests = json.loads(metadata.pop("digests"))
+    sizes = {name: 4 * math.prod(header[name]["shape"]) for name in digests}
+    expected = 8 + header_size + sum(sizes.values())
+    if size != expected:
+        raise _damaged(what, f"it has {size:,} bytes, and should have {expected:,}")
+    weights = {}
+    for name, digest in digests.items():
+        array = numpy.frombuffer(read(sizes[name]), "<f4").reshape(header[name]["shape"])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            weight = Weight(torch.from_numpy(array))
+        if weight.digest != digest:
+            raise _damaged(what, f"the weights {name} do not match their checksum")
+        weights[name] = weight.deduplicated()
+    return metadata, weights
+
+
+def _checksum(header: Mapping[str, dict]) -> str:
+    return hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()
+
+
+def _damaged(what: str, detail: str) -> ListenersError:
+    return ListenersError(f"{what} is damaged: {detail}. Restore it from a good copy.")

@@ -1,0 +1,1 @@
+"""Who computes what, once. An `Engine` owns all that changes about an encoder."""

@@ -1,0 +1,55 @@
+"""What an encoder's config block says. None of it is saved with the weights: the config wins."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ..encoder.config import EncoderConfig
+from ..encoder.options import Options
+from ..errors import ListenersError, check_int
+from ..pieces.imported import PerSpanWindower, PerTokenWindower
+from ..pieces.splitter import Splitter
+from ..pieces.windows import Windower
+from .origin import Origin
+from .output import TOKEN_VECTORS, View
+
+WINDOWERS = {"whole-text": Windower, "per-token": PerTokenWindower, "per-span": PerSpanWindower}
+MAX_WINDOW = 16_384
+MAX_PIECE_BUDGET = 262_144
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Options):
+    origin: Origin
+    pieces: str
+    window: int | None
+    overlap: int | None
+    piece_budget: int
+    view: View = TOKEN_VECTORS
+    """What the encoder's owner reads: a shared encoder's component, or a wrapper."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.pieces not in WINDOWERS:
+            raise ListenersError(
+                f"`pieces` is {self.pieces!r}. Write one of: {', '.join(WINDOWERS)}."
+            )
+        check_int("piece_budget", self.piece_budget, 1, MAX_PIECE_BUDGET)
+        if self.window is not None:
+            check_int("window", self.window, 3, MAX_WINDOW)
+        if self.overlap is not None:
+            check_int("overlap", self.overlap, 0, MAX_WINDOW)
+
+    def changed(self, changes: Mapping[str, Any]) -> "Settings":
+        if unknown := changes.keys() - set(SETTING_NAMES):
+            raise ListenersError(
+                f"An encoder has no setting {min(unknown)!r} that can be changed. "
+                f"It has: {', '.join(SETTING_NAMES)}."
+            )
+        return replace(self, **changes)
+
+    def make_windower(self, config: EncoderConfig, splitter: Splitter) -> Windower:
+        return WINDOWERS[self.pieces].create(splitter, self.window, self.overlap, config.max_window)
+
+
+SETTING_NAMES = [field.name for field in fields(Settings) if field.name not in ("origin", "view")]

@@ -1,0 +1,1 @@
+"""The registered names, which the entry points in setup.cfg lead to."""

@@ -1,0 +1,111 @@
+"""The registered builders. They read no file: that happens in `initialize`."""
+
+from typing import Any
+
+from thinc.api import Model
+
+from ..engine.origin import Explicit, Origin, Pretrained
+from ..engine.settings import SETTING_NAMES, Settings
+from ..layers.listener import listener
+from ..layers.transformer import transformer
+from ..layers.wrapper import wrapper
+
+
+def build_pretrained_transformer(
+    *,
+    name: str | None,
+    revision: str | None = None,
+    precision: str = "auto",
+    frozen: bool = False,
+    frozen_layers: int | None = None,
+    learn_rate_factor: float = 1.0,
+    layer_decay: float = 1.0,
+    lora_rank: int | None = None,
+    gradient_checkpointing: bool = False,
+    dropout: float | None = None,
+    pieces: str = "whole-text",
+    window: int | None = None,
+    overlap: int | None = None,
+    piece_budget: int = 2048,
+    wrapped_listener: Model | None = None,
+) -> Model:
+    """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
+    return _build(Pretrained(name, revision), locals())
+
+
+def build_transformer(
+    *,
+    family: str,
+    width: int,
+    n_layers: int,
+    n_heads: int,
+    tokenizer: str,
+    weights: str | None = None,
+    intermediate_width: int | None = None,
+    embedding_width: int | None = None,
+    n_positions: int | None = None,
+    precision: str = "auto",
+    frozen: bool = False,
+    frozen_layers: int | None = None,
+    learn_rate_factor: float = 1.0,
+    layer_decay: float = 1.0,
+    lora_rank: int | None = None,
+    gradient_checkpointing: bool = False,
+    dropout: float | None = None,
+    pieces: str = "whole-text",
+    window: int | None = None,
+    overlap: int | None = None,
+    piece_budget: int = 2048,
+    wrapped_listener: Model | None = None,
+) -> Model:
+    """An encoder of stated sizes, with random weights or those of a checkpoint that fits."""
+    sizes = {
+        "width": width,
+        "n_layers": n_layers,
+        "n_heads": n_heads,
+        "intermediate_width": intermediate_width,
+        "embedding_width": embedding_width,
+        "n_positions": n_positions,
+    }
+    stated = {name: size for name, size in sizes.items() if size is not None}
+    return _build(Explicit(family, stated, tokenizer, weights), locals())
+
+
+def _build(origin: Origin, arguments: dict[str, Any]) -> Model:
+    """The config system reads signatures, so each builder has to spell out the shared settings."""
+    encoder = transformer(Settings(origin=origin, **{n: arguments[n] for n in SETTING_NAMES}))
+    wrapped = arguments["wrapped_listener"]
+    return encoder if wrapped is None else wrapper(encoder, wrapped)
+
+
+def build_last_layer_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """One vector for each token, from the last layer."""
+    return listener("last_layer", upstream, pooling, grad_factor, width)
+
+
+def build_scalar_weighting_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """One vector for each token, from a learned mix of the embeddings and all layers."""
+    return listener("scalar_weighting", upstream, pooling, grad_factor, width)
+
+
+def build_layers_listener(
+    *,
+    upstream: str = "*",
+    pooling: Model | None = None,
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """For each document, a list of token vectors: the embeddings', then each layer's."""
+    return listener("layers", upstream, pooling, grad_factor, width)

@@ -1,0 +1,62 @@
+"""The blocks and saved models of spacy-transformers."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import srsly
+
+from ...engine.origin import Parts, Pretrained
+from ...engine.settings import MAX_WINDOW
+from ...errors import ListenersError
+from .old import Node, OldEncoder, OldListener, kind_of, our_encoder, our_listener
+
+PLUGIN = "spacy-transformers"
+FACTORY = "transformer"
+ENCODERS = [f"TransformerModel.v{n}" for n in (1, 2, 3)]
+LISTENERS = ["TransformerListener.v1", *(f"Tok2VecTransformer.v{n}" for n in (1, 2, 3))]
+TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"
+
+
+def shared_encoder(component: Mapping[str, Any], initialize: Mapping[str, Any]) -> OldEncoder:
+    if "set_extra_annotations" in component:
+        setter = component["set_extra_annotations"]
+        kind_of(setter, ["null_annotation_setter.v1"], "@annotation_setters")
+    kind_of(component["model"], ENCODERS)
+    return _encoder(component["model"])
+
+
+def listener(block: Mapping[str, Any]) -> OldListener:
+    kind = kind_of(block, LISTENERS)
+    pooling = Node("trfs2arrays")
+    encoder = None if kind == "TransformerListener.v1" else _encoder(block)
+    layers = [encoder.tree, Node("split-trf-batch")] if encoder else [Node("transformer-listener")]
+    if kind == "Tok2VecTransformer.v3":
+        layers = [Node(None, layers)]
+    tree = Node(None, [*layers, pooling])
+    return OldListener(our_listener("LastLayer", block), tree, pooling, encoder)
+
+
+def _encoder(block: Mapping[str, Any]) -> OldEncoder:
+    spans = block["get_spans"]
+    if kind_of(spans, ["strided_spans.v1", "doc_spans.v1"], "@span_getters") == "doc_spans.v1":
+        spans = {"window": MAX_WINDOW, "stride": MAX_WINDOW}
+    model = Node("hf-pytorch")
+    ours = our_encoder("per-span", spans["window"], spans["stride"], block["name"])
+    return OldEncoder(ours, Node("transformer", [model]), lambda: _read(model))
+
+
+def _read(model: Node) -> Parts:
+    """What was saved is a Hugging Face checkpoint in all but its packaging."""
+    saved = srsly.msgpack_loads(model.shims.pop())
+    if not saved["config"]:
+        raise ListenersError("It was saved before it was initialized. Import a trained pipeline.")
+    weights = "pytorch_model.bin" if saved["state"][:2] == b"PK" else "model.safetensors"
+    files = {name: saved["tokenizer"].get(name) for name in TOKENIZER_FILES}
+    with tempfile.TemporaryDirectory() as folder:
+        srsly.write_json(Path(folder, "config.json"), saved["config"])
+        for name, data in (files | {weights: saved["state"]}).items():
+            if data is not None:
+                Path(folder, name).write_bytes(data)
+        return Pretrained(folder, None).read()

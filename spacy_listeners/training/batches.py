@@ -1,0 +1,40 @@
+"""Dealing the training data to the ranks."""
+
+import random
+from collections.abc import Callable, Iterator
+from itertools import count, islice
+from typing import Any
+
+from spacy.language import Language
+from spacy.training import Example
+from spacy.training.loop import create_train_batches
+
+from ..data.sharded import ShardedCorpus
+from .ranks import Ranks
+
+Batch = tuple[int, list[Example]]
+"""The epoch, and the examples."""
+
+
+def batches_of(
+    nlp: Language, corpus: Any, batcher: Callable, max_epochs: int, ranks: Ranks
+) -> Iterator[Batch]:
+    """This rank's batches. It may have fewer than another, or none."""
+    if not isinstance(corpus, ShardedCorpus):
+        # Every rank makes the same batches, if it has the same seed at each step.
+        batches = create_train_batches(nlp, corpus, batcher, max_epochs)
+        while dealt := list(islice(batches, ranks.size)):
+            yield from dealt[ranks.rank : ranks.rank + 1]
+        return
+    part = corpus.part(ranks.rank, ranks.size)
+    for epoch in range(max_epochs) if max_epochs > 0 else count():
+        empty = True
+        for batch in batcher(part(nlp)):
+            empty = False
+            yield epoch, batch
+        if empty:
+            yield epoch, []
+
+
+def seed_for(*parts: object) -> int:
+    return random.Random(repr(parts)).getrandbits(32)

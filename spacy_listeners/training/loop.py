@@ -1,0 +1,184 @@
+"""spaCy's training loop, with the gradients summed across ranks, and checkpoints to resume from."""
+
+import secrets
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from spacy.schemas import ConfigSchemaTraining
+from spacy.training import Corpus, Example, loop
+from spacy.util import registry, resolve_dot_names
+from thinc.api import fix_random_seed
+
+from ..data.corpus import find_files
+from ..errors import ListenersError
+from . import saving
+from .batches import batches_of, seed_for
+from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
+from .ranks import Ranks
+
+MAY_CHANGE = ("max_steps", "max_epochs", "patience", "eval_frequency", "logger")
+"""The keys of `[training]` that can differ when a job is resumed."""
+
+
+class Trainer:
+    def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
+        self.nlp, self.ranks, self.output = nlp, ranks, output
+        config = nlp.config.interpolate()
+        self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
+        names = [settings["train_corpus"], settings["dev_corpus"]]
+        self.corpus, dev_corpus = resolve_dot_names(config, names)
+        if isinstance(dev_corpus, Corpus):
+            find_files(dev_corpus.path, (".spacy",))  # A wrong path fails before any training.
+        self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
+        self.optimizer = settings["optimizer"]
+        self.frozen = settings["frozen_components"]
+        seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
+        self.progress = saving.Progress(seed=ranks.gather(seed)[0])
+        self.job = self._describe_job()
+        for what, value in self.job.items():
+            if what != "settings" and ranks.gather(value)[0] != value:
+                raise ListenersError(
+                    f"Rank {ranks.rank} has other {what} than rank 0. Give every node the same "
+                    "config and the same corpus."
+                )
+
+    @property
+    def parameters(self) -> Parameters:
+        return parameters_of(self.nlp, self.frozen)
+
+    def _describe_job(self) -> dict[str, Any]:
+        config = {key: value for key, value in self.nlp.config.items() if key != "paths"}
+        config["training"] = {k: v for k, v in config["training"].items() if k not in MAY_CHANGE}
+        files = find_files(self.corpus.path, (".spacy",)) if isinstance(self.corpus, Corpus) else []
+        return {
+            "numbers of processes": self.ranks.size,
+            "settings": config,
+            "training data": [file.stat().st_size for file in files],
+            "labels": dict(self.nlp.pipe_labels),
+            "sizes of weights": {name: list(p.value.shape) for name, p in self.parameters.items()},
+        }
+
+    def resume(self, checkpoint: Path) -> None:
+        self.progress = saving.read_checkpoint(
+            checkpoint, self.job, self.parameters, self.optimizer
+        )
+
+    def train(self) -> None:
+        nlp, ranks, progress, settings = self.nlp, self.ranks, self.progress, self.settings
+        if len(set(ranks.gather(progress.step))) > 1:
+            raise ListenersError(
+                "The ranks found different checkpoints. Put --output on storage that all share."
+            )
+        copy_from_first(self.parameters, ranks)
+        log, finalize = (lambda info: None), (lambda: None)
+        if ranks.rank == 0:
+            with nlp.select_pipes(disable=self.frozen):
+                log, finalize = settings["logger"](nlp, sys.stdout, sys.stderr)
+        started = time.monotonic() - progress.seconds
+        losses: dict[str, float] = {}
+        for step, epoch, batch, dropout in self._steps():
+            self._update(step, epoch, batch, dropout, losses)
+            progress.step, progress.seconds = step + 1, int(time.monotonic() - started)
+            if step % settings["eval_frequency"]:
+                log(None)
+            else:
+                log(self._evaluate(step, epoch, losses))
+                losses = {}
+        finalize()
+        self._save(is_best=False)
+        ranks.gather(None)  # No rank reports success before the pipeline is saved.
+
+    def _steps(self) -> Iterator[tuple[int, int, list[Example], float]]:
+        """A resumed job passes through the steps that it has taken, without their updates.
+
+        That puts any reader, batcher and schedule where it was.
+        """
+        settings, progress = self.settings, self.progress
+        batches = batches_of(
+            self.nlp, self.corpus, settings["batcher"], settings["max_epochs"], self.ranks
+        )
+        dropout = settings["dropout"]
+        for step, drop in enumerate(repeat(dropout) if isinstance(dropout, float) else dropout):
+            if self._is_over():
+                return
+            fix_random_seed(seed_for(progress.seed, step))
+            epoch, batch = next(batches, (0, []))
+            n_words = sum(map(len, batch))
+            epochs, words = zip(*self.ranks.gather((epoch, n_words)), strict=True)
+            if not any(words):
+                if step == 0:
+                    raise ListenersError("The training corpus has no examples. Check its path.")
+                return
+            if step >= progress.step:
+                progress.words += sum(words)
+                fix_random_seed(seed_for(progress.seed, step, self.ranks.rank))
+                yield step, max(epochs), batch, drop
+            else:
+                self.optimizer.step_schedules()
+
+    def _is_over(self) -> bool:
+        last, patience = self.progress.step - 1, self.settings["patience"]
+        return 0 < self.settings["max_steps"] <= last or (
+            last >= 0 and 0 < patience <= last - self.progress.best_step
+        )
+
+    def _update(
+        self, step: int, epoch: int, batch: list[Example], drop: float, losses: dict[str, float]
+    ) -> None:
+        nlp, settings = self.nlp, self.settings
+        if settings["before_update"]:
+            settings["before_update"](nlp, {"step": step, "epoch": epoch})
+        options = {"exclude": self.frozen, "annotates": settings["annotating_components"]}
+        for part in loop.subdivide_batch(batch, settings["accumulate_gradient"]):
+            nlp.update(part, drop=drop, losses=losses, sgd=False, **options)  # type: ignore[arg-type]
+        sum_gradients(self.parameters, self.ranks)
+        for name, pipe in nlp.pipeline:
+            trainable = getattr(pipe, "is_trainable", False)
+            if name not in self.frozen and trainable and pipe.model not in (True, False, None):  # type: ignore[attr-defined]
+                pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
+        self.optimizer.step_schedules()
+
+    def _evaluate(self, step: int, epoch: int, losses: dict[str, float]) -> dict[str, Any]:
+        """Rank 0 evaluates and saves, while the others wait. It returns what loggers take."""
+        nlp, progress = self.nlp, self.progress
+        totals: Counter[str] = Counter(dict.fromkeys(nlp.pipe_names, 0))
+        for each in self.ranks.gather(losses):
+            totals.update(each)
+        score = 0.0
+        others: dict[str, float] = {}
+        if self.ranks.rank == 0:
+            with nlp.use_params(self.optimizer.averages):
+                score, others = self.evaluate()
+        progress.scores.append((float(self.ranks.gather(score)[0]), step))
+        info = {
+            "epoch": epoch,
+            "step": step,
+            "score": score,
+            "other_scores": others,
+            "losses": {name: loss for name, loss in totals.items() if name not in self.frozen},
+            "checkpoints": progress.scores,
+            "seconds": progress.seconds,
+            "words": progress.words,
+        }
+        with nlp.select_pipes(disable=self.frozen):
+            loop.update_meta(self.settings, nlp, info)
+        progress.performance = nlp.meta["performance"]
+        self._save(is_best=score == max(progress.scores)[0])
+        return info | ({"output_path": str(self.output / "model-last")} if self.output else {})
+
+    def _save(self, *, is_best: bool) -> None:
+        if self.ranks.rank or self.output is None:
+            return
+        self.nlp.meta["performance"] = self.progress.performance
+        with self.nlp.use_params(self.optimizer.averages):
+            nlp = loop.create_before_to_disk_callback(self.settings["before_to_disk"])(self.nlp)
+            for name in ["model-last", "model-best"] if is_best else ["model-last"]:
+                saving.write_pipeline(nlp, self.output / name)
+        path = self.output / saving.FILENAME
+        saving.write_checkpoint(path, self.job, self.progress, self.parameters, self.optimizer)

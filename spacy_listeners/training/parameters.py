@@ -1,0 +1,114 @@
+"""Heads' and encoders' weights behind one interface, and keeping them equal on all ranks."""
+
+from dataclasses import dataclass
+
+import torch
+from spacy.language import Language
+from thinc.api import Model, torch2xp, xp2torch
+from torch import Tensor
+
+from ..encoder.weights.weight import Weight
+from ..errors import ListenersError
+from ..layers.shim import EncoderShim
+from .ranks import Ranks
+
+
+@dataclass
+class HeadParameter:
+    node: Model
+    name: str
+
+    @property
+    def key(self) -> tuple[int, str]:
+        """In the optimizer's state."""
+        return self.node.id, self.name
+
+    @property
+    def value(self) -> Tensor:
+        return xp2torch(self.node.get_param(self.name))
+
+    def assign(self, value: Tensor) -> None:
+        self.node.set_param(self.name, torch2xp(value.to(self.value.device, copy=True)))  # type: ignore[arg-type]
+
+    @property
+    def gradient(self) -> Tensor | None:
+        return xp2torch(self.node.get_grad(self.name)) if self.node.has_grad(self.name) else None
+
+    @gradient.setter
+    def gradient(self, value: Tensor) -> None:
+        self.node.set_grad(self.name, torch2xp(value))  # type: ignore[arg-type]
+
+
+@dataclass
+class EncoderParameter:
+    shim: EncoderShim
+    name: str
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return self.shim.optimizer_id, self.name
+
+    @property
+    def value(self) -> Tensor:
+        return self.shim.loaded.encoder.parameters[self.name].data
+
+    def assign(self, value: Tensor) -> None:
+        self.shim.assign({self.name: Weight(value.to(self.shim.device))})
+
+    @property
+    def gradient(self) -> Tensor | None:
+        return self.shim.loaded.encoder.parameters[self.name].grad
+
+    @gradient.setter
+    def gradient(self, value: Tensor) -> None:
+        self.shim.loaded.encoder.parameters[self.name].grad = value
+
+
+Parameters = dict[str, HeadParameter | EncoderParameter]
+
+
+def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
+    """By names that are the same in every process. It ends any open batch, to get its gradients."""
+    found: Parameters = {}
+    for component, pipe in nlp.pipeline:
+        model = getattr(pipe, "model", None)
+        for i, node in enumerate(model.walk() if isinstance(model, Model) else []):
+            for name in filter(node.has_param, node.param_names):
+                found[f"{component}/{i}/{name}"] = HeadParameter(node, name)
+            for shim in node.shims:
+                if isinstance(shim, EncoderShim):
+                    shim.settle()
+                    for name in shim.loaded.encoder.parameters:
+                        found[f"{component}/{i}/{name}"] = EncoderParameter(shim, name)
+                elif component not in frozen:
+                    raise ListenersError(
+                        f"{component!r} wraps another library's model, whose gradients cannot be "
+                        "summed across ranks. Put it in `frozen_components`, or use `spacy train`."
+                    )
+    return found
+
+
+def assign_if_different(parameter: HeadParameter | EncoderParameter, value: Tensor) -> None:
+    """Equal tensors stay shared between copies."""
+    if not torch.equal(parameter.value, value.to(parameter.value.device)):
+        parameter.assign(value)
+
+
+def copy_from_first(parameters: Parameters, ranks: Ranks) -> None:
+    for parameter in parameters.values():
+        assign_if_different(parameter, ranks.from_first(parameter.value))
+
+
+def sum_gradients(parameters: Parameters, ranks: Ranks) -> None:
+    """A weight that has no gradient on any rank gets none, as in one process."""
+    if ranks.size == 1:
+        return
+    mine = {name for name, parameter in parameters.items() if parameter.gradient is not None}
+    names = sorted(set().union(*ranks.gather(mine)))
+    totals = [
+        torch.zeros_like(p.value) if (own := p.gradient) is None else own.to_dense().contiguous()
+        for p in map(parameters.__getitem__, names)
+    ]
+    ranks.sum(totals)
+    for name, total in zip(names, totals, strict=True):
+        parameters[name].gradient = total

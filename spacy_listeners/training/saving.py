@@ -1,0 +1,91 @@
+"""A training checkpoint: all weights, the optimizer's state, and how far the job has come."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from thinc.api import Optimizer, torch2xp, xp2torch
+
+from ..encoder.weights import storage
+from ..encoder.weights.weight import Weight
+from ..errors import ListenersError
+from .parameters import Parameters, assign_if_different
+
+FORMAT = 1
+FILENAME = "checkpoint.safetensors"
+STATES = ("mom1", "mom2", "averages")
+
+
+@dataclass
+class Progress:
+    seed: int
+    step: int = 0
+    """The next to take."""
+    words: int = 0
+    seconds: int = 0
+    scores: list[tuple[float, int]] = field(default_factory=list)
+    """Each evaluation's, with its step."""
+    performance: dict[str, Any] = field(default_factory=dict)
+    """The last evaluation's, for the pipeline's meta."""
+
+    @property
+    def best_step(self) -> int:
+        return max(self.scores, key=lambda pair: pair[0])[1]
+
+
+def write_checkpoint(
+    path: Path,
+    job: dict[str, Any],
+    progress: Progress,
+    parameters: Parameters,
+    optimizer: Optimizer,
+) -> None:
+    tensors = {f"weights/{name}": parameter.value for name, parameter in parameters.items()}
+    for state in STATES:
+        arrays = getattr(optimizer, state) or {}
+        for name, parameter in parameters.items():
+            if parameter.key in arrays:
+                tensors[f"{state}/{name}"] = xp2torch(arrays[parameter.key])
+    counts = {name: optimizer.nr_update.get(p.key, 0) for name, p in parameters.items()}
+    saved = {"format": FORMAT, "job": job, "progress": asdict(progress), "updates": counts}
+    weights = {name: Weight(tensor) for name, tensor in tensors.items()}
+    storage.write_file(
+        path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights)
+    )
+
+
+def read_checkpoint(
+    path: Path, job: dict[str, Any], parameters: Parameters, optimizer: Optimizer
+) -> Progress:
+    """`job` holds what must not change, under the words that describe it."""
+    metadata, weights = storage.read_file(path)
+    saved = json.loads(metadata["training"])
+    storage.check_format(saved["format"], FORMAT, str(path))
+    for what, value in json.loads(json.dumps(job)).items():
+        if saved["job"].get(what) != value:
+            raise ListenersError(
+                f"{path} was saved with other {what}. Resume with the same, or start anew with "
+                "another --output."
+            )
+    for name, parameter in parameters.items():
+        assign_if_different(parameter, weights[f"weights/{name}"].tensor)
+        optimizer.nr_update[parameter.key] = saved["updates"][name]
+        for state in STATES:
+            if weight := weights.get(f"{state}/{name}"):
+                own = weight.tensor.to(parameter.value.device, copy=True)
+                getattr(optimizer, state)[parameter.key] = torch2xp(own)
+    progress = Progress(**saved["progress"])
+    progress.scores = [(score, step) for score, step in progress.scores]
+    return progress
+
+
+def write_pipeline(nlp: Language, folder: Path) -> None:
+    """The old one stays until the new one is complete."""
+    partial = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    nlp.to_disk(partial)
+    shutil.rmtree(folder, ignore_errors=True)
+    partial.rename(folder)
