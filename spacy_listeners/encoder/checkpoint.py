@@ -22,8 +22,9 @@ from torch import Tensor
 from ..errors import ListenersError
 from .config import EncoderConfig
 from .families import FAMILIES, get_family, parse_config
+from .other_families import read_model
 from .runtimes.backends import shapes
-from .runtimes.padded import import_transformers, read_model
+from .runtimes.padded import import_transformers
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
