@@ -138,12 +138,14 @@ class Contender:
 
     def flops_per_word(self, workload):
         """In the linear layers, for each text's own pieces and two markers. Ours only."""
-        loaded = self.nlp.get_pipe("transformer").source.shim.loaded
-        from spacy_listeners.engine.encoding import tokens_of
+        snapshot = self.nlp.get_pipe("transformer").source.engine.snapshot
+        from spacy_listeners.engine.plan import tokens_of
 
         docs = list(map(self.nlp.make_doc, self.texts[workload]))
-        n_pieces = sum(len(loaded.splitter(doc.text, tokens_of(doc).ends).ids) + 2 for doc in docs)
-        c = loaded.encoder.config
+        n_pieces = sum(
+            len(snapshot.windower.splitter(doc.text, tokens_of(doc).ends).ids) + 2 for doc in docs
+        )
+        c = snapshot.encoder.config
         per_piece = 2 * c.n_layers * c.width * (4 * c.width + 2 * c.intermediate_width)
         return per_piece * n_pieces / sum(map(len, docs))
 

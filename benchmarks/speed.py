@@ -72,7 +72,7 @@ def matmul_limit():
 
 
 def measure(checkpoint, n_rounds):
-    floats = ["fp32", "bf16"] if has_bf16(torch.device("cpu")) else ["fp32"]
+    floats = ["fp32", "bf16"] if has_bf16("cpu") else ["fp32"]
     variants = {name: {"precision": name} for name in [*floats, "int8"]}
     # The peers' windows hold 128 tokens and overlap by 32. On EWT, a token is 1.1 pieces.
     variants["fp32, the peers' windows"] = {"precision": "fp32", "window": 143, "overlap": 35}
@@ -119,7 +119,7 @@ if __name__ == "__main__":
             "name": re.search(r"model name\s*: (.*)", cpuinfo)[1],
             "threads": torch.get_num_threads(),
             "vectors": torch.backends.cpu.get_cpu_capability(),
-            "bf16": has_bf16(torch.device("cpu")),
+            "bf16": has_bf16("cpu"),
             "vnni": onednn_int8_limit() == 127,
             "fp32_flops": matmul_limit(),
         },

@@ -41,9 +41,9 @@ def passes(monkeypatch):
     calls = []
     forward = PackedNetwork.forward
 
-    def record(self, ids, lengths):
+    def record(self, ids, lengths, *where):
         calls.append((lengths, torch.is_grad_enabled()))
-        return forward(self, ids, lengths)
+        return forward(self, ids, lengths, *where)
 
     monkeypatch.setattr(PackedNetwork, "forward", record)
     return calls

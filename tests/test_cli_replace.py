@@ -2,6 +2,7 @@ import pytest
 import spacy
 from spacy.training.initialize import init_nlp
 
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.layers.shim import EncoderShim
 
 from .util import add_head, annotations, initialize, run, same, trained, vectors, write_corpus
@@ -66,8 +67,8 @@ def test_nothing_is_written_if_the_output_changes(bert, tmp_path, monkeypatch):
 
     def faulty_copy(shim, memo):
         copied = deepcopy(shim, memo)
-        encoder = copied.loaded.encoder
-        encoder.writable(list(encoder.parameters)[-1]).add_(1)
+        name, weight = [*copied.engine.snapshot.encoder.weights.items()][-1]
+        copied.engine.assign({name: Weight(weight.tensor + 1)})
         return copied
 
     monkeypatch.setattr(EncoderShim, "__deepcopy__", faulty_copy)

@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from spacy_listeners import ListenersError, replace_listeners
-from spacy_listeners.encoder.runtimes import padded
+from spacy_listeners.encoder.runtimes import networks, padded
 
 from .checkpoints import OTHER_TOKENIZERS, wordpiece
 from .util import TEXTS, build, close, listener, reload, same, train, trained, vectors
@@ -62,6 +62,7 @@ def test_precision(deberta, precision):
 def test_the_error_says_what_to_install(deberta, tmp_path, monkeypatch):
     nlp = build(deberta)
     monkeypatch.setitem(sys.modules, "transformers", None)
+    networks.shapes.cache_clear()
     for action in (lambda: build(deberta), lambda: reload(nlp, tmp_path)):
         with pytest.raises(ListenersError, match="`transformers` extra"):
             action()

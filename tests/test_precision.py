@@ -27,7 +27,7 @@ def cosines(a, b):
 def test_torchs_private_operators_still_work():
     assert kernels.onednn_works(torch.float32)
     assert kernels.onednn_int8_limit() in (63, 127)
-    assert kernels.onednn_works(torch.bfloat16) or not precision.has_bf16(torch.device("cpu"))
+    assert kernels.onednn_works(torch.bfloat16) or not precision.has_bf16("cpu")
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -50,8 +50,8 @@ def test_every_kernel(name, tolerance, fused, onednn, monkeypatch):
 
 
 def test_a_broken_private_operator_is_not_used(monkeypatch):
-    monkeypatch.setattr(kernels, "_pack", lambda weight: weight.no_such_method())
-    monkeypatch.setattr(kernels, "_onednn_int8", lambda levels, scales: lambda x: x.float())
+    monkeypatch.setattr(kernels, "onednn_pack", lambda weight: weight.no_such_method())
+    monkeypatch.setattr(kernels, "onednn_int8", lambda levels, scales: lambda x: x.float())
     assert not kernels.onednn_works.__wrapped__(torch.float32)
     assert kernels.onednn_int8_limit.__wrapped__() is None
 

@@ -16,7 +16,7 @@ from spacy.tokens import Doc
 
 from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.families import get_family
-from spacy_listeners.engine.encoding import tokens_of
+from spacy_listeners.engine.plan import tokens_of
 
 from .checkpoints import WORDS, make_tokenizer
 from .util import (
@@ -106,7 +106,7 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
         replace_listeners(nlp, "tagger")
     layer = nlp.get_pipe("tagger").model.get_ref("tok2vec")
     encoder = layer.layers[0] if replaced else nlp.get_pipe("transformer").model
-    loaded = encoder.shims[0].loaded
+    engine = encoder.shims[0].engine
     mix = next((node for node in layer.walk() if node.name == "scalar_weighting"), None)
     shares = torch.tensor([0.3, -1.0, 0.5], requires_grad=True)
     scale = torch.tensor([1.5], requires_grad=True)
@@ -122,7 +122,7 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     model = transformers.AutoModel.from_pretrained(bert)
     pool = {"mean": lambda x: x.mean(0), "sum": lambda x: x.sum(0), "first": lambda x: x[0]}
     for doc, d_doc in zip(docs, d_vectors, strict=True):
-        windows, lengths = loaded.windower(tokens_of(doc))
+        windows, lengths = engine.snapshot.windower(tokens_of(doc))
         rows = {}
         for window in windows:
             output = model(torch.tensor(window.ids)[None], output_hidden_states=True)
@@ -135,9 +135,11 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
         torch.stack([pool[pooling](pieces) for pieces in by_token]).backward(d_doc)
 
     theirs = dict(model.named_parameters())
-    for name, parameter in loaded.encoder.parameters.items():
+    for name in engine.snapshot.encoder.weights:
         expected = torch.cat([theirs[part].grad for part in get_family("bert").hf_names(name)])
-        assert torch.allclose(parameter.grad.to_dense(), expected, atol=1e-3, rtol=1e-3), name
+        assert torch.allclose(
+            engine.gradients()[name].to_dense(), expected, atol=1e-3, rtol=1e-3
+        ), name
     if mix:
         assert close(mix.get_grad("weights"), shares.grad.numpy(), 1e-3)
         assert close(mix.get_grad("scale"), scale.grad.numpy(), 1e-3)

@@ -18,7 +18,8 @@ from .util import (
     listener,
     reload,
     same,
-    shim_of,
+    snapshot_of,
+    tensors,
     train,
     trained,
     vectors,
@@ -29,7 +30,7 @@ HEADS = ["tagger", "morphologizer", "parser"]
 
 
 def addresses(nlp, name):
-    return {n: p.data_ptr() for n, p in shim_of(nlp, name).loaded.encoder.parameters.items()}
+    return {n: p.data_ptr() for n, p in tensors(nlp, name).items()}
 
 
 def own_tensors(nlp, name):
@@ -54,7 +55,7 @@ def count_passes(nlp, passes):
 def test_untouched_copies_share_everything(nlp, passes):
     for head in HEADS:
         assert not own_tensors(nlp, head)
-        assert shim_of(nlp, head).loaded.splitter is shim_of(nlp).loaded.splitter
+        assert snapshot_of(nlp, head).windower.splitter is snapshot_of(nlp).windower.splitter
     assert count_passes(nlp, passes) == 1
     nlp.remove_pipe("transformer")
     assert count_passes(nlp, passes) == 1
@@ -62,7 +63,7 @@ def test_untouched_copies_share_everything(nlp, passes):
 
 def test_prepared_weights_are_made_once(nlp, monkeypatch):
     made = []
-    make_kernel = "spacy_listeners.encoder.weights.weight.make_kernel"
+    make_kernel = "spacy_listeners.encoder.modules.dense.make_kernel"
     monkeypatch.setattr(make_kernel, lambda *args: made.append(args) or kernels.make_kernel(*args))
     for head in HEADS:
         configure(nlp, head, precision="int8", window=10 + len(head))
@@ -129,7 +130,7 @@ def test_each_saved_copy_is_complete(nlp, tmp_path):
 def test_weights_that_no_encoder_holds_are_freed(bert):
     nlp = trained(bert)
     annotations(nlp)
-    old = weakref.ref(shim_of(nlp).loaded.encoder.share()["layers.0.ffn.output.weight"])
+    old = weakref.ref(snapshot_of(nlp).encoder.weights["layers.0.ffn.output.weight"])
     train(nlp, 1)
     gc.collect()
     assert old() is None

@@ -8,7 +8,7 @@ from spacy.training import Example
 from tokenizers import Tokenizer
 
 from spacy_listeners import ListenersError
-from spacy_listeners.engine.encoding import tokens_of
+from spacy_listeners.engine.plan import tokens_of
 
 from .checkpoints import MAX_WINDOW, make_tokenizer, write_checkpoint
 from .util import (
@@ -120,7 +120,7 @@ def test_windows_are_well_formed(bert, n_pieces, n_windows):
     nlp = build(bert, window=16, overlap=3)
     doc = nlp.make_doc("the " * n_pieces)
     pieces = pieces_of(nlp, doc)
-    windows, _ = nlp.get_pipe("transformer").source.shim.loaded.windower(tokens_of(doc))
+    windows, _ = nlp.get_pipe("transformer").source.engine.snapshot.windower(tokens_of(doc))
     assert len(windows) == n_windows
     for window in windows:
         assert len(window.ids) <= 16

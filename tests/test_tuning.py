@@ -20,19 +20,14 @@ from .util import (
     listener,
     reload,
     same,
-    shim_of,
+    snapshot_of,
+    tensors,
     train,
     trained,
     training_config,
     vectors,
     weights,
 )
-
-
-def tensors(nlp, name="transformer"):
-    shim = shim_of(nlp, name)
-    shim.settle()
-    return {key: weight.tensor for key, weight in shim.loaded.encoder.share().items()}
 
 
 def changed(before, after):
@@ -53,7 +48,7 @@ def test_frozen_layers(bert, owner, n_frozen, learning):
         replace_listeners(nlp, "tagger")
     before, optimizer = tensors(nlp, owner), adam(use_averages=True)
     in_graph = []
-    for layer in shim_of(nlp, owner).loaded.encoder.network.layers:
+    for layer in snapshot_of(nlp, owner).encoder.torch_runtime.network.layers:
         layer.register_forward_hook(lambda _, __, output: in_graph.append(output[0].requires_grad))
     train(nlp, sgd=optimizer)
     assert in_graph[:2] == [i >= n_frozen for i in range(2)]

@@ -9,7 +9,8 @@ from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
 from typer.testing import CliRunner
 
 from spacy_listeners.cli import app
-from spacy_listeners.engine.encoding import tokens_of
+from spacy_listeners.engine.plan import tokens_of
+from spacy_listeners.layers.transformer import is_transformer
 
 from .corpus import examples
 
@@ -114,8 +115,17 @@ def annotations(nlp, texts=TEXTS):
 
 
 def shim_of(nlp, name="transformer"):
-    (shim,) = (shim for node in nlp.get_pipe(name).model.walk() for shim in node.shims)
-    return shim
+    (node,) = filter(is_transformer, nlp.get_pipe(name).model.walk())
+    return node.shims[0]
+
+
+def snapshot_of(nlp, name="transformer"):
+    return shim_of(nlp, name).engine.snapshot
+
+
+def tensors(nlp, name="transformer"):
+    """The weights of a shared encoder, or of a head's own, by name."""
+    return {key: w.tensor for key, w in shim_of(nlp, name).engine.contents().weights.items()}
 
 
 def weights(nlp, name="transformer"):
@@ -148,7 +158,7 @@ def training_config(folder, nlp, components=None, **training):
 
 
 def pieces_of(nlp, doc):
-    return shim_of(nlp).loaded.splitter(doc.text, tokens_of(doc).ends)
+    return snapshot_of(nlp).windower.splitter(doc.text, tokens_of(doc).ends)
 
 
 def own_ids(tokenizer, text):

@@ -52,7 +52,7 @@ def pieces(
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:
-    from ..engine.encoding import tokens_of
+    from ..engine.plan import tokens_of
     from ..pieces.windows import even_spans
 
     doc = spacy.blank(lang).tokenizer(text)

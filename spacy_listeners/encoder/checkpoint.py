@@ -23,7 +23,7 @@ from ..errors import ListenersError
 from .config import EncoderConfig
 from .families import FAMILIES, get_family, parse_config
 from .other_families import read_model
-from .runtimes.backends import shapes
+from .runtimes.networks import shapes
 from .runtimes.padded import import_transformers
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")

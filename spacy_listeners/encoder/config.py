@@ -72,3 +72,11 @@ class EncoderConfig:
     @property
     def max_window(self) -> int:
         return self.n_positions - self.first_position
+
+    def heights_of(self, name: str) -> range:
+        """The heights that a weight helps to compute: 0 for the embeddings, `k` for layer `k`."""
+        number = next(filter(str.isdigit, name.split(".")), None)
+        if number is None:
+            return range(1)
+        per_group = self.n_layers // self.n_groups
+        return range(int(number) * per_group + 1, (int(number) + 1) * per_group + 1)

@@ -46,9 +46,7 @@ class Options:
                 f"layers{shared}. Write one of {list(range(0, config.n_layers + 1, per_group))}."
             )
         lowest = 0 if self.frozen_layers is None else self.frozen_layers + 1
-        # The embeddings are at height 0, and a layer's weights at that of their last use.
-        numbers = {name: next(filter(str.isdigit, name.split(".")), -1) for name in names}
-        heights = {name: (int(number) + 1) * per_group for name, number in numbers.items()}
+        heights = {name: config.heights_of(name)[-1] for name in names}
         if (lowest or self.layer_decay != 1) and max(heights.values()) != config.n_layers:
             raise ListenersError(
                 f"The weights of the family {config.family!r} are not numbered by layer. "

@@ -1,57 +1,58 @@
 """One training batch of a shared encoder."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakSet
 
 from spacy.tokens import Doc
-from thinc.api import Ops
 from thinc.types import Floats3d
 
 from ..errors import ListenersError
-from ..layers.shim import EncoderShim
-from .encoding import Gradients, encode
+from .gather import Gradients
 from .output import Backprop, Output, View, tokens_key
+from .snapshot import Views
 
 
 @dataclass
-class _Pass:
+class _Forward:
     """A forward pass, and the gradients that have been reported for it."""
 
-    views: dict[View, list[Output]]
+    views: Views
     backprop: Callable[[Gradients], None]
     gradients: dict[tuple[View, int], Floats3d] = field(default_factory=dict)
 
 
 class OpenBatch:
-    """Adds up the gradients of all listeners, and runs the backward pass once.
-
-    That is when the last of `learners` has reported. A head that is frozen or has no annotation
-    never reports, so whatever needs the weights next closes the batch too.
+    """Adds up the gradients of all listeners, so that the backward pass runs once.
 
     Documents are encoded when first asked for, and known by their tokens. So a head that copies
     or retokenizes them still trains the encoder.
+
+    learners: The listeners that are expected to report a gradient.
+    encode: Runs the forward pass for a view, and for those of the other listeners.
+    add_loss: Takes the sum of squares of each gradient, which the training log shows.
+    on_complete: Called when all learners have reported. A head that is frozen or has no
+        annotation never reports, so the engine cannot count on it.
     """
 
     def __init__(
         self,
-        shim: EncoderShim,
-        ops: Ops,
         docs: Sequence[Doc],
-        learners: Sequence[Hashable],
+        learners: Iterable[Hashable],
+        encode: Callable[[Sequence[Doc], View], tuple[Views, Callable[[Gradients], None]]],
         add_loss: Callable[[float], None],
+        on_complete: Callable[[], object],
     ) -> None:
         self.optimizer: Any = None
-        """If set, closing the batch steps the weights with it."""
+        """If set, the engine steps the weights with it when the batch closes."""
         self.readers: set[Hashable] = set()
-        self._shim = shim
-        self._ops = ops
         self._docs = WeakSet(docs)
         self._silent = set(learners)
-        self._add_loss = add_loss
+        self._encode, self._add_loss, self._on_complete = encode, add_loss, on_complete
         self._n_owed = 0
-        self._passes: list[_Pass] = []
+        self._is_closed = False
+        self._forwards: list[_Forward] = []
         self._places: dict[tuple[bytes, View], tuple[int, int]] = {}
 
     def holds(self, docs: Sequence[Doc]) -> bool:
@@ -62,51 +63,52 @@ class OpenBatch:
         return self.holds(docs) or (len(self._docs) > 0 and reader not in self.readers)
 
     def peek(self, docs: Sequence[Doc], view: View) -> list[Output]:
-        return [self._passes[p].views[view][i] for p, i in self._find(docs, view)]
+        """The documents' output, for a reader that will send no gradient."""
+        return [self._forwards[f].views[view][i] for f, i in self._find(docs, view)]
 
     def read(
         self, reader: Hashable, docs: Sequence[Doc], view: View
     ) -> tuple[list[Output], Backprop]:
+        """The documents' output, and the callback through which the reader reports its gradient."""
         places = self._find(docs, view)
         self.readers.add(reader)
         self._n_owed += 1
 
         def report(gradients: list[Floats3d]) -> None:
-            if self._shim.batch is not self:
+            if self._is_closed:
                 raise ListenersError(
                     "A gradient arrived after its batch had ended. Call a head's backprop before "
                     "the encoder's next `update` or `finish_update`."
                 )
-            for (p, i), gradient in zip(places, gradients, strict=True):
-                totals = self._passes[p].gradients
+            for (f, i), gradient in zip(places, gradients, strict=True):
+                totals = self._forwards[f].gradients
                 totals[view, i] = totals[view, i] + gradient if (view, i) in totals else gradient
-                self._add_loss(float(self._ops.xp.square(gradient).sum()))
+                self._add_loss(float((gradient * gradient).sum()))
             self._silent.discard(reader)
             self._n_owed -= 1
             if not self._silent and not self._n_owed:
-                self.close()
+                self._on_complete()
 
-        return [self._passes[p].views[view][i] for p, i in places], report
+        return [self._forwards[f].views[view][i] for f, i in places], report
+
+    def close(self) -> None:
+        """Run the backward pass on the gradients that have been reported."""
+        self._is_closed = True
+        forwards, self._forwards = self._forwards, []
+        while forwards:
+            each = forwards.pop()
+            each.backprop(each.gradients)
 
     def _find(self, docs: Sequence[Doc], view: View) -> list[tuple[int, int]]:
+        """Each document's forward pass and its place in that. Unknown documents are encoded."""
         keys = [tokens_key(doc) for doc in docs]
         missing = {
             k: doc for k, doc in zip(keys, docs, strict=True) if (k, view) not in self._places
         }
         if missing:
-            views = {view, *self._shim.readers.values()}
-            encoded = encode(self._shim, self._ops, list(missing.values()), views, train=True)
-            self._passes.append(_Pass(*encoded))
+            forward = _Forward(*self._encode(list(missing.values()), view))
+            self._forwards.append(forward)
             for i, key in enumerate(missing):
-                for each in views:
-                    self._places.setdefault((key, each), (len(self._passes) - 1, i))
+                for each in forward.views:
+                    self._places.setdefault((key, each), (len(self._forwards) - 1, i))
         return [self._places[key, view] for key in keys]
-
-    def close(self) -> None:
-        self._shim.batch = None  # First, so that an interrupted batch is never used again.
-        passes, self._passes = self._passes, []
-        while passes:
-            each = passes.pop()
-            each.backprop(each.gradients)
-        if self.optimizer is not None:
-            self._shim.finish_update(self.optimizer)

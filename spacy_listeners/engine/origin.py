@@ -9,7 +9,7 @@ from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..encoder.families import FAMILIES, get_family, make_config
 from ..encoder.other_families import convert_tokenizer
-from ..encoder.runtimes.backends import random_tensors
+from ..encoder.runtimes.networks import random_tensors
 from ..errors import ListenersError, check_int
 from ..pieces.loading import read_tokenizer
 from ..pieces.splitter import Splitter, get_splitter

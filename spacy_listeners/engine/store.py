@@ -24,13 +24,13 @@ class Store:
         self._new: Entries = WeakKeyDictionary()
         self._old: Entries = WeakKeyDictionary()
         self._n_bytes = 0
-        self.shims: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
+        self.engines: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
 
     def readers(self) -> dict[Hashable, View]:
         readers: dict[Hashable, View] = {}
-        for reference in self.shims.keyrefs():
-            if shim := reference():
-                readers |= {shim: shim.settings.view, **shim.readers.copy()}
+        for reference in self.engines.keyrefs():
+            if engine := reference():
+                readers |= {engine: engine.settings.view, **engine.readers.copy()}
         return readers
 
     def put(self, batch: Mapping[Doc, dict[Hashable, Output]]) -> None:

@@ -10,9 +10,10 @@ from thinc.api import Model
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..engine.output import Backprop, Output, View
 from ..errors import ListenersError, check_int, check_number
-from .link import Link
+from .link import Link, Stated
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
+from .transformer import nodes_of
 
 Kind = Literal["last_layer", "scalar_weighting", "layers"]
 
@@ -20,6 +21,7 @@ Kind = Literal["last_layer", "scalar_weighting", "layers"]
 def listener(
     kind: Kind, upstream: str, pooling: Model | None, grad_factor: float, width: int | None
 ) -> Model:
+    """A layer from documents to `[tokens, width]` each, or for "layers" to a list of those."""
     check_number("grad_factor", grad_factor, -1e6, 1e6)
     if width is not None:
         check_int("width", width, 1, MAX_SIZES["intermediate_width"])
@@ -31,7 +33,7 @@ def listener(
     if pooling is not None and pooling.name != "reduce_mean":
         pieces = True
         steps.append(pool_pieces(pooling))
-    link = Link(upstream, View(all_layers=kind != "last_layer", pieces=pieces), grad_factor)
+    link = Link(Stated(upstream, View(all_layers=kind != "last_layer", pieces=pieces), grad_factor))
     return Model(
         f"{kind}_listener",
         forward,
@@ -45,18 +47,17 @@ def listener(
 def is_listener(model: Any) -> bool:
     """Whether this is a listener that needs a shared encoder."""
     link = model.attrs.get("link") if isinstance(model, Model) else None
-    return isinstance(link, Link) and not link.wrapped
+    return isinstance(link, Link) and not link.stated.wrapped
 
 
 def listeners_in(component: Any) -> list[Model]:
-    model = getattr(component, "model", None)
-    return list(filter(is_listener, model.walk())) if isinstance(model, Model) else []
+    return list(filter(is_listener, nodes_of(component)))
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
     link = model.attrs["link"]
     source = link.resolve()
-    check_fit(model, source.shim.loaded.encoder.config)
+    check_fit(model, source.engine.snapshot.encoder.config)
     outputs, backprop_encoder = source.read(link, docs, is_train)
     return to_vectors(model, outputs, backprop_encoder, is_train)
 
@@ -89,7 +90,7 @@ def to_vectors(
                 gradient = xp.ascontiguousarray(xp.stack(d_doc if each_layer else [d_doc]))
                 for callback in reversed(doc_callbacks):
                     gradient = callback(gradient)
-                gradients.append(gradient * model.attrs["link"].grad_factor)
+                gradients.append(gradient * model.attrs["link"].stated.grad_factor)
             else:
                 gradients.append(model.ops.alloc3f(*shape))
         backprop_encoder(gradients)
@@ -103,13 +104,14 @@ def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
     source = link.resolve()
     source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
     source.admit(X or [])
-    link.lineage = source.shim.lineage
-    init_for(model, source.shim.loaded.encoder.config)
+    link.saved.lineage = source.engine.snapshot.lineage
+    init_for(model, source.engine.snapshot.encoder.config)
 
 
 def init_for(model: Model, config: EncoderConfig) -> None:
+    """Size the listener for an encoder, and record the sizes that the head will depend on."""
     check_fit(model, config)
-    n_layers = config.n_layers + 1 if model.attrs["link"].view.all_layers else 1
+    n_layers = config.n_layers + 1 if model.attrs["link"].stated.view.all_layers else 1
     sample = Output(model.ops.alloc3f(n_layers, 1, config.width), numpy.ones(1, numpy.int64))
     for layer in model.layers:
         sample = layer.initialize(X=sample).predict(sample)
@@ -126,13 +128,14 @@ def init_for(model: Model, config: EncoderConfig) -> None:
 
 
 def check_fit(model: Model, config: EncoderConfig) -> None:
+    """Refuse an encoder of other sizes than the listener was initialized for."""
     for dim, what, found in (
         ("encoder_width", "width", config.width),
         ("encoder_layers", "n_layers", config.n_layers),
     ):
         if model.maybe_get_dim(dim) not in (None, found):
             raise ListenersError(
-                f"The component {model.attrs['link'].head!r} was trained on an encoder with "
+                f"The component {model.attrs['link'].wiring.head!r} was trained on an encoder with "
                 f"{what} = {model.get_dim(dim)}, and now listens to one with {what} = {found}. "
                 'Source it with `replace_listeners = ["model.tok2vec"]`, so that it brings its own.'
             )

@@ -5,45 +5,46 @@ from typing import Any
 
 from spacy.tokens import Doc
 from thinc.api import Model
-from thinc.types import Floats2d, Floats3d
+from thinc.types import Floats2d
 
-from ..engine.encoding import encode, predict
+from ..engine.engine import Engine, discard
 from ..engine.output import TOKEN_VECTORS, Backprop, Output, View
 from ..engine.settings import Settings
 from .shim import EncoderShim
 
 
 def transformer(settings: Settings) -> Model[list[Doc], list[Floats2d]]:
-    """Called by itself, it gives each token the mean of its pieces in the last layer."""
-    return Model("encoder", forward, init=init, dims={"nO": None}, shims=[EncoderShim(settings)])
+    """Called by itself, it gives `[tokens, width]`: the mean of each token's last-layer pieces."""
+    shim = EncoderShim(Engine(settings))
+    return Model("encoder", forward, init=init, dims={"nO": None}, shims=[shim])
 
 
-def get_shim(model: Model) -> EncoderShim:
+def get_engine(model: Model) -> Engine:
     (shim,) = model.shims
-    return shim  # type: ignore[return-value]
+    return shim.engine  # type: ignore[attr-defined]
 
 
 def is_transformer(model: Any) -> bool:
     return isinstance(model, Model) and any(isinstance(s, EncoderShim) for s in model.shims)
 
 
-def transformers_in(component: Any) -> list[Model]:
+def nodes_of(component: Any) -> list[Model]:
+    """Every layer of a pipeline component's model, if it has one."""
     model = getattr(component, "model", None)
-    return list(filter(is_transformer, model.walk())) if isinstance(model, Model) else []
+    return list(model.walk()) if isinstance(model, Model) else []
+
+
+def engines_in(component: Any) -> list[Engine]:
+    """The engines that a component owns: a shared encoder's, or those of a head's wrappers."""
+    return [get_engine(node) for node in nodes_of(component) if is_transformer(node)]
 
 
 def run(model: Model, docs: list[Doc], view: View, *, learn: bool) -> tuple[list[Output], Backprop]:
-    """Encode for a single reader, whose gradient goes straight to the weights."""
-    shim = get_shim(model)
-    shim.settle()
-    if not learn or not shim.loaded.encoder.rates:
-        return predict(shim, model.ops, docs, view, shim), lambda gradients: None
-    views, backprop_views = encode(shim, model.ops, docs, [view], train=True)
-
-    def backprop(gradients: list[Floats3d]) -> None:
-        backprop_views({(view, i): gradient for i, gradient in enumerate(gradients)})
-
-    return views[view], backprop
+    """Encode for the layer's owner. With `learn`, the callback trains the weights."""
+    engine = get_engine(model)
+    if learn:
+        return engine.begin_update(model.ops, docs, view)
+    return engine.predict(model.ops, docs, view, engine), discard
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list[Floats2d], Callable]:
@@ -58,6 +59,6 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list[Floats2
 
 
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
-    shim = get_shim(model)
-    shim.initialize()
-    model.set_dim("nO", shim.loaded.encoder.config.width)
+    engine = get_engine(model)
+    engine.initialize()
+    model.set_dim("nO", engine.snapshot.encoder.config.width)

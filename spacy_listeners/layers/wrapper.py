@@ -9,13 +9,14 @@ from thinc.api import Model
 
 from ..errors import ListenersError
 from .listener import init_for, is_listener, to_vectors
-from .transformer import get_shim, run
+from .transformer import get_engine, run
 
 
 def wrapper(encoder: Model, listener: Model) -> Model:
-    """Replacement and loading both build it here, so they make the same tree.
+    """A layer that gives what the listener would, from an encoder of its own.
 
-    It takes the two layers over: pass copies of any that are in use elsewhere.
+    Replacement and loading both build wrappers here, so they make the same tree of layers. The
+    wrapper takes the two layers over: pass copies of any that are in use elsewhere.
     """
     if not is_listener(listener):
         raise ListenersError(
@@ -24,9 +25,9 @@ def wrapper(encoder: Model, listener: Model) -> Model:
         )
     link = listener.attrs["link"]
     link.attach(None)
-    link.wrapped = True
-    shim = get_shim(encoder)
-    shim.settings = replace(shim.settings, view=link.view)
+    link.stated = replace(link.stated, wrapped=True)
+    engine = get_engine(encoder)
+    engine.settings = replace(engine.settings, view=link.stated.view)
     return Model(
         "wrapped_encoder",
         forward,
@@ -38,13 +39,13 @@ def wrapper(encoder: Model, listener: Model) -> Model:
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
     encoder, listener = model.layers
-    link = listener.attrs["link"]
-    outputs, backprop = run(encoder, docs, link.view, learn=is_train and link.grad_factor != 0)
+    stated = listener.attrs["link"].stated
+    outputs, backprop = run(encoder, docs, stated.view, learn=is_train and stated.grad_factor != 0)
     return to_vectors(listener, outputs, backprop, is_train)
 
 
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
     encoder, listener = model.layers
     encoder.initialize()
-    init_for(listener, get_shim(encoder).loaded.encoder.config)
+    init_for(listener, get_engine(encoder).snapshot.encoder.config)
     model.set_dim("nO", listener.get_dim("nO"))

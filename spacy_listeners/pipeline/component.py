@@ -1,6 +1,5 @@
 """The `shared_encoder` component."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,6 @@ from thinc.api import Model, Optimizer
 from thinc.layers.residual import init as init_residual
 from thinc.types import Floats2d
 
-from ..engine.batch import OpenBatch
-from ..engine.encoding import predict
 from ..engine.output import TOKEN_VECTORS
 from ..errors import ListenersError
 from ..layers.link import Link
@@ -54,8 +51,8 @@ class SharedEncoder(TrainablePipe):
         install_hooks(nlp, model)
         for head, component in nlp.components:
             for listener in listeners_in(component):
-                listener.attrs["link"].head = head
-                listener.attrs["link"].known.add(name)
+                listener.attrs["link"].wiring.head = head
+                listener.attrs["link"].wiring.known.add(name)
 
     # Linking. spaCy links in rounds: for each enabled encoder in turn it empties `listener_map`
     # and then calls `find_listeners` on every enabled component after it. A round that leaves a
@@ -64,7 +61,7 @@ class SharedEncoder(TrainablePipe):
     @property
     def listener_map(self) -> dict[str, list[Model]]:
         linked = {
-            head: [each for each in listeners if each.attrs["link"].source is self.source]
+            head: [each for each in listeners if each.attrs["link"].wiring.source is self.source]
             for head, listeners in self._listener_map.items()
         }
         return {head: listeners for head, listeners in linked.items() if listeners}
@@ -88,14 +85,13 @@ class SharedEncoder(TrainablePipe):
             component._announced.append(self.name)
         for listener in listeners_in(component):
             link = listener.attrs["link"]
-            link.head = component.name
-            link.known.add(self.name)
-            if link.upstream == "*":
-                link.rivals = [*self._earlier, self.name] if self._earlier else []
-            renamed = link.source is self.source or link.renamed == self.name
-            if link.upstream in ("*", self.name) or (
-                renamed and link.upstream not in self._earlier
-            ):
+            upstream = link.stated.upstream
+            link.wiring.head = component.name
+            link.wiring.known.add(self.name)
+            if upstream == "*":
+                link.wiring.rivals = [*self._earlier, self.name] if self._earlier else []
+            renamed = link.wiring.source is self.source or link.saved.renamed == self.name
+            if upstream in ("*", self.name) or (renamed and upstream not in self._earlier):
                 self.add_listener(listener, component.name)
                 _size_residuals_by_input(component.model)
 
@@ -106,7 +102,7 @@ class SharedEncoder(TrainablePipe):
             listeners.append(listener)
 
     def remove_listener(self, listener: Model, component_name: str) -> bool:
-        linked = listener.attrs["link"].source is self.source
+        linked = listener.attrs["link"].wiring.source is self.source
         if linked:
             listener.attrs["link"].attach(None)
         return linked
@@ -127,7 +123,7 @@ class SharedEncoder(TrainablePipe):
         for batch in minibatch(stream, batch_size):
             docs += batch
             n_tokens += sum(len(doc) + 1 for doc in batch)
-            if batch_size == 1 or n_tokens >= self.source.shim.settings.piece_budget:
+            if batch_size == 1 or n_tokens >= self.source.engine.settings.piece_budget:
                 yield from super().pipe(docs, batch_size=len(docs))
                 docs, n_tokens = [], 0
         if docs:
@@ -136,18 +132,14 @@ class SharedEncoder(TrainablePipe):
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
         """Each document's token vectors. What the listeners need is left for them to take."""
         docs = list(docs)
-        shim = self.source.shim
-        if self.keep:  # Here, because pickling loses a shim's readers.
-            shim.readers[self] = KEPT_VIEWS[self.keep]
-        if shim.batch and shim.batch.holds(docs):  # It is an annotating component.
-            outputs = shim.batch.peek(docs, TOKEN_VECTORS)
-        else:
-            shim.settle()
-            outputs = predict(shim, self.model.ops, docs, TOKEN_VECTORS, shim)
-            if self.keep:
-                kept = predict(shim, self.model.ops, docs, KEPT_VIEWS[self.keep], self)
-                for doc, output in zip(docs, kept, strict=True):
-                    keep_output(doc, output, shim.loaded.windower)
+        engine, ops = self.source.engine, self.model.ops
+        if self.keep:  # This is set here, because pickling loses an engine's readers.
+            engine.readers[self] = KEPT_VIEWS[self.keep]
+        outputs = engine.predict(ops, docs, TOKEN_VECTORS, engine)
+        if self.keep:
+            kept = engine.predict(ops, docs, KEPT_VIEWS[self.keep], self)
+            for doc, output in zip(docs, kept, strict=True):
+                keep_output(doc, output, engine.snapshot.windower)
         self.source.admit(docs)
         return [output.rows[0] for output in outputs]
 
@@ -176,39 +168,27 @@ class SharedEncoder(TrainablePipe):
         def add_loss(loss: float) -> None:
             totals[name] += loss
 
-        shim = self.source.shim
-        shim.settle()
+        engine = self.source.engine
         docs = [example.predicted for example in examples]
         self.source.admit(docs)
-        learners = [link for link in shim.readers if isinstance(link, Link) and link.grad_factor]
-        if learners and shim.loaded.encoder.rates:
-            shim.batch = OpenBatch(shim, self.model.ops, docs, learners, add_loss)
+        learners = [r for r in engine.readers if isinstance(r, Link) and r.stated.grad_factor]
+        engine.open_batch(self.model.ops, docs, learners, add_loss)
         if sgd not in (None, False):
             self.finish_update(sgd)
         return totals
-
-    def finish_update(self, sgd: Optimizer) -> None:
-        shim = self.source.shim
-        if shim.batch and not shim.batch.readers:
-            # `nlp.update(sgd=...)` calls this before any head has run. The shallow copy shares the
-            # optimizer's state, and keeps this step's rates while the schedules move on.
-            shim.batch.optimizer = copy.copy(sgd)
-        else:
-            shim.settle()
-            shim.finish_update(sgd)
 
     # Saving
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
         Path(path).mkdir(exist_ok=True)
-        self.source.shim.to_disk(Path(path) / FILENAME)
+        self.model.shims[0].to_disk(Path(path) / FILENAME)
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
-        self.source.shim.from_disk(Path(path) / FILENAME)
+        self.model.shims[0].from_disk(Path(path) / FILENAME)
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
-        return srsly.msgpack_dumps(self.source.shim.to_bytes())
+        return srsly.msgpack_dumps(self.model.shims[0].to_bytes())
 
     def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "SharedEncoder":
         try:
@@ -217,7 +197,7 @@ class SharedEncoder(TrainablePipe):
             raise ListenersError(
                 f"The saved bytes of {self.name!r} are damaged. Restore them from a good copy."
             ) from error
-        self.source.shim.from_bytes(chunks)
+        self.model.shims[0].from_bytes(chunks)
         return self
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from spacy.language import Language
 
+from ..engine.engine import Engine
 from ..errors import ListenersError
 from ..layers.listener import listeners_in
-from ..layers.shim import EncoderShim
-from ..layers.transformer import get_shim, transformers_in
+from ..layers.transformer import engines_in
 from .blocks import get_component, inline_variables, our_blocks
 from .replace import replace_listeners
 
@@ -18,7 +18,7 @@ def configure(nlp: Language, component: str, **settings: Any) -> None:
 
     `lora_rank=None` merges adapters into the weights. If this fails, nothing has changed.
     """
-    _apply(_own_shims(nlp, component), settings)
+    _apply(_own_engines(nlp, component), settings)
     inline_variables(nlp, component)
     for _, block in our_blocks(nlp.get_pipe_config(component), "Transformer"):
         block.update(settings)
@@ -37,13 +37,13 @@ def configure_components(components: Mapping[str, Mapping[str, Any]], nlp: Langu
 def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[str, Any]) -> None:
     """The config is left as it is, so that it describes how the training starts."""
     for name, step in steps.items():
-        shims = _own_shims(nlp, name)
+        engines = _own_engines(nlp, name)
         if name in nlp.config["training"].get("frozen_components", []):
             raise ListenersError(
                 f"{name!r} is in `frozen_components`, so spaCy never updates it. Take it out, and "
                 "freeze it with `frozen` or `frozen_layers` in its model block."
             )
-        frozen = [s for s in shims if s.settings.frozen or s.settings.frozen_layers is not None]
+        frozen = [e for e in engines if e.settings.frozen or e.settings.frozen_layers is not None]
         if info["step"] >= step:
             _apply(frozen, {"frozen": False, "frozen_layers": None})
         elif not frozen:
@@ -53,17 +53,17 @@ def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[s
             )
 
 
-def _own_shims(nlp: Language, component: str) -> list[EncoderShim]:
-    shims = list(map(get_shim, transformers_in(get_component(nlp, component))))
-    if not shims:
+def _own_engines(nlp: Language, component: str) -> list[Engine]:
+    engines = engines_in(get_component(nlp, component))
+    if not engines:
         raise ListenersError(
             f"{component!r} has no encoder of its own. Name the shared encoder, or give the "
             "component a copy with `replace_listeners`."
         )
-    return shims
+    return engines
 
 
-def _apply(shims: list[EncoderShim], settings: Mapping[str, Any]) -> None:
-    changes = [shim.prepare_change(settings) for shim in shims]
+def _apply(engines: list[Engine], settings: Mapping[str, Any]) -> None:
+    changes = [engine.prepare_change(settings) for engine in engines]
     for commit in changes:
         commit()

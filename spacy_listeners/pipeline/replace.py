@@ -12,7 +12,7 @@ from thinc.api import Model
 
 from ..errors import ListenersError
 from ..layers.listener import listeners_in
-from ..layers.transformer import get_shim
+from ..layers.transformer import get_engine
 from ..layers.wrapper import wrapper
 from .blocks import get_component, inline_variables, our_blocks
 
@@ -47,9 +47,9 @@ def replace_listeners(
                 "its listeners in the pipeline that has the encoder, before you remove or leave it."
             )
         if upstream in (None, names[source.model]):
-            encoders[link.upstream] = names[source.model]
+            encoders[link.stated.upstream] = names[source.model]
             copied = source.model.copy()
-            get_shim(copied).prepare_change(settings)()
+            get_engine(copied).prepare_change(settings)()
             wrappers[listener] = replace_listener(copied, listener, None)
     if not wrappers:
         raise ListenersError(
@@ -62,7 +62,7 @@ def replace_listeners(
         if block.get("upstream", "*") in encoders
     }
     in_config = Counter(block.get("upstream", "*") for block in blocks.values())
-    if in_config != Counter(listener.attrs["link"].upstream for listener in wrappers):
+    if in_config != Counter(listener.attrs["link"].stated.upstream for listener in wrappers):
         raise ListenersError(
             f"{component!r} has {len(wrappers)} listeners in its model and {len(blocks)} in its "
             "config, so it could not be loaded after replacement. Pass each listener to its "

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy
-from spacy.language import _apply_pipes
 from spacy.tokens import Doc
 from thinc.types import Floats3d
 
-from ..compat.stack import is_within
-from ..engine.encoding import tokens_of
+from ..compat.stack import is_in_pipe_worker
 from ..engine.output import Output, View, tokens_key
+from ..engine.plan import tokens_of
 from ..errors import ListenersError, ListenersWarning
 from ..pieces.splitter import Ints
 from ..pieces.windows import Windower
@@ -59,7 +58,7 @@ def get_output(doc: Doc) -> PieceOutput:
 
 def use_contextual_similarity(docs: Sequence[Doc]) -> None:
     """spaCy reads `.vector` from the tensor, but calls equal words similar in any context."""
-    if is_within(_apply_pipes):  # An `n_process` worker cannot return hooks, and would warn.
+    if is_in_pipe_worker():  # An `n_process` worker cannot return hooks, and would warn.
         return
     for doc in docs:
         if not doc.vocab.vectors.size:

@@ -1,11 +1,12 @@
-"""The registered builders. They read no file: that happens in `initialize`."""
+"""The registered builders. They read no file: that happens in `initialize`.
 
-from typing import Any
+The config system reads signatures, so each encoder's builder has to spell out the shared settings.
+"""
 
 from thinc.api import Model
 
-from ..engine.origin import Explicit, Origin, Pretrained
-from ..engine.settings import SETTING_NAMES, Settings
+from ..engine.origin import Explicit, Pretrained
+from ..engine.settings import Settings
 from ..layers.listener import listener
 from ..layers.transformer import transformer
 from ..layers.wrapper import wrapper
@@ -30,7 +31,22 @@ def build_pretrained_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
-    return _build(Pretrained(name, revision), locals())
+    settings = Settings(
+        origin=Pretrained(name, revision),
+        precision=precision,
+        frozen=frozen,
+        frozen_layers=frozen_layers,
+        learn_rate_factor=learn_rate_factor,
+        layer_decay=layer_decay,
+        lora_rank=lora_rank,
+        gradient_checkpointing=gradient_checkpointing,
+        dropout=dropout,
+        pieces=pieces,
+        window=window,
+        overlap=overlap,
+        piece_budget=piece_budget,
+    )
+    return _build(settings, wrapped_listener)
 
 
 def build_transformer(
@@ -68,14 +84,27 @@ def build_transformer(
         "n_positions": n_positions,
     }
     stated = {name: size for name, size in sizes.items() if size is not None}
-    return _build(Explicit(family, stated, tokenizer, weights), locals())
+    settings = Settings(
+        origin=Explicit(family, stated, tokenizer, weights),
+        precision=precision,
+        frozen=frozen,
+        frozen_layers=frozen_layers,
+        learn_rate_factor=learn_rate_factor,
+        layer_decay=layer_decay,
+        lora_rank=lora_rank,
+        gradient_checkpointing=gradient_checkpointing,
+        dropout=dropout,
+        pieces=pieces,
+        window=window,
+        overlap=overlap,
+        piece_budget=piece_budget,
+    )
+    return _build(settings, wrapped_listener)
 
 
-def _build(origin: Origin, arguments: dict[str, Any]) -> Model:
-    """The config system reads signatures, so each builder has to spell out the shared settings."""
-    encoder = transformer(Settings(origin=origin, **{n: arguments[n] for n in SETTING_NAMES}))
-    wrapped = arguments["wrapped_listener"]
-    return encoder if wrapped is None else wrapper(encoder, wrapped)
+def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
+    encoder = transformer(settings)
+    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
 
 
 def build_last_layer_listener(

@@ -14,7 +14,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..compat.cores import n_cores
-from ..engine.encoding import tokens_of
+from ..engine.plan import tokens_of
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import DEFAULT_WINDOW, Tokens, even_spans
 

@@ -39,7 +39,7 @@ def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list
     for head in heads:
         replace_listeners(nlp, head)
     heard = {
-        listener.attrs["link"].source
+        listener.attrs["link"].wiring.source
         for name, pipe in nlp.components
         if name not in unwanted
         for listener in listeners_in(pipe)

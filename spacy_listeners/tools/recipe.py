@@ -11,7 +11,6 @@ from ..encoder.checkpoint import Checkpoint
 from ..encoder.families import FAMILIES
 from ..encoder.runtimes.padded import import_transformers
 from ..errors import ListenersError
-from ..layers.transformer import get_shim
 from ..pipeline.component import shared_encoders
 
 ENCODER = "transformer"
@@ -70,7 +69,7 @@ def make_config(
             components[ENCODER] = {"factory": "shared_encoder", "model": encoder}
     elif encoders := shared_encoders(base):
         tok2vec["upstream"], shared = encoders.popitem()
-        width = get_shim(shared.model).loaded.encoder.config.width
+        width = shared.source.engine.snapshot.encoder.config.width
         settings = {
             "frozen": False,
             "frozen_layers": None,

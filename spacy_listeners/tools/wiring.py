@@ -9,10 +9,10 @@ from thinc.api import Model
 
 from ..encoder.precision import resolve_precision
 from ..encoder.weights.weight import Weight
+from ..engine.engine import Engine
 from ..errors import ListenersError
 from ..layers.listener import check_fit, listeners_in
-from ..layers.shim import EncoderShim
-from ..layers.transformer import get_shim, transformers_in
+from ..layers.transformer import engines_in
 from ..pipeline.checks import check_heads
 from ..pipeline.component import shared_encoders
 
@@ -22,8 +22,8 @@ FORMAT = 1
 def describe(nlp: Language) -> dict[str, Any]:
     """Plain data. Without weights, as from a config, sizes are `None`."""
     frozen = nlp.config.interpolate()["training"].get("frozen_components", [])
-    owners = {get_shim(e): name for name, pipe in nlp.components for e in transformers_in(pipe)}
-    holders = Counter(weight for shim in owners for weight in set(_weights(shim)))
+    owners = {e: name for name, pipe in nlp.components for e in engines_in(pipe)}
+    holders = Counter(weight for engine in owners for weight in set(_weights(engine)))
     shared = shared_encoders(nlp)
     components = [
         {
@@ -36,52 +36,60 @@ def describe(nlp: Language) -> dict[str, Any]:
                 for each in listeners_in(pipe)
             ],
             "encoders": [
-                _describe_encoder(shim, owners, holders) | {"shared": name in shared}
-                for shim, owner in owners.items()
+                _describe_encoder(engine, owners, holders) | {"shared": name in shared}
+                for engine, owner in owners.items()
                 if owner == name
             ],
         }
         for name, pipe in nlp.components
     ]
-    known = all(shim.lineage for shim in owners)
+    known = all(engine.has_weights for engine in owners)
     return {
         "format": FORMAT,
         "components": components,
         "bytes_in_memory": _size(holders) if known else None,
-        "bytes_on_disk": _size(w for shim in owners for w in _weights(shim)) if known else None,
+        "bytes_on_disk": _size(w for engine in owners for w in _weights(engine)) if known else None,
         "errors": list(dict.fromkeys(_errors(nlp))),
         "warnings": list(dict.fromkeys(_warnings(nlp, frozen))),
     }
 
 
-def _weights(shim: EncoderShim) -> list[Weight]:
-    return list(shim.loaded.encoder.share().values()) if shim.lineage else []
+def _weights(engine: Engine) -> list[Weight]:
+    return list(engine.snapshot.encoder.weights.values()) if engine.has_weights else []
 
 
 def _size(weights: Any) -> int:
-    return sum(weight.tensor.nbytes for weight in weights)
+    return sum(weight.nbytes for weight in weights)
 
 
-def _heard(listener: Model, owners: dict[EncoderShim, str]) -> str | None:
+def _heard(listener: Model, owners: dict[Engine, str]) -> str | None:
     link = listener.attrs["link"]
-    return owners.get(link.source.shim) if link.source and not link.rivals else None
+    return (
+        owners.get(link.wiring.source.engine)
+        if link.wiring.source and not link.wiring.rivals
+        else None
+    )
 
 
 def _describe_encoder(
-    shim: EncoderShim, owners: dict[EncoderShim, str], holders: Counter[Weight]
+    engine: Engine, owners: dict[Engine, str], holders: Counter[Weight]
 ) -> dict[str, Any]:
-    settings, weights = shim.settings, set(_weights(shim))
+    settings, weights = engine.settings, set(_weights(engine))
     return {
         "checkpoint": getattr(settings.origin, "name", None),
-        "family": shim.loaded.encoder.config.family if weights else None,
+        "family": engine.snapshot.encoder.config.family if weights else None,
         "precision": settings.precision,
-        "precision_in_use": resolve_precision(settings.precision, shim.device, train=False),
+        "precision_in_use": resolve_precision(settings.precision, engine.device, train=False),
         "frozen": settings.frozen,
         "frozen_layers": settings.frozen_layers,
         "lora_rank": settings.lora_rank,
         "shared_bytes": _size(w for w in weights if holders[w] > 1) if weights else None,
         "own_bytes": _size(w for w in weights if holders[w] == 1) if weights else None,
-        "computes_with": [n for s, n in owners.items() if s is not shim and s.store is shim.store],
+        "computes_with": [
+            name
+            for other, name in owners.items()
+            if other is not engine and weights and other in engine.snapshot.store.engines
+        ],
     }
 
 
@@ -94,11 +102,11 @@ def _errors(nlp: Language) -> Iterator[str]:
     for name, pipe in nlp.components:
         for listener in listeners_in(pipe):
             link = listener.attrs["link"]
-            link.head = name
+            link.wiring.head = name
             try:
                 source = link.resolve()
-                if source.shim.lineage:
-                    check_fit(listener, source.shim.loaded.encoder.config)
+                if source.engine.has_weights:
+                    check_fit(listener, source.engine.snapshot.encoder.config)
             except ListenersError as error:
                 yield str(error)
                 continue
@@ -111,24 +119,24 @@ def _errors(nlp: Language) -> Iterator[str]:
 
 def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
     for name, encoder in shared_encoders(nlp).items():
-        shim = encoder.source.shim
+        engine = encoder.source.engine
         links = [
             (head, listener.attrs["link"])
             for head, pipe in nlp.components
             for listener in listeners_in(pipe)
-            if listener.attrs["link"].source is encoder.source
+            if listener.attrs["link"].wiring.source is encoder.source
         ]
         if not links:
             yield f"Nothing listens to {name!r}. Remove it, unless you need `doc.tensor`."
-        taught = any(head not in frozen and link.grad_factor for head, link in links)
-        learns = taught and name not in frozen and not shim.settings.frozen
+        taught = any(head not in frozen and link.stated.grad_factor for head, link in links)
+        learns = taught and name not in frozen and not engine.settings.frozen
         for head, link in links:
             fix = "Give it its own copy with `replace_listeners`"
             if name in nlp.disabled and head not in nlp.disabled:
                 yield f"{head!r} listens to {name!r}, which is disabled. {fix}, or enable that."
             if head in frozen and learns:
                 yield f"{head!r} is frozen, but training changes its encoder {name!r}. {fix}."
-            if link.lineage not in (None, shim.lineage):
+            if link.saved.lineage not in (None, engine.has_weights and engine.snapshot.lineage):
                 yield (
                     f"{head!r} was trained on another encoder than {name!r}. Train it again, or "
                     'source it with `replace_listeners = ["model.tok2vec"]`.'

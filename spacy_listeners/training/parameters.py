@@ -8,6 +8,7 @@ from thinc.api import Model, torch2xp, xp2torch
 from torch import Tensor
 
 from ..encoder.weights.weight import Weight
+from ..engine.engine import Engine
 from ..errors import ListenersError
 from ..layers.shim import EncoderShim
 from .ranks import Ranks
@@ -20,7 +21,7 @@ class HeadParameter:
 
     @property
     def key(self) -> tuple[int, str]:
-        """In the optimizer's state."""
+        """The key of the parameter's state in the optimizer."""
         return self.node.id, self.name
 
     @property
@@ -41,34 +42,34 @@ class HeadParameter:
 
 @dataclass
 class EncoderParameter:
-    shim: EncoderShim
+    engine: Engine
     name: str
 
     @property
     def key(self) -> tuple[int, str]:
-        return self.shim.optimizer_id, self.name
+        return self.engine.optimizer_id, self.name
 
     @property
     def value(self) -> Tensor:
-        return self.shim.loaded.encoder.parameters[self.name].data
+        return self.engine.snapshot.encoder.weights[self.name].tensor
 
     def assign(self, value: Tensor) -> None:
-        self.shim.assign({self.name: Weight(value.to(self.shim.device))})
+        self.engine.assign({self.name: Weight(value.to(self.engine.device))})
 
     @property
     def gradient(self) -> Tensor | None:
-        return self.shim.loaded.encoder.parameters[self.name].grad
+        return self.engine.gradients().get(self.name)
 
     @gradient.setter
     def gradient(self, value: Tensor) -> None:
-        self.shim.loaded.encoder.parameters[self.name].grad = value
+        self.engine.gradients()[self.name] = value
 
 
 Parameters = dict[str, HeadParameter | EncoderParameter]
 
 
 def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
-    """By names that are the same in every process. It ends any open batch, to get its gradients."""
+    """Every parameter of the pipeline, by names that are the same in every process."""
     found: Parameters = {}
     for component, pipe in nlp.pipeline:
         model = getattr(pipe, "model", None)
@@ -77,9 +78,8 @@ def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
                 found[f"{component}/{i}/{name}"] = HeadParameter(node, name)
             for shim in node.shims:
                 if isinstance(shim, EncoderShim):
-                    shim.settle()
-                    for name in shim.loaded.encoder.parameters:
-                        found[f"{component}/{i}/{name}"] = EncoderParameter(shim, name)
+                    for name in shim.engine.snapshot.encoder.weights:
+                        found[f"{component}/{i}/{name}"] = EncoderParameter(shim.engine, name)
                 elif component not in frozen:
                     raise ListenersError(
                         f"{component!r} wraps another library's model, whose gradients cannot be "

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ..weights.weight import Weight
-from .kernels import NO_ACTIVATION, Activation, activate
+from .kernels import NO_ACTIVATION, Activation, activate, make_kernel
 from .linear import linear
 
 
@@ -40,5 +40,7 @@ class Dense(nn.Linear):
         if self.training:
             return activate(linear(x, self.weight, self.bias), activation)
         bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
-        y = self.source.kernel(self.precision)(x.reshape(-1, self.in_features), bias, activation)
+        source, precision = self.source, self.precision
+        kernel = source.prepared(precision, lambda: make_kernel(source.tensor, precision))
+        y = kernel(x.reshape(-1, self.in_features), bias, activation)
         return y.view(*x.shape[:-1], self.out_features)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...compat.torch_cpu import onednn_int8, onednn_linear, onednn_pack
 from ..precision import has_bf16
 
 Activation = tuple[str, str]
@@ -39,7 +40,7 @@ def make_kernel(weight: Tensor, precision: str) -> Kernel:
         return Int8Kernel(weight, onednn_int8_limit())
     if precision == "fp32":
         return FloatKernel(weight)
-    if has_bf16(weight.device):
+    if has_bf16(weight.device.type):
         return FloatKernel(weight.bfloat16())
     # What bf16 instructions compute: rounded inputs, summed in fp32. torch's own emulation is
     # nine times slower.
@@ -71,7 +72,7 @@ class FloatKernel:
 
     @cached_property
     def packed(self) -> Tensor:
-        return _pack(self.weight)
+        return onednn_pack(self.weight)
 
     def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
         x, bias = x.to(self.weight.dtype), bias.to(self.weight.dtype)
@@ -92,7 +93,7 @@ class Int8Kernel:
         self.scales = weight.abs().amax(1).clamp_min(1e-30) / (onednn_limit or 127)
         levels = (weight / self.scales[:, None]).round_()
         self.sums = levels.sum(1) * self.scales
-        self.multiply = (_onednn_int8 if onednn_limit else _plain_int8)(levels, self.scales)
+        self.multiply = (onednn_int8 if onednn_limit else _plain_int8)(levels, self.scales)
 
     def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
         low = x.amin(1, keepdim=True)
@@ -104,26 +105,8 @@ class Int8Kernel:
         return activate(torch.addcmul(bias, y, step, out=y), activation)
 
 
-def _pack(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight, 256)
-
-
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation) -> Tensor:
-    name, variant = activation
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], variant)
-
-
 def _plain_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda x: functional.linear(x.float(), levels).mul_(scales)
-
-
-def _onednn_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    # Inputs are unsigned: for signed ones, oneDNN has only a reference kernel on some CPUs.
-    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
-    zeros = torch.zeros(len(scales), dtype=torch.int64)
-    return lambda x: torch.ops.onednn.qlinear_pointwise(
-        x, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )
 
 
 def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
@@ -137,7 +120,7 @@ def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -
 def onednn_works(dtype: torch.dtype) -> bool:
     x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
     expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
-    return _agrees(lambda: onednn_linear(x, _pack(x), x[0], ("gelu", "none")), expected, 0.02)
+    return _agrees(lambda: onednn_linear(x, onednn_pack(x), x[0], ("gelu", "none")), expected, 0.02)
 
 
 @cache
@@ -147,6 +130,6 @@ def onednn_int8_limit() -> int | None:
 
     def is_exact(limit: int) -> bool:
         parts = torch.full((64, 64), float(limit)), torch.ones(64)
-        return _agrees(lambda: _onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
+        return _agrees(lambda: onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
 
     return next(filter(is_exact, (127, 63)), None)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .kernels import NO_ACTIVATION, WIDE_VECTORS, onednn_linear, onednn_works
+from ...compat.torch_cpu import onednn_linear
+from .kernels import NO_ACTIVATION, WIDE_VECTORS, onednn_works
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""What an encoder needs of a backend."""
+"""What the torch runtime needs of a network, packed or padded."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +12,10 @@ from .dense import Dense
 class Network(nn.Module):
     """Built without memory: its parameters have shapes only, until weights are put in."""
 
-    def forward(self, ids: Tensor, lengths: Sequence[int]) -> Iterator[Tensor]:
-        """Yield the embeddings and then each layer's output, all `[pieces, width]`.
-
-        `ids` holds windows of the given lengths, end to end, and the longest first.
-        """
+    def forward(
+        self, ids: Tensor, lengths: Sequence[int], states: Tensor | None, start: int
+    ) -> Iterator[Tensor]:
+        """Yield `[pieces, width]` at each height above `start`: see `Runtime.run`."""
         raise NotImplementedError
 
     def dense_layers(self) -> dict[str, Dense]:

@@ -22,21 +22,26 @@ class PackedNetwork(Network):
             self.embeddings = family.embeddings(config)
             self.layers = nn.ModuleList(family.layer(config, i) for i in range(config.n_groups))
 
-    def forward(self, ids: Tensor, lengths: Sequence[int]) -> Iterator[Tensor]:
+    def forward(
+        self, ids: Tensor, lengths: Sequence[int], states: Tensor | None, start: int
+    ) -> Iterator[Tensor]:
         config = self.config
         packing = Packing(lengths, ids.device)
         if bias := getattr(self.embeddings, "attention_bias", None):
             packing.bias = bias(torch.arange(packing.longest, device=ids.device))
-        positions = packing.positions + config.first_position
-        hidden = self.embeddings(ids[None], positions=positions[None])
-        yield hidden.squeeze(0)
-        for layer in self.layers:
-            for _ in range(config.n_layers // config.n_groups):
-                if self.training and self.checkpointing:
-                    hidden = checkpoint(_train, layer, hidden, packing, use_reentrant=False)
-                else:
-                    hidden, _ = layer(hidden, packing)
-                yield hidden.squeeze(0)
+        if states is None:
+            positions = packing.positions + config.first_position
+            hidden = self.embeddings(ids[None], positions=positions[None])
+            yield hidden.squeeze(0)
+        else:
+            hidden = states[None]
+        for i in range(max(start, 0), config.n_layers):
+            layer = self.layers[i * config.n_groups // config.n_layers]
+            if self.training and self.checkpointing:
+                hidden = checkpoint(_train, layer, hidden, packing, use_reentrant=False)
+            else:
+                hidden, _ = layer(hidden, packing)
+            yield hidden.squeeze(0)
 
 
 def _train(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:

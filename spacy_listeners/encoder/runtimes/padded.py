@@ -51,7 +51,8 @@ class PaddedNetwork(Network):
             hf |= {key: dropout for key in hf if "dropout" in key and type(hf[key]) is float}
         hf_config = transformers.CONFIG_MAPPING[config.family].from_dict(hf)
         # Not on the meta device, which would lose its buffers. Untouched memory costs nothing.
-        with SkipInit():
+        # Some models draw numbers anyway, which must not move the user's random sequence.
+        with SkipInit(), torch.random.fork_rng(devices=[]):
             self.model = transformers.AutoModel.from_config(hf_config, trust_remote_code=False)
         with torch.device("meta"), SkipInit():
             for name, module in list(self.named_modules()):
@@ -63,13 +64,16 @@ class PaddedNetwork(Network):
             self.model.gradient_checkpointing_enable({"use_reentrant": False, **contexts})
         self.shortest_share = SHORTEST_SHARE[config.backend]
 
-    def forward(self, ids: Tensor, lengths: Sequence[int]) -> Iterator[Tensor]:
+    def forward(
+        self, ids: Tensor, lengths: Sequence[int], states: Tensor | None, start: int
+    ) -> Iterator[Tensor]:
+        """A `transformers` model cannot start in the middle, so this always starts from the ids."""
         batches: list[list[Tensor]] = []
         for window in ids.split(list(lengths)):
             if not batches or len(window) < self.shortest_share * len(batches[-1][0]):
                 batches.append([])
             batches[-1].append(window)
-        for layer in zip(*(_run(self.model, batch) for batch in batches), strict=True):
+        for layer in zip(*(_run(self.model, batch)[start + 1 :] for batch in batches), strict=True):
             yield torch.cat(layer)
 
 

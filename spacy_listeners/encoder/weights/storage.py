@@ -9,12 +9,10 @@ import hashlib
 import json
 import math
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy
-import torch
 
 from ...errors import ListenersError
 from .weight import Weight
@@ -34,7 +32,7 @@ def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> lis
     chunks: list[Chunk] = []
     offset = 0
     for name, weight in weights.items():
-        data, shape = weight.data, list(weight.tensor.shape)
+        data, shape = weight.data, list(weight.shape)
         end = offset + len(data)
         header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [offset, end]}
         digests[name] = weight.digest
@@ -115,9 +113,7 @@ def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
     weights = {}
     for name, digest in digests.items():
         array = numpy.frombuffer(read(sizes[name]), "<f4").reshape(header[name]["shape"])
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            weight = Weight(torch.from_numpy(array))
+        weight = Weight(array)
         if weight.digest != digest:
             raise _damaged(what, f"the weights {name} do not match their checksum")
         weights[name] = weight.deduplicated()

@@ -1,44 +1,79 @@
-"""A tensor of weights, with what is derived from it."""
+"""One tensor of an encoder's weights, with all that is derived from it."""
 
 import hashlib
+import warnings
+from collections.abc import Callable, Hashable
 from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
-import torch
-from torch import Tensor
+import numpy
 
-from ..modules.kernels import Kernel, make_kernel
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
 
 
 class Weight:
-    """Its values never change: a write makes a new `Weight`. So nothing in here goes stale, any
-    number of encoders may hold it, and encoders that hold the same ones have equal weights."""
+    """A value that never changes: training makes a new `Weight` in its place.
 
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-        self._kernels: dict[str, Kernel] = {}
+    So a digest or a prepared kernel never goes stale, any number of encoders may hold one
+    `Weight`, and encoders that hold the same objects are known to be equal.
+
+    values: A numpy array, or a torch tensor on any device. Only `tensor` imports torch.
+    """
+
+    def __init__(self, values: "numpy.ndarray | Tensor") -> None:
+        self._values = values
+        self._prepared: dict[Hashable, Any] = {}
+        self.shape = tuple(values.shape)
+        self.nbytes: int = values.nbytes
+        self.device = "cpu" if isinstance(values, numpy.ndarray) else str(values.device)
+
+    @property
+    def array(self) -> numpy.ndarray:
+        """The values for reading. On a CPU this is their own memory, and on a GPU a copy."""
+        if isinstance(self._values, numpy.ndarray):
+            return self._values
+        return self._values.cpu().contiguous().numpy()
+
+    @cached_property
+    def tensor(self) -> "Tensor":
+        """The values' own memory, as torch sees it."""
+        if not isinstance(self._values, numpy.ndarray):
+            return self._values
+        import torch
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(self._values)
 
     @property
     def data(self) -> memoryview:
-        return self.tensor.cpu().contiguous().numpy().data.cast("B")
+        return numpy.ascontiguousarray(self.array).data.cast("B")
 
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
     def deduplicated(self) -> "Weight":
-        """The one with equal values that is in memory already, or else this one."""
-        return _IN_MEMORY.setdefault((self.digest, self.tensor.shape, self.tensor.device), self)
+        """The `Weight` with equal values that is in memory already, or else this one."""
+        return _IN_MEMORY.setdefault((self.digest, self.shape, self.device), self)
 
-    def to(self, device: torch.device) -> "Weight":
-        return (
-            self if self.tensor.device == device else Weight(self.tensor.to(device)).deduplicated()
-        )
+    def to(self, device: str) -> "Weight":
+        if self.device == device:
+            return self
+        moved = Weight(self.tensor.to(device))
+        moved.digest = self.digest  # Hashing it again would fetch it back from the device.
+        return moved.deduplicated()
 
-    def kernel(self, precision: str) -> Kernel:
-        if precision not in self._kernels:
-            self._kernels[precision] = make_kernel(self.tensor, precision)
-        return self._kernels[precision]
+    def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` derives from these values, such as packed panels. It is made once per key."""
+        if key not in self._prepared:
+            self._prepared.setdefault(key, make())
+        return self._prepared[key]
 
 
+# This is process-wide because Thinc loads each head's bytes alone: nothing else sees them all.
 _IN_MEMORY: WeakValueDictionary[tuple, Weight] = WeakValueDictionary()

@@ -10,15 +10,15 @@ from torch import Tensor
 
 from ...encoder.families import get_family
 from ...encoder.weights.lora import merged
+from ...engine.snapshot import Snapshot
 from ...errors import ListenersError
-from ...layers.shim import Loaded
-from ...layers.transformer import get_shim, transformers_in
+from ...layers.transformer import engines_in
 from ...pipeline.component import shared_encoders
 
 
-def find_encoder(nlp: Language, component: str | None) -> Loaded:
+def find_encoder(nlp: Language, component: str | None) -> Snapshot:
     """That of the component. By default the shared one, or else the only one."""
-    owners = {name: found for name, pipe in nlp.components if (found := transformers_in(pipe))}
+    owners = {name: found for name, pipe in nlp.components if (found := engines_in(pipe))}
     shared = list(shared_encoders(nlp))
     names = [component] if component else shared or list(owners)
     if not owners:
@@ -33,13 +33,13 @@ def find_encoder(nlp: Language, component: str | None) -> Loaded:
         )
     if len(owners[names[0]]) > 1:
         raise ListenersError(f"{names[0]!r} holds several encoders, and cannot be exported.")
-    return get_shim(owners[names[0]][0]).loaded
+    return owners[names[0]][0].snapshot
 
 
-def write_checkpoint(loaded: Loaded, folder: Path) -> None:
-    config = loaded.encoder.config
+def write_checkpoint(snapshot: Snapshot, folder: Path) -> None:
+    config = snapshot.encoder.config
     tensors: dict[str, Tensor] = {}
-    for name, weight in merged(loaded.encoder.share()).items():
+    for name, weight in merged(snapshot.encoder.weights).items():
         packed = config.backend == "packed"
         names = get_family(config.family).hf_names(name) if packed else [name.split(".", 1)[1]]
         # Clones, because safetensors refuses tensors that share memory.
@@ -51,11 +51,14 @@ def write_checkpoint(loaded: Loaded, folder: Path) -> None:
     hf = {key: value for key, value in config.hf.items() if key not in stale}
     _write_json(folder / "config.json", hf | {"dtype": "float32"})
 
-    tokenizer = Tokenizer.from_str(loaded.splitter.json)
+    tokenizer = Tokenizer.from_str(snapshot.windower.splitter.json)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     tokenizer.save(str(folder / "tokenizer.json"))
-    start, end = map(tokenizer.id_to_token, (loaded.splitter.start_id, loaded.splitter.end_id))
+    start, end = map(
+        tokenizer.id_to_token,
+        (snapshot.windower.splitter.start_id, snapshot.windower.splitter.end_id),
+    )
     segments = ["token_type_ids"] if hf.get("type_vocab_size", config.n_types) > 1 else []
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # The one that takes the file as it is.

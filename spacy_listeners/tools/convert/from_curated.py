@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...encoder.config import EncoderConfig
 from ...encoder.families import make_config
-from ...encoder.runtimes.backends import shapes
+from ...encoder.runtimes.networks import shapes
 from ...engine.origin import Parts
 from ...errors import ListenersError, ListenersWarning
 from ...pieces.splitter import get_splitter

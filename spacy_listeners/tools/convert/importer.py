@@ -20,7 +20,7 @@ from thinc.api import Model
 
 from ...errors import ListenersError
 from ...layers.listener import init_for
-from ...layers.transformer import get_shim
+from ...layers.transformer import get_engine
 from ...pipeline.blocks import inline
 from ...pipeline.component import FILENAME
 from . import from_curated, from_transformers
@@ -49,9 +49,9 @@ def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
                 block = old.block | {"precision": precision}
                 encoders[name] = _build(block)
                 read_model(folder / name / "model", old.tree, {})
-                get_shim(encoders[name]).adopt(old.read())
+                get_engine(encoders[name]).adopt(old.read())
                 (new / name).mkdir()
-                get_shim(encoders[name]).to_disk(new / name / FILENAME)
+                encoders[name].shims[0].to_disk(new / name / FILENAME)
                 component = {"factory": "shared_encoder", "model": _filled(block)}
                 config.get("initialize", {}).get("components", {}).pop(name, None)
                 report.append(f"{name}: the shared encoder")
@@ -95,12 +95,12 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     for place, old in olds.items():
         set_dot_to_object(draft, place, block_for(old, upstream=place))
     model = _build(draft["model"])
-    listeners = {n.attrs["link"].upstream: n for n in model.walk() if "link" in n.attrs}
+    listeners = {n.attrs["link"].stated.upstream: n for n in model.walk() if "link" in n.attrs}
     wrappers = {n.layers[1]: n for n in model.walk() if n.name == "wrapped_encoder"}
     replaced = {}
     for place, old in olds.items():
         listener = listeners[place]
-        pooled = listener.attrs["link"].view.pieces
+        pooled = listener.attrs["link"].stated.view.pieces
         old.pooling.layers = [listener.layers[-1].layers[0] if pooled else Node("reduce_mean")]
         replaced[wrappers.get(listener, listener)] = old.tree
     entries = read_model(path, model, replaced)
@@ -108,11 +108,11 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     for place, old in olds.items():
         listener = listeners[place]
         if old.encoder is None:
-            shim = get_shim(_upstream(encoders, old.block.get("upstream", "*")))
-            listener.attrs["link"].lineage = shim.lineage
-            init_for(listener, shim.loaded.encoder.config)
+            snapshot = get_engine(_upstream(encoders, old.block.get("upstream", "*"))).snapshot
+            listener.attrs["link"].saved.lineage = snapshot.lineage
+            init_for(listener, snapshot.encoder.config)
         else:
-            get_shim(wrappers[listener].layers[0]).adopt(old.encoder.read())
+            get_engine(wrappers[listener].layers[0]).adopt(old.encoder.read())
             wrappers[listener].initialize()
         for name, tensor in (old.read_mix() if old.read_mix else {}).items():
             listener.layers[0].set_param(name, listener.ops.asarray_f(tensor.tolist()))

@@ -1,6 +1,8 @@
 """Building the network that a config describes."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from .padded import SHORTEST_SHARE, PaddedNetwork
 
 
 def build_network(config: EncoderConfig, options: Options) -> Network:
+    """A network without weights, for the backend that the config names."""
     network: Network
     if config.backend == "packed":
         if options.dropout is not None:
@@ -31,7 +34,9 @@ def build_network(config: EncoderConfig, options: Options) -> Network:
     return network.eval()
 
 
-def shapes(config: EncoderConfig, lora_rank: int | None = None) -> dict[str, tuple[int, ...]]:
+@lru_cache(16)
+def shapes(config: EncoderConfig, lora_rank: int | None = None) -> Mapping[str, tuple[int, ...]]:
+    """The name and shape of each weight that such an encoder has."""
     network = build_network(config, Options(lora_rank=lora_rank))
     return {name: tuple(parameter.shape) for name, parameter in network.named_parameters()}
 

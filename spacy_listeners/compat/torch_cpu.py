@@ -1,0 +1,35 @@
+"""torch's private CPU functions: asking for bf16 instructions, and oneDNN's linear layers."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def cpu_has_bf16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def onednn_pack(weight: Tensor) -> Tensor:
+    """Lay `[outputs, inputs]` out as `onednn_linear` reads it fastest."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 256)
+
+
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, activation: tuple[str, str]
+) -> Tensor:
+    """`activation(x @ weight.T + bias)`. The activation is oneDNN's name for it and its variant."""
+    name, variant = activation
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], variant)
+
+
+def onednn_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function from uint8 `x` to fp32 `x @ levels.T * scales`.
+
+    Inputs are unsigned because, for signed ones, oneDNN has only a reference kernel on some CPUs.
+    """
+    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
+    zeros = torch.zeros(len(scales), dtype=torch.int64)
+    return lambda x: torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )

@@ -1,0 +1,103 @@
+"""The torch runtime, which runs the packed or the padded network. Only this runtime trains."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from ..config import EncoderConfig
+from ..options import Options
+from ..precision import resolve_precision
+from ..weights.weight import Weight
+from .networks import build_network
+from .runtime import Ints, Runtime, States, Totals
+
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads don't survive a fork, and a child that waits for them hangs.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+class TorchRuntime(Runtime):
+    """A network whose parameters point at the weights' own memory.
+
+    learning: The names of the weights that get a gradient.
+    """
+
+    def __init__(
+        self,
+        config: EncoderConfig,
+        weights: Mapping[str, Weight],
+        options: Options,
+        device: str,
+        learning: Collection[str],
+    ) -> None:
+        self.device = torch.device(device)
+        self._trains_in_bf16 = resolve_precision(options.precision, device, train=True) == "bf16"
+        self.network = build_network(config, options)
+        tensors = {name: weight.tensor for name, weight in weights.items()}
+        self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
+        self.network.to(device)
+        self._parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
+        for name, parameter in self._parameters.items():
+            parameter.requires_grad_(name in learning)
+        self._dense = {f"{n}.weight": module for n, module in self.network.dense_layers().items()}
+        for module in self._dense.values():
+            module.precision = resolve_precision(options.precision, device, train=False)
+        self.point_at(weights)
+
+    def point_at(self, weights: Mapping[str, Weight]) -> None:
+        """Use these weights from now on, which costs far less than building a network anew."""
+        for name, weight in weights.items():
+            self._parameters[name].data = weight.tensor
+            if name in self._dense:
+                self._dense[name].source = weight
+
+    def run(
+        self,
+        ids: Ints,
+        lengths: Sequence[int],
+        states: States,
+        start: int,
+        stops: Sequence[int],
+        *,
+        train: bool = False,
+    ) -> list[States]:
+        """With `train`, dropout applies and the states carry a graph for `backward`."""
+        if self.network.training != train:
+            self.network.train(train)
+        with (
+            torch.set_grad_enabled(train),
+            torch.autocast(self.device.type, torch.bfloat16, train and self._trains_in_bf16),
+        ):
+            layers = self.network(self._on_device(ids), lengths, states, start)
+            heights = range(start + 1, stops[-1] + 1)
+            return [each for height, each in zip(heights, layers, strict=False) if height in stops]
+
+    def zeros(self, shape: tuple[int, int, int]) -> Totals:
+        return torch.zeros(shape, device=self.device)
+
+    @torch.enable_grad()
+    def add_rows(
+        self, totals: Totals, rows: Ints, layers: Sequence[States], positions: Ints, divisors: Ints
+    ) -> None:
+        stacked = torch.stack(list(layers)) if len(layers) > 1 else layers[0][None]
+        picked = stacked.float().index_select(1, self._on_device(positions))
+        totals.index_add_(1, self._on_device(rows), picked / self._on_device(divisors)[:, None])
+
+    def backward(
+        self, outputs: Sequence[tuple[Totals, Tensor]], gradients: dict[str, Tensor]
+    ) -> None:
+        """Add to the weights' `gradients`, given totals from training and the gradient of each."""
+        for name in gradients.keys() & self._parameters.keys():
+            self._parameters[name].grad = gradients.pop(name)  # torch then adds to it in place.
+        try:
+            # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
+            torch.stack([(totals * d).sum() for totals, d in outputs]).sum().backward()
+        finally:
+            for name, parameter in self._parameters.items():
+                if parameter.grad is not None:
+                    gradients[name], parameter.grad = parameter.grad, None
+
+    def _on_device(self, array: Ints) -> Tensor:
+        return torch.from_numpy(array).to(self.device)

@@ -1,0 +1,275 @@
+"""The owner of all that changes about one encoder."""
+
+import copy
+import uuid
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from spacy.tokens import Doc
+from thinc.api import Ops, get_current_ops, get_torch_default_device, xp2torch
+
+from ..encoder.encoder import Encoder
+from ..encoder.weights.weight import Weight
+from ..errors import ListenersError
+from . import saving
+from .batch import OpenBatch
+from .origin import Parts
+from .output import Backprop, Output, View
+from .saving import Contents
+from .settings import Settings
+from .snapshot import Snapshot
+
+_optimizer_ids = count()
+
+
+class Engine:
+    """Holds the current weights, the pending gradient and the open batch, and serves readers.
+
+    The weights are in an immutable `Snapshot`, which also leads to the stored output. An open batch
+    may owe them a step, so whatever uses them gets them from `_settled`.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        on_cpu = get_current_ops().device_type == "cpu"
+        self.device = "cpu" if on_cpu else str(get_torch_default_device())
+        self.optimizer_id = next(_optimizer_ids)
+        """With a weight's name, this is the key of its state in a Thinc optimizer."""
+        self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
+        """Who reads this encoder beside its owner, and in which view."""
+        self._snapshot: Snapshot | None = None
+        self._batch: OpenBatch | None = None
+        self._gradients: dict[str, Any] = {}
+        self._private: set[str] = set()
+        """The weights whose memory nothing else can see, which a step may write in place."""
+
+    @property
+    def has_weights(self) -> bool:
+        return self._snapshot is not None
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """For sizes, pieces and settings. To read or keep the weights, call `contents`."""
+        if self._snapshot is None:
+            raise ListenersError(
+                "The encoder has no weights yet. Call `nlp.initialize()`, or load a saved "
+                "pipeline. `spacy train` doesn't initialize what is in `frozen_components`: source "
+                "such a component from a trained pipeline, or take it out of that list."
+            )
+        return self._snapshot
+
+    def _settled(self) -> Snapshot:
+        """Close any open batch, take the step that it owes, and give the resulting snapshot."""
+        batch, self._batch = self._batch, None  # First, so that an interrupted batch is gone.
+        if batch is not None:
+            batch.close()
+            if batch.optimizer is not None:
+                self._step(batch.optimizer)
+        return self.snapshot
+
+    def _use(self, snapshot: Snapshot) -> None:
+        """Make the snapshot current, and join the output store of the encoders that equal it."""
+        if self._snapshot is not None:
+            self._snapshot.store.engines.pop(self, None)
+        snapshot.store.engines[self] = None
+        self._snapshot = snapshot
+
+    # Getting weights, and handing them out
+
+    def initialize(self) -> None:
+        """Read the checkpoint, unless there are weights already."""
+        if not self.has_weights:
+            self.adopt(self.settings.origin.read())
+
+    def adopt(self, parts: Parts) -> None:
+        """Start from a config, tensors and a splitter that no head has been trained with."""
+        config, tensors, splitter = parts
+        weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
+        self.restore(Contents(config, weights, splitter, uuid.uuid4().hex))
+
+    def contents(self) -> Contents | None:
+        """The encoder as it is now, which later training will not change. `None` if it is empty."""
+        if not self.has_weights:
+            return None
+        now = self._settled()
+        self._private.clear()
+        return Contents(now.encoder.config, now.encoder.weights, now.windower.splitter, now.lineage)
+
+    def restore(self, contents: Contents | None) -> None:
+        """Take over what `contents` gave, here or in another engine. No tensor is copied."""
+        if contents is not None:
+            snapshot = self._build(self.settings, contents)
+            self.contents()  # No open batch or private memory may outlast the old weights.
+            self._gradients.clear()
+            self._use(snapshot)
+
+    def assign(self, weights: Mapping[str, Weight]) -> None:
+        """Put these in the place of the weights with the same names."""
+        now = self._settled()
+        self._private -= weights.keys()
+        self._use(replace(now, encoder=now.encoder.succeeded_by(weights)))
+
+    def prepare_change(self, changes: Mapping[str, Any]) -> Callable[[], None]:
+        """Check new settings, and return a function that puts them into effect."""
+        settings = self.settings.changed(changes)
+        contents = self.contents()
+        snapshot = contents and self._build(settings, contents)
+        idle = snapshot and not snapshot.encoder.rates
+        if idle and changes.get("lora_rank") and "frozen" not in changes:
+            raise ListenersError(
+                "These adapters would never learn, because the encoder is frozen. Pass "
+                "`frozen=False`, and check `frozen_layers` and `learn_rate_factor`."
+            )
+
+        def commit() -> None:
+            if settings.lora_rank != self.settings.lora_rank:
+                self.optimizer_id = next(_optimizer_ids)  # Old moments and averages no longer fit.
+            self.settings = settings
+            self._gradients.clear()
+            if snapshot:
+                self._use(snapshot)
+
+        return commit
+
+    def move_to(self, device: str) -> None:
+        contents = self.contents()
+        self.device = device
+        self.restore(contents)
+
+    def _build(self, settings: Settings, contents: Contents) -> Snapshot:
+        config, weights, splitter, lineage = contents
+        settings.origin.check(config)
+        if splitter.n_pieces > config.n_pieces:
+            raise ListenersError(
+                f"The tokenizer has {splitter.n_pieces} pieces, but the weights have embeddings "
+                f"for {config.n_pieces}. Use the tokenizer that belongs to these weights."
+            )
+        windower = settings.make_windower(config, splitter)
+        encoder = Encoder(config, weights, settings, self.device)
+        return Snapshot(encoder, windower, settings.piece_budget, lineage)
+
+    def __deepcopy__(self, memo: dict) -> "Engine":
+        """A copy shares the weights' memory, and has no gradient and its own optimizer state."""
+        copied = Engine(self.settings)
+        copied.device = self.device
+        copied.restore(self.contents())
+        return copied
+
+    def __reduce__(self) -> tuple:
+        return Engine, (self.settings,), list(map(bytes, saving.to_chunks(self.contents())))
+
+    def __setstate__(self, chunks: list[bytes]) -> None:
+        self.restore(saving.from_chunks(chunks))
+
+    # Serving readers
+
+    def predict(self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable) -> list[Output]:
+        """Serve the encoder's owner: a shared encoder's component, or a wrapper."""
+        if self._batch and self._batch.holds(docs):  # The component is annotating in mid-step.
+            return self._batch.peek(docs, view)
+        return self._settled().predict(ops, docs, view, reader)
+
+    def begin_update(
+        self, ops: Ops, docs: Sequence[Doc], view: View
+    ) -> tuple[list[Output], Backprop]:
+        """Serve a wrapper that trains. Its gradient goes straight to the weights."""
+        now = self._settled()
+        if not now.encoder.rates:
+            return now.predict(ops, docs, view, self), discard
+        views, backprop = now.begin_update(ops, self._gradients, docs, [view])
+        return views[view], lambda d_docs: backprop({(view, i): d for i, d in enumerate(d_docs)})
+
+    def read(
+        self,
+        ops: Ops,
+        docs: Sequence[Doc],
+        view: View,
+        reader: Hashable,
+        *,
+        train: bool,
+        teach: bool,
+    ) -> tuple[list[Output], Backprop]:
+        """Serve a listener from the open batch, from the store, or by encoding.
+
+        train: The listener's head is training.
+        teach: It will send a gradient.
+        """
+        if train and self._batch and not self._batch.is_current(reader, docs):
+            self._settled()
+        if self._batch and train and teach:
+            return self._batch.read(reader, docs, view)
+        if self._batch and (train or self._batch.holds(docs)):
+            return self._batch.peek(docs, view), discard
+        # An open batch stays open: an entity_linker predicts on other documents in mid-step.
+        return self.snapshot.predict(ops, docs, view, reader), discard
+
+    # Training
+
+    def open_batch(
+        self,
+        ops: Ops,
+        docs: Sequence[Doc],
+        learners: Sequence[Hashable],
+        add_loss: Callable[[float], None],
+    ) -> None:
+        """Start collecting the gradients that these listeners report for these documents."""
+        now = self._settled()
+
+        def encode(missing: Sequence[Doc], view: View) -> Any:
+            return now.begin_update(ops, self._gradients, missing, {view, *self.readers.values()})
+
+        if learners and now.encoder.rates:
+            self._batch = OpenBatch(docs, learners, encode, add_loss, self._settled)
+
+    def gradients(self) -> dict[str, Any]:
+        """The torch gradient of each weight that has one. The next step uses this very dict."""
+        self._settled()
+        return self._gradients
+
+    def finish_update(self, optimizer: Any) -> None:
+        """Step the weights that have a gradient. The others stay as they are, even under decay."""
+        if self._batch and not self._batch.readers:
+            # `nlp.update(sgd=...)` calls this before any head has run. The shallow copy shares the
+            # optimizer's state, and keeps this step's rates while the schedules move on.
+            self._batch.optimizer = copy.copy(optimizer)
+        elif self.gradients():
+            self._step(optimizer)
+
+    def _step(self, optimizer: Any) -> None:
+        from .optimizer import step
+
+        encoder = self.snapshot.encoder
+        written: dict[str, Weight] = {}
+        try:
+            for name in [name for name in encoder.rates if name in self._gradients]:
+                tensor = encoder.weights[name].tensor
+                tensor = tensor if name in self._private else tensor.clone()
+                written[name] = Weight(tensor)
+                key = self.optimizer_id, name
+                step(optimizer, key, tensor, self._gradients.pop(name), encoder.rates[name])
+        finally:
+            self.assign(written)
+            self._private |= written.keys()
+
+    @contextmanager
+    def use_params(self, averages: Mapping[tuple[int, str], Any]) -> Iterator[None]:
+        """Use an optimizer's averages of the weights for as long as the block lasts."""
+        original = self._settled().encoder.weights
+        swapped = {
+            name: Weight(xp2torch(averages[self.optimizer_id, name]).to(self.device, copy=True))
+            for name in original
+            if (self.optimizer_id, name) in averages
+        }
+        self.assign(swapped)
+        try:
+            yield
+        finally:
+            self.assign({name: original[name] for name in swapped})
+
+
+def discard(gradients: list) -> None:
+    """The backprop callback of output that teaches the encoder nothing."""
