@@ -7,7 +7,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from tokenizers import Tokenizer
 
-from spacy_listeners import ListenersError
+from spacy_listeners import ListenersError, get_output
 from spacy_listeners.engine.plan import tokens_of
 
 from .checkpoints import MAX_WINDOW, make_tokenizer, write_checkpoint
@@ -21,7 +21,10 @@ from .util import (
     listener,
     own_ids,
     pieces_of,
+    reload,
     same,
+    snapshot_of,
+    train,
     vectors,
     weights,
 )
@@ -103,6 +106,36 @@ def test_tokens_that_share_a_piece_can_be_told_apart(nlp, text):
     doc = nlp(text)
     assert set(pieces_of(nlp, doc).tokens) == set(range(len(doc)))
     assert not close(doc.tensor[-2], doc.tensor[-1], 0.01)
+
+
+@pytest.fixture(scope="module")
+def raw(checkpoint, family, tmp_path_factory):
+    nlp = build(checkpoint(family), pieces="raw-text")
+    train(nlp, 1)
+    keep = {"components.transformer.keep": "last-layer"}
+    return reload(nlp, tmp_path_factory.mktemp("raw"), config=keep)
+
+
+def test_raw_text_has_the_tokenizers_ids(raw, family):
+    windower = snapshot_of(raw).windower
+    for text in [*BLANK, *OWN_PIECES[2:], *CROSSING, "I cannot  won't\n\nisn't!! "]:
+        windows, _ = windower(tokens_of(raw.make_doc(text)))
+        ids = [id_ for window in windows for id_ in window.ids[1:-1]]
+        assert ids == own_ids(make_tokenizer(family), text)
+    for text in CONTROL:
+        (window,), _ = windower(tokens_of(Doc(raw.vocab, text.split())))
+        assert not set(window.ids[1:-1]) & set(make_tokenizer(family).get_added_tokens_decoder())
+
+
+def test_raw_text_gives_a_shared_piece_to_each_of_its_tokens(raw):
+    doc = raw("the cannot " * 50)  # Several windows.
+    pieces, tokens, layers = get_output(doc)
+    assert [piece.lstrip("Ġ▁") for piece in pieces[-3:]] == ["the", "cannot", "cannot"]
+    assert tokens[-3:].tolist() == [147, 148, 149]
+    assert same(doc.tensor[1::3], doc.tensor[2::3]) and close(layers[0, -3:], doc.tensor[-3:])
+    for doc in raw.pipe(BLANK + CONTROL + OWN_PIECES + CROSSING):
+        assert doc.tensor.any(axis=1).all()
+        assert set(get_output(doc).tokens) == set(range(len(doc)))
 
 
 def test_a_cut_piece_gains_no_word_boundary(checkpoint):

@@ -49,7 +49,7 @@ def test_kept_output(bert, tmp_path, passes, keep, n_layers):
     doc, long, empty = nlp.pipe(["it eats\nfish", "zebras " * 40, ""])
     assert len(passes) == 1
     output = get_output(doc)
-    assert output.pieces == ["i", "##t", "eat", "##s", "[CLS]", "fish"]
+    assert output.pieces == ["i", "##t", "eat", "##s", "", "fish"]
     assert output.tokens.tolist() == [0, 0, 1, 1, 2, 3]
     assert output.layers.shape == (n_layers, 6, WIDTH)
     assert get_output(empty).pieces == []

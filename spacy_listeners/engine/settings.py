@@ -9,11 +9,16 @@ from ..encoder.options import Options
 from ..errors import ListenersError, check_int
 from ..pieces.imported import PerSpanWindower, PerTokenWindower
 from ..pieces.splitter import Splitter
-from ..pieces.windows import Windower
+from ..pieces.windows import RawTextWindower, Windower
 from .origin import Origin
 from .output import TOKEN_VECTORS, View
 
-WINDOWERS = {"whole-text": Windower, "per-token": PerTokenWindower, "per-span": PerSpanWindower}
+WINDOWERS = {
+    "whole-text": Windower,
+    "raw-text": RawTextWindower,
+    "per-token": PerTokenWindower,
+    "per-span": PerSpanWindower,
+}
 MAX_WINDOW = 16_384
 MAX_PIECE_BUDGET = 262_144
 

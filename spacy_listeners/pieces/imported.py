@@ -1,7 +1,7 @@
 """The pieces and windows that heads from other plugins were trained on.
 
-Both plugins give zeros to a token that has no piece, and so do these: it has a row that no window
-fills. A row that several windows fill is their mean.
+Both plugins give zeros to a token that has no piece. These windowers do the same, by giving such a
+token a row that no window fills. A row that several windows fill gets the mean of their outputs.
 """
 
 from itertools import chain
@@ -10,7 +10,7 @@ import numpy
 
 from .packing import Window
 from .splitter import Ints
-from .windows import Tokens, Windower, even_spans
+from .windows import Tokens, Windower, even_spans, expand_ranges
 
 
 class PerTokenWindower(Windower):
@@ -64,10 +64,11 @@ class PerSpanWindower(Windower):
 
 
 def _touching(offsets: Ints, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-    """Pairs of a piece and a token. A piece for a space alone goes to the token before it."""
+    """Pair each piece with each token that it touches, and return the two sides of the pairs.
+
+    `offsets` is `[pieces, 2]`. A piece for a space alone goes to the token before it.
+    """
     low, high = offsets.T
     stop = starts.searchsorted(high)
     first = numpy.minimum(ends.searchsorted(low, "right"), stop - 1)
-    sizes = numpy.where(high > low, stop - first, 0)
-    pieces = numpy.arange(len(sizes)).repeat(sizes)
-    return pieces, first[pieces] + numpy.arange(len(pieces)) - (sizes.cumsum() - sizes)[pieces]
+    return expand_ranges(first, numpy.where(high > low, stop - first, 0))

@@ -18,6 +18,8 @@ WORD_MARKERS = "▁Ġ"
 
 @dataclass(frozen=True)
 class Pieces:
+    """A text's pieces, without markers. Each piece belongs to one token."""
+
     ids: Ints
     tokens: Ints
     """Each piece's token, in rising order. A space after the last token has `n_tokens`."""
@@ -25,9 +27,9 @@ class Pieces:
 
 
 class Splitter:
-    """Encodes the whole text, and cuts anew only where a piece would cross a token boundary.
+    """A checkpoint's tokenizer, with the ways of aligning its pieces to spaCy's tokens.
 
-    It never changes once built, so copies of an encoder share one.
+    A splitter never changes once built, so the copies of an encoder share one.
     """
 
     def __init__(self, tokenizer_json: str) -> None:
@@ -58,24 +60,24 @@ class Splitter:
 
     @cached_property
     def unknown_id(self) -> int | None:
+        """The id of the piece that stands for unknown text. Byte-level tokenizers have none."""
         model = json.loads(self.json)["model"]
         return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
 
     def spell(self, id_: int) -> str:
+        """The piece as its vocabulary writes it, such as "##ing"."""
         return str(self._tokenizer.id_to_token(id_))
 
     def __call__(self, text: str, token_ends: Ints) -> Pieces:
-        """`token_ends` are character offsets. A space between tokens goes with the next one."""
-        encoding = self._tokenizer.encode(text, add_special_tokens=False)
-        ids = numpy.array(encoding.ids, dtype=numpy.int64)
-        offsets = numpy.array(encoding.offsets, dtype=numpy.int64).reshape(-1, 2)
-        starts, ends = numpy.maximum.accumulate(offsets).T
-        tokens = token_ends.searchsorted(ends)
-        crosses = token_ends.searchsorted(starts, "right") < tokens
-        for i in crosses.nonzero()[0]:
-            # Whitespace in front of a word doesn't make its piece cross.
-            crosses[i] = bool(text[starts[i] : token_ends[tokens[i] - 1]].strip())
-        if not self._controls.isdisjoint(encoding.ids):
+        """Split a text, cutting anew each piece that would cross a token boundary.
+
+        `token_ends` has the character offset at which each token ends, `[tokens]`. A space
+        between two tokens goes with the second.
+        """
+        ids, starts, ends = self._encode(text)
+        first_tokens, tokens = _token_ranges(text, starts, ends, token_ends)
+        crosses = first_tokens < tokens
+        if not self._controls.isdisjoint(ids.tolist()):
             # A SentencePiece vocabulary holds "<s>" as an ordinary piece too.
             crosses |= numpy.isin(ids, list(self._controls))
         if not crosses.any():
@@ -106,6 +108,19 @@ class Splitter:
             numpy.array(new_ids, numpy.int64), numpy.array(new_tokens, numpy.int64), len(token_ends)
         )
 
+    def split_raw(self, text: str, token_ends: Ints) -> tuple[Ints, Ints, Ints]:
+        """Split a text without regard to its tokens.
+
+        Returns the ids, and the first and the last token of each piece, all `[pieces]`.
+        """
+        ids, starts, ends = self._encode(text)
+        if not self._controls.isdisjoint(ids.tolist()):
+            parts = [self._as_text(id_) for id_ in ids.tolist()]
+            ids = numpy.array([id_ for part in parts for id_ in part], numpy.int64)
+            sizes = list(map(len, parts))
+            starts, ends = starts.repeat(sizes), ends.repeat(sizes)
+        return ids, *_token_ranges(text, starts, ends, token_ends)
+
     def encode_span(self, text: str) -> tuple[Ints, Ints]:
         """The ids and character offsets that `transformers` gives, without the markers."""
         encoding = self._post_processor.process(self._tokenizer.encode(text))
@@ -113,7 +128,7 @@ class Splitter:
         return ids[1:-1], offsets[1:-1]
 
     def encode_token(self, text: str, after_space: bool) -> list[int]:
-        """The ids that spacy-curated-transformers gives."""
+        """The ids that spacy-curated-transformers gives for one token."""
         model = self._tokenizer.model
         if isinstance(model, models.WordLevel):  # Single characters, whitespace included.
             return self._encode_part(text, True)
@@ -137,18 +152,38 @@ class Splitter:
         words = self._words(text)
         if words and not starts_word:
             words[0] = words[0].lstrip(WORD_MARKERS)
-        ids = []
-        for word in filter(None, words):
-            for piece in tokenizer.model.tokenize(word):
-                if piece.id in self._controls:
-                    ids += [p.id for char in piece.value for p in tokenizer.model.tokenize(char)]
-                else:
-                    ids.append(piece.id)
-        return ids
+        pieces = (piece for word in filter(None, words) for piece in tokenizer.model.tokenize(word))
+        return [id_ for piece in pieces for id_ in self._as_text(piece.id)]
+
+    def _as_text(self, id_: int) -> list[int]:
+        """Spell out a control piece such as "<s>", so that a text cannot pass for a marker."""
+        if id_ not in self._controls:
+            return [id_]
+        return [p.id for char in self.spell(id_) for p in self._tokenizer.model.tokenize(char)]
+
+    def _encode(self, text: str) -> tuple[Ints, Ints, Ints]:
+        """The tokenizer's ids, and the characters at which each piece starts and ends."""
+        encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        offsets = numpy.array(encoding.offsets, dtype=numpy.int64).reshape(-1, 2)
+        starts, ends = numpy.maximum.accumulate(offsets).T
+        return numpy.array(encoding.ids, dtype=numpy.int64), starts, ends
+
+
+def _token_ranges(text: str, starts: Ints, ends: Ints, token_ends: Ints) -> tuple[Ints, Ints]:
+    """The first and the last token that each piece covers, not counting its leading whitespace."""
+    last = token_ends.searchsorted(ends)
+    first = numpy.minimum(token_ends.searchsorted(starts, "right"), last)
+    for i in (first < last).nonzero()[0]:
+        start = ends[i] - len(text[starts[i] : ends[i]].lstrip())
+        first[i] = min(token_ends.searchsorted(start, "right"), last[i])
+    return first, last
 
 
 def _known_prefix(model: Any, word: str) -> list[int]:
-    """The longest pieces, and then one unknown piece for the rest, not for the whole word."""
+    """Split a word as curated-tokenizers does: only the rest that has no piece becomes unknown.
+
+    `tokenizers` would make the whole word one unknown piece.
+    """
     ids: list[int] = []
     start = 0
     while start < len(word):
@@ -167,6 +202,6 @@ _IN_MEMORY: WeakValueDictionary[str, Splitter] = WeakValueDictionary()
 
 
 def get_splitter(tokenizer_json: str) -> Splitter:
-    """Equal tokenizers are held once."""
+    """The splitter for the contents of a `tokenizer.json`. Equal tokenizers share one."""
     splitter = _IN_MEMORY.get(tokenizer_json) or Splitter(tokenizer_json)
     return _IN_MEMORY.setdefault(tokenizer_json, splitter)

@@ -15,6 +15,8 @@ DEFAULT_WINDOW = 256
 
 
 class Tokens(NamedTuple):
+    """A document's text, and the character offsets of its tokens, `[tokens]`."""
+
     text: str
     starts: Ints
     ends: Ints
@@ -22,6 +24,8 @@ class Tokens(NamedTuple):
 
 @dataclass(frozen=True)
 class Windower:
+    """`pieces = "whole-text"`: the text is split as a whole, and no piece covers two tokens."""
+
     splitter: Splitter
     size: int
     """Pieces in a window at most, its two markers included."""
@@ -33,12 +37,14 @@ class Windower:
     def create(
         cls, splitter: Splitter, size: int | None, overlap: int | None, limit: int
     ) -> "Windower":
+        """Make a windower, with defaults for a `size` or an `overlap` that is `None`."""
         size = size or min(DEFAULT_WINDOW, limit)
         windower = cls(splitter, size, size // 8 if overlap is None else overlap, limit)
         windower.check()
         return windower
 
     def check(self) -> None:
+        """Refuse a window that the model has no positions for, or too large an overlap."""
         if not 3 <= self.size <= self.limit:
             raise ListenersError(
                 f"`window` is {self.size}, but the model has positions for {self.limit} "
@@ -54,36 +60,63 @@ class Windower:
             )
 
     def __call__(self, tokens: Tokens) -> tuple[list[Window], Ints]:
-        """The windows, and how many rows each token has. Rows are in token order.
+        """Cut a document into windows. Also returns how many rows each token has, `[tokens]`.
 
-        A token has a row for each of its pieces. One with no piece gets the start marker of an
-        empty window: a piece inserted for it would change its neighbours' vectors.
+        A token has a row for each of its pieces, and rows are in token order. A token with no
+        piece, such as a line break for BERT, has one row: the start marker of an empty window.
+        Inserting a piece for it would change its neighbours' vectors.
         """
-        pieces = self.splitter(tokens.text, tokens.ends)
-        counts = numpy.bincount(pieces.tokens, minlength=pieces.n_tokens)[: pieces.n_tokens]
+        ids, pieces, owners = self.align(tokens)
+        n_tokens = len(tokens.ends)
+        counts = numpy.bincount(owners, minlength=n_tokens)[:n_tokens]
         dropped = counts == 0
-        owners = pieces.tokens[: counts.sum()]
+        owners = owners[: counts.sum()]  # A space after the last token belongs to no token.
+        pieces = pieces[: len(owners)]
         rows = numpy.arange(len(owners)) + dropped.cumsum()[owners]
         windows = []
-        for start, stop, first, last in even_spans(len(pieces.ids), self.size, self.overlap):
-            kept = rows[first:last]
-            positions = numpy.arange(len(kept)) + (first - start + 1)
-            windows.append(Window(self.mark(pieces.ids[start:stop]), positions, kept))
+        for start, stop, first, last in even_spans(len(ids), self.size, self.overlap):
+            kept = slice(pieces.searchsorted(first), pieces.searchsorted(last))
+            windows.append(Window(self.mark(ids[start:stop]), pieces[kept] - start + 1, rows[kept]))
         counts += dropped
         if dropped.any():
             rows = counts.cumsum()[dropped] - 1
-            windows.append(Window(self.mark(pieces.ids[:0]), numpy.zeros_like(rows), rows))
+            windows.append(Window(self.mark(ids[:0]), numpy.zeros_like(rows), rows))
         return windows, counts
 
+    def align(self, tokens: Tokens) -> tuple[Ints, Ints, Ints]:
+        """The document's piece ids, and for each row its piece and its token, in rising order."""
+        pieces = self.splitter(tokens.text, tokens.ends)
+        return pieces.ids, numpy.arange(len(pieces.ids)), pieces.tokens
+
     def mark(self, ids: Ints) -> Ints:
+        """Put the start and end markers, such as `[CLS]` and `[SEP]`, around some ids."""
         return numpy.concatenate(([self.splitter.start_id], ids, [self.splitter.end_id]))
+
+
+class RawTextWindower(Windower):
+    """`pieces = "raw-text"`: the tokenizer's own ids, as a model fine-tuned elsewhere saw them.
+
+    A piece that covers several tokens is not cut anew. It gives a row to each of them.
+    """
+
+    def align(self, tokens: Tokens) -> tuple[Ints, Ints, Ints]:
+        ids, first, last = self.splitter.split_raw(tokens.text, tokens.ends)
+        first[1:] = numpy.maximum(first[1:], last[:-1])  # Pieces may share characters.
+        return ids, *expand_ranges(first, last + 1 - first)
+
+
+def expand_ranges(starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
+    """List the members of some ranges. Returns each member's range, and the member itself."""
+    ranges = numpy.arange(len(sizes)).repeat(sizes)
+    return ranges, starts[ranges] + numpy.arange(len(ranges)) - (sizes.cumsum() - sizes)[ranges]
 
 
 def even_spans(n_pieces: int, size: int, overlap: int) -> Iterator[tuple[int, int, int, int]]:
     """The fewest equally long windows that cover the pieces, and what is kept of each.
 
-    An overlap is divided in the middle, so a piece comes from the window where it has the most
-    context.
+    Yields `start, stop, first, last`: the window holds the pieces `start:stop`, and the output of
+    `first:last` is kept. An overlap is divided in the middle, so a piece comes from the window
+    where it has the most context.
     """
     if not n_pieces:
         return

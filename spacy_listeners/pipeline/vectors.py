@@ -25,6 +25,7 @@ _KEPT: WeakKeyDictionary[Doc, tuple[bytes, Output, Windower]] = WeakKeyDictionar
 
 class PieceOutput(NamedTuple):
     pieces: list[str]
+    """Each piece as a string. A token that has no piece has one entry, the empty string."""
     tokens: Ints
     """The index of each piece's token."""
     layers: Floats3d
@@ -52,7 +53,8 @@ def get_output(doc: Doc) -> PieceOutput:
     pieces = [""] * counts.sum()
     for window in windows:
         for row, id_ in zip(window.rows, window.ids[window.positions], strict=True):
-            pieces[row] = windower.splitter.spell(id_)
+            if id_ != windower.splitter.start_id:  # The marker stands in for a missing piece.
+                pieces[row] = windower.splitter.spell(id_)
     return PieceOutput(pieces, numpy.arange(len(doc)).repeat(counts), output.rows)
 
 
