@@ -1,7 +1,9 @@
-"""Finding a pipeline's folder, and writing a folder whole or not at all."""
+"""Finding a pipeline's folder, and writing a file or a folder whole or not at all."""
 
+import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +12,7 @@ from .errors import ListenersError
 
 
 def find_pipeline(name: str) -> Path:
-    """A saved pipeline, or the data of an installed one, which is not imported."""
+    """The folder of a saved or an installed pipeline. An installed package is not imported."""
     if (Path(name) / "config.cfg").is_file():
         return Path(name)
     spec = find_spec(name) if name.isidentifier() else None
@@ -25,9 +27,69 @@ def find_pipeline(name: str) -> Path:
     )
 
 
+def check_format(version: int, known: int, what: str) -> None:
+    """Refuse a file whose format `version` is newer than the `known` one. `what` names it."""
+    if version > known:
+        raise ListenersError(
+            f"{what} has format version {version}, and this spacy-listeners reads up to version "
+            f"{known}. Upgrade spacy-listeners."
+        )
+
+
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Give a free path at which to write a file or a folder, which then takes the place of `path`.
+
+    If the block fails, `path` stays as it was. Writers don't disturb each other, because each
+    works in a hidden folder of its own, made in `scratch` or else beside `path`.
+
+    A folder takes two renames to replace. A process that is killed between them leaves both
+    versions whole in the hidden folder, and `recover` puts the old one back.
+    """
+    work = Path(tempfile.mkdtemp(".partial", f".{path.name}-", scratch or path.parent))
+    new = work / "new"
+    try:
+        yield new
+        for file in filter(Path.is_file, [new, *new.rglob("*")]):
+            with file.open("ab") as stream:  # Or a power cut could leave an empty file in place.
+                os.fsync(stream.fileno())
+        if new.is_dir() and path.is_dir():
+            (work / "old").mkdir()
+            path.rename(work / "old" / path.name)
+        new.replace(path)
+    finally:
+        _clear(work, path.parent)
+
+
+def recover(folder: Path) -> None:
+    """Clear up after writers in `folder` that were killed. Call it only while none is at work."""
+    for work in folder.glob(".*.partial"):
+        _clear(work, folder)
+
+
+def _clear(work: Path, folder: Path) -> None:
+    """Delete a writer's hidden folder, but first put back an old version that has no successor."""
+    if (work / "new").exists():
+        for old in work.glob("old/*"):
+            if not (folder / old.name).exists():
+                old.rename(folder / old.name)
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def write_file(
+    path: Path, chunks: Iterable[bytes | memoryview], scratch: Path | None = None
+) -> None:
+    """Write the chunks as one file, whole or not at all. `scratch` is as for `replacing`."""
+    with replacing(path, scratch) as new, new.open("wb") as file:
+        file.writelines(chunks)
+
+
 @contextmanager
 def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
-    """Gives a folder to fill, which takes its place at `path` only if nothing fails."""
+    """Give an empty folder to fill, which becomes `path` only if the block succeeds.
+
+    `path` must be new or empty, and must not lie within the folder `outside`.
+    """
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise ListenersError(f"{path} exists already. Remove it, or name another folder.")
     if outside and path.resolve().is_relative_to(outside.resolve()):
@@ -36,10 +98,8 @@ def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
     if file := next(filter(Path.is_file, path.parents), None):
         raise ListenersError(f"{file} is a file, so {path} cannot be made. Name another folder.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        folder = Path(scratch) / "new"
+    with replacing(path) as folder:
         folder.mkdir()
         yield folder
         if path.exists():
-            path.rmdir()
-        folder.rename(path)
+            path.rmdir()  # This fails, and so spares them, if files have appeared there meanwhile.

@@ -7,9 +7,9 @@ import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 from ..compat.cores import n_cores
+from ..compat.ray_node import without_api_server
 from ..errors import ListenersError
 
 OBJECT_STORE_BYTES = 100 * 2**20
@@ -53,7 +53,7 @@ def connect(address: str | None) -> Iterator[Any]:
 def _start(ray: Any, options: dict[str, Any]) -> None:
     # Ray's API server asks the cloud metadata addresses who hosts it, even with the dashboard and
     # the statistics off. Counting TPUs can ask too. Ray Data needs neither.
-    with mock.patch("ray._private.node.Node.start_api_server"):
+    with without_api_server():
         ray.init(
             "local",
             num_cpus=n_cores(),

@@ -2,14 +2,12 @@
 
 import hashlib
 import json
-import os
-import uuid
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..encoder.weights.storage import check_format
 from ..errors import ListenersError
+from ..files import check_format, recover, write_file
 
 FORMAT = 1
 MANIFEST = "job.json"
@@ -83,7 +81,7 @@ class Job:
             )
         parts = filter(Path.is_file, map(self._rejects_of, range(n_shards)))
         self._write(self.folder / REJECTS, (part.read_bytes() for part in parts))
-        self._remove("*.partial")
+        recover(self.folder / SCRATCH)
         self._remove("*.try")
         with (self.folder / REJECTS).open("rb") as lines:
             return sum(1 for _ in lines)
@@ -96,12 +94,7 @@ class Job:
         return self.folder / SCRATCH / f"{index:06}.rejects"
 
     def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        partial = self.folder / SCRATCH / f"{uuid.uuid4().hex}.partial"
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        write_file(path, chunks, self.folder / SCRATCH)
 
 
 def digest(files: Iterable[Path], root: Path) -> str:

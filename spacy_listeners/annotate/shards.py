@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
+from ..compat.doc_bin import slice_doc_bin
 from ..data.corpus import (
     check_record,
     lines_of,
     open_text,
     parse_record,
     read_doc_bin,
-    slice_doc_bin,
 )
 from ..errors import ListenersError
 

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 
 import spacy
 import typer
-from spacy.cli._util import parse_config_overrides
 from spacy.language import Language
 from wasabi.util import ICONS, color
 
+from ..compat.spacy_cli import parse_config_overrides
 from ..errors import ListenersError
 
 OVERRIDES = {"allow_extra_args": True, "ignore_unknown_options": True}

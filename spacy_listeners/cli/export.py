@@ -1,8 +1,8 @@
 from typing import Annotated
 
 import typer
-from spacy.cli._util import import_code
 
+from ..compat.spacy_cli import import_code
 from .common import Code, Pipeline, Target, load, say
 
 

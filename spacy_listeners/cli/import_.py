@@ -3,9 +3,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from spacy.cli._util import import_code
 from wasabi import msg
 
+from ..compat.spacy_cli import import_code
 from .common import Code, Pipeline, Target, say
 
 

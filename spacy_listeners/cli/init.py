@@ -3,8 +3,8 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from spacy.cli._util import import_code
 
+from ..compat.spacy_cli import import_code
 from ..errors import ListenersError, check_int
 from .common import Code, say, split_names
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import spacy
 import typer
-from spacy.cli._util import import_code
 from spacy.language import Language
 
+from ..compat.spacy_cli import import_code
 from .common import Code, load, overrides_of, say
 
 

@@ -3,8 +3,8 @@ from typing import Annotated
 
 import spacy
 import typer
-from spacy.cli._util import import_code
 
+from ..compat.spacy_cli import import_code
 from ..errors import ListenersError
 from .common import Code, Pipeline, Target, load, say, split_names
 

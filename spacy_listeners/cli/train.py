@@ -5,8 +5,8 @@ from typing import Annotated
 
 import spacy
 import typer
-from spacy.cli._util import import_code
 
+from ..compat.spacy_cli import import_code
 from ..errors import ListenersError, check_int
 from .common import Code, overrides_of, say
 

@@ -1,6 +1,5 @@
 """Reading the documents that users pass to a command, one at a time."""
 
-import copy
 import json
 import zlib
 from collections.abc import Iterator
@@ -75,13 +74,6 @@ def read_doc_bin(file: Path) -> DocBin:
         raise ListenersError(
             f"{file} is damaged, or is not a DocBin. Write it again, as `spacy convert` does."
         ) from error
-
-
-def slice_doc_bin(whole: DocBin, part: slice) -> DocBin:
-    sliced = copy.copy(whole)
-    for name in ("tokens", "spaces", "cats", "span_groups", "user_data", "flags"):
-        setattr(sliced, name, getattr(whole, name)[part])
-    return sliced
 
 
 def open_text(file: Path) -> TextIO:

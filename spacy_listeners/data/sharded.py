@@ -10,7 +10,8 @@ from spacy.tokens import Doc
 from spacy.training import Corpus
 from spacy.vocab import Vocab
 
-from .corpus import find_files, read_doc_bin, slice_doc_bin
+from ..compat.doc_bin import slice_doc_bin
+from .corpus import find_files, read_doc_bin
 
 
 class ShardedCorpus(Corpus):

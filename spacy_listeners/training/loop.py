@@ -17,6 +17,7 @@ from thinc.api import fix_random_seed
 
 from ..data.corpus import find_files
 from ..errors import ListenersError
+from ..files import replacing
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
@@ -179,6 +180,7 @@ class Trainer:
         with self.nlp.use_params(self.optimizer.averages):
             nlp = loop.create_before_to_disk_callback(self.settings["before_to_disk"])(self.nlp)
             for name in ["model-last", "model-best"] if is_best else ["model-last"]:
-                saving.write_pipeline(nlp, self.output / name)
+                with replacing(self.output / name) as folder:
+                    nlp.to_disk(folder)
         path = self.output / saving.FILENAME
         saving.write_checkpoint(path, self.job, self.progress, self.parameters, self.optimizer)

@@ -1,12 +1,10 @@
 """A training checkpoint: all weights, the optimizer's state, and how far the job has come."""
 
 import json
-import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spacy.language import Language
 from thinc.api import Optimizer, torch2xp, xp2torch
 
 from ..encoder.weights import storage
@@ -80,12 +78,3 @@ def read_checkpoint(
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
-
-
-def write_pipeline(nlp: Language, folder: Path) -> None:
-    """The old one stays until the new one is complete."""
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    nlp.to_disk(partial)
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)

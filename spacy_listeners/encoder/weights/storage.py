@@ -8,13 +8,14 @@ The `safetensors` package can open the file, but it can neither write nor read i
 import hashlib
 import json
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy
 
 from ...errors import ListenersError
+from ...files import check_format as check_format
+from ...files import write_file as write_file
 from .weight import Weight
 
 FORMAT = 1
@@ -62,32 +63,11 @@ def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
     return _parse(read, sum(map(len, chunks)), what)
 
 
-def write_file(path: Path, chunks: Iterable[Chunk]) -> None:
-    """Replace the file whole, or not at all."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(chunks)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
 def read_file(path: Path) -> Stored:
     if not path.is_file():
         raise ListenersError(f"The encoder's file {path} is missing. Restore it from a good copy.")
     with path.open("rb") as file:
         return _parse(file.read, path.stat().st_size, f"The encoder's file {path}")
-
-
-def check_format(version: int, known: int, what: str) -> None:
-    if version > known:
-        raise ListenersError(
-            f"{what} has format version {version}, and this spacy-listeners reads up to version "
-            f"{known}. Upgrade spacy-listeners."
-        )
 
 
 def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
