@@ -57,7 +57,7 @@ class Gatherer:
         """The totals of each view that has a gradient, each beside that gradient. For torch."""
         pairs = []
         for view, totals in self._totals.items():
-            if own := {i: d for (each, i), d in gradients.items() if each == view}:
+            if own := {i: d for (each, i), d in gradients.items() if each == view and d.size}:
                 d_totals = self._runtime.zeros(totals.shape)
                 d_documents = self._by_document(view, d_totals)
                 for i, gradient in own.items():

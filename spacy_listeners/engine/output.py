@@ -1,7 +1,7 @@
 """What an encoder gives its listeners."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from spacy.attrs import ORTH, SPACY
 from spacy.tokens import Doc
@@ -9,23 +9,30 @@ from thinc.types import Floats3d
 
 from ..pieces.splitter import Ints
 
+Rows = Literal["tokens", "pieces", "start", "mean"]
+
 
 class View(NamedTuple):
-    """The form in which a listener wants output. Only forms that are wanted are kept."""
+    """The form in which a reader wants output. Only forms that someone wants are gathered."""
 
     all_layers: bool
-    pieces: bool
-    """A row for each piece, rather than their mean for each token."""
+    rows: Rows
+    """A row for each token (the mean of its pieces), a row for each piece, or one row for the
+    document: the mean of its windows' start markers, or of all their pieces and markers."""
+
+    @property
+    def is_document(self) -> bool:
+        return self.rows in ("start", "mean")
 
 
-TOKEN_VECTORS = View(all_layers=False, pieces=False)
+TOKEN_VECTORS = View(all_layers=False, rows="tokens")
 
 
 class Output(NamedTuple):
     """One view of one document."""
 
     rows: Floats3d
-    """`[layers, tokens or pieces, width]`"""
+    """`[layers, rows, width]`"""
     lengths: Ints
     """How many pieces each token has."""
 

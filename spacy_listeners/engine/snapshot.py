@@ -60,8 +60,7 @@ class Snapshot:
         gatherer = self._gather(ops, docs, views, train=True)
 
         def backprop(gradients: Gradients) -> None:
-            # Totals have no graph if no document has a piece.
-            if pairs := [pair for pair in gatherer.scatter(gradients) if pair[0].requires_grad]:
+            if pairs := gatherer.scatter(gradients):
                 self.encoder.torch_runtime.backward(pairs, weight_gradients)
 
         return gatherer.outputs(), backprop

@@ -6,34 +6,42 @@ from typing import Any, Literal
 import numpy
 from spacy.tokens import Doc
 from thinc.api import Model
+from thinc.types import Floats2d
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
-from ..engine.output import Backprop, Output, View
+from ..engine.output import Backprop, Output, Rows, View
 from ..errors import ListenersError, check_int, check_number
 from .link import Link, Stated
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
 from .transformer import nodes_of
 
-Kind = Literal["last_layer", "scalar_weighting", "layers"]
+Kind = Literal["last_layer", "scalar_weighting", "layers", "document"]
 
 
 def listener(
-    kind: Kind, upstream: str, pooling: Model | None, grad_factor: float, width: int | None
+    kind: Kind, upstream: str, pooling: Any, grad_factor: float, width: int | None
 ) -> Model:
-    """A layer from documents to `[tokens, width]` each, or for "layers" to a list of those."""
+    """A layer that gives `[tokens, width]` for each document, or for "layers" a list of those.
+
+    The kind "document" gives one `[documents, width]`, and its `pooling` is "start" or "mean".
+    """
     check_number("grad_factor", grad_factor, -1e6, 1e6)
     if width is not None:
         check_int("width", width, 1, MAX_SIZES["intermediate_width"])
-    if pooling is not None and not isinstance(pooling, Model):
-        raise bad_pooling(pooling)
     steps = [scalar_weighting()] if kind == "scalar_weighting" else []
-    # The encoder takes the mean itself, so no piece-level output has to be kept for it.
-    pieces = False
-    if pooling is not None and pooling.name != "reduce_mean":
-        pieces = True
+    rows: Rows = "tokens"
+    if kind == "document":
+        if pooling not in ("start", "mean"):
+            raise ListenersError(f'`pooling` is {pooling!r}. Write "start" or "mean".')
+        rows = pooling
+    elif pooling is not None and not isinstance(pooling, Model):
+        raise bad_pooling(pooling)
+    elif pooling is not None and pooling.name != "reduce_mean":
+        # The engine takes the mean itself. Any other reduction needs a row for each piece.
+        rows = "pieces"
         steps.append(pool_pieces(pooling))
-    link = Link(Stated(upstream, View(all_layers=kind != "last_layer", pieces=pieces), grad_factor))
+    link = Link(Stated(upstream, View(kind in ("scalar_weighting", "layers"), rows), grad_factor))
     return Model(
         f"{kind}_listener",
         forward,
@@ -54,7 +62,7 @@ def listeners_in(component: Any) -> list[Model]:
     return list(filter(is_listener, nodes_of(component)))
 
 
-def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
+def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
     link = model.attrs["link"]
     source = link.resolve()
     check_fit(model, source.engine.snapshot.encoder.config)
@@ -64,8 +72,10 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callab
 
 def to_vectors(
     model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
-) -> tuple[list, Callable]:
+) -> tuple[Any, Callable]:
     """Turn an encoder's output into what the head gets, and the head's gradient back."""
+    if model.attrs["link"].stated.view.is_document:
+        return _to_document_vectors(model, outputs, backprop_encoder)
     xp = model.ops.xp
     each_layer = model.attrs["each_layer"]
     shapes = [output.rows.shape for output in outputs]
@@ -97,6 +107,17 @@ def to_vectors(
         return []
 
     return vectors, backprop
+
+
+def _to_document_vectors(
+    model: Model, outputs: list[Output], backprop_encoder: Backprop
+) -> tuple[Floats2d, Callable]:
+    def backprop(d_vectors: Floats2d) -> list[Doc]:
+        backprop_encoder(list(d_vectors[:, None, None] * model.attrs["link"].stated.grad_factor))  # type: ignore[index]
+        return []
+
+    none = model.ops.alloc2f(0, model.get_dim("nO"))
+    return model.ops.xp.concatenate([none, *(output.rows[0] for output in outputs)]), backprop
 
 
 def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:

@@ -23,6 +23,8 @@ class Pack(Window):
     """Windows end to end."""
 
     lengths: list[int]
+    members: list[int]
+    """Each window's place among those that were packed."""
 
 
 def pack(windows: Sequence[Window], budget: int) -> Iterator[Pack]:
@@ -32,19 +34,19 @@ def pack(windows: Sequence[Window], budget: int) -> Iterator[Pack]:
     """
     total = sum(len(window.ids) for window in windows)
     target = total / max(1, -(-total // budget))
-    group: list[Window] = []
+    group: list[int] = []
     size = 0
-    for window in sorted(windows, key=lambda window: -len(window.ids)):
-        if group and (size >= target or size + len(window.ids) > budget):
-            yield _join(group)
+    for i in sorted(range(len(windows)), key=lambda i: -len(windows[i].ids)):
+        if group and (size >= target or size + len(windows[i].ids) > budget):
+            yield _join([windows[member] for member in group], group)
             group, size = [], 0
-        group.append(window)
-        size += len(window.ids)
+        group.append(i)
+        size += len(windows[i].ids)
     if group:
-        yield _join(group)
+        yield _join([windows[member] for member in group], group)
 
 
-def _join(windows: Sequence[Window]) -> Pack:
+def _join(windows: Sequence[Window], members: list[int]) -> Pack:
     lengths = [len(window.ids) for window in windows]
     offsets = accumulate(lengths, initial=0)
     return Pack(
@@ -52,4 +54,5 @@ def _join(windows: Sequence[Window]) -> Pack:
         positions=numpy.concatenate([window.positions + next(offsets) for window in windows]),
         rows=numpy.concatenate([window.rows for window in windows]),
         lengths=lengths,
+        members=members,
     )

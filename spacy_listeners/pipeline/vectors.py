@@ -17,8 +17,8 @@ from ..pieces.splitter import Ints
 from ..pieces.windows import Windower
 
 KEPT_VIEWS = {
-    "last-layer": View(all_layers=False, pieces=True),
-    "all-layers": View(all_layers=True, pieces=True),
+    "last-layer": View(all_layers=False, rows="pieces"),
+    "all-layers": View(all_layers=True, rows="pieces"),
 }
 _KEPT: WeakKeyDictionary[Doc, tuple[bytes, Output, Windower]] = WeakKeyDictionary()
 

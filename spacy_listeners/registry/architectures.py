@@ -138,3 +138,14 @@ def build_layers_listener(
 ) -> Model:
     """For each document, a list of token vectors: the embeddings', then each layer's."""
     return listener("layers", upstream, pooling, grad_factor, width)
+
+
+def build_document_listener(
+    *,
+    upstream: str = "*",
+    pooling: str = "mean",
+    grad_factor: float = 1.0,
+    width: int | None = None,
+) -> Model:
+    """One vector for each document, over all its windows: their "start" markers, or the "mean"."""
+    return listener("document", upstream, pooling, grad_factor, width)

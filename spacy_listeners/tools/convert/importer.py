@@ -100,7 +100,7 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     replaced = {}
     for place, old in olds.items():
         listener = listeners[place]
-        pooled = listener.attrs["link"].stated.view.pieces
+        pooled = listener.attrs["link"].stated.view.rows == "pieces"
         old.pooling.layers = [listener.layers[-1].layers[0] if pooled else Node("reduce_mean")]
         replaced[wrappers.get(listener, listener)] = old.tree
     entries = read_model(path, model, replaced)
