@@ -1,5 +1,7 @@
 """Mistakes in a config that only the whole pipeline shows."""
 
+from typing import Any
+
 from spacy import ty
 from spacy.language import Language
 from thinc.api import Model
@@ -10,6 +12,7 @@ OTHER_PLUGINS_LISTENERS = ("tok2vec-listener", "transformer-listener")
 
 
 def check_heads(nlp: Language) -> None:
+    """Refuse a head whose listener cannot give it what it needs."""
     has_other_encoder = any(
         isinstance(pipe, ty.ListenedToComponent)
         and nlp.get_pipe_meta(name).factory != "shared_encoder"
@@ -27,12 +30,25 @@ def check_heads(nlp: Language) -> None:
                 "and would give zeros. Write @architectures = "
                 '"spacy-listeners.LastLayerListener.v1" in its `tok2vec` block.'
             )
-        block = configs[name].get("model", {})
-        if block.get("@architectures", "").startswith("spacy."):
-            listener = block.get("tok2vec", {}).get("@architectures", "")
-            if listener.startswith("spacy-listeners.LayersListener."):
-                raise ListenersError(
-                    f"The component {name!r} needs one vector for each token, and a LayersListener "
-                    "gives one for each layer. Write @architectures = "
-                    '"spacy-listeners.ScalarWeightingListener.v1" to mix the layers.'
-                )
+        _check_rows(name, configs[name].get("model", {}))
+
+
+def _check_rows(name: str, block: dict[str, Any]) -> None:
+    """Refuse a listener that doesn't give token vectors in one of spaCy's own architectures."""
+    if not block.get("@architectures", "").startswith("spacy."):
+        return
+    tok2vec = block.get("tok2vec", {})
+    listener = (tok2vec.get("wrapped_listener") or tok2vec).get("@architectures", "")
+    if listener.startswith("spacy-listeners.LayersListener."):
+        raise ListenersError(
+            f"The component {name!r} needs one vector for each token, and a LayersListener "
+            "gives one for each layer. Write @architectures = "
+            '"spacy-listeners.ScalarWeightingListener.v1" to mix the layers.'
+        )
+    if listener.startswith("spacy-listeners.DocumentListener."):
+        raise ListenersError(
+            f"The component {name!r} needs one vector for each token, and a DocumentListener "
+            'gives one for each document. Write @architectures = "spacy-listeners.'
+            'LastLayerListener.v1", or to classify texts make the model '
+            '"spacy-listeners.TextClassifier.v1".'
+        )

@@ -8,6 +8,7 @@ from thinc.api import Model
 from ..engine.origin import Explicit, Pretrained
 from ..engine.settings import Settings
 from ..layers.listener import listener
+from ..layers.text_classifier import text_classifier
 from ..layers.transformer import transformer
 from ..layers.wrapper import wrapper
 
@@ -149,3 +150,14 @@ def build_document_listener(
 ) -> Model:
     """One vector for each document, over all its windows: their "start" markers, or the "mean"."""
     return listener("document", upstream, pooling, grad_factor, width)
+
+
+def build_text_classifier(
+    *,
+    tok2vec: Model,
+    exclusive_classes: bool,
+    hidden_width: int | None = None,
+    activation: str = "tanh",
+) -> Model:
+    """A model for `textcat` or `textcat_multilabel`, on a `DocumentListener`."""
+    return text_classifier(tok2vec, exclusive_classes, hidden_width, activation)

@@ -1,5 +1,6 @@
-"""The `shared_encoder` factory. spaCy imports this for every pipeline, so it stays light."""
+"""The components' factories. spaCy imports this for every pipeline, so it stays light."""
 
+from collections.abc import Callable
 from typing import Any
 
 from spacy.language import Language
@@ -19,3 +20,25 @@ def make_shared_encoder(nlp: Language, name: str, model: Model, keep: str | None
     from ..pipeline.component import SharedEncoder
 
     return SharedEncoder(nlp, model, name, keep)
+
+
+@Language.factory(
+    "entity_tagger",
+    assigns=["doc.ents", "doc.spans", "token.ent_iob", "token.ent_type"],
+    default_config={
+        "model": {
+            "@architectures": "spacy.Tagger.v2",
+            "tok2vec": {"@architectures": "spacy-listeners.LastLayerListener.v1"},
+        },
+        "scheme": "BILOU",
+        "scorer": {"@scorers": "spacy.ner_scorer.v1"},
+    },
+    default_score_weights={"ents_f": 1.0, "ents_p": 0.0, "ents_r": 0.0, "ents_per_type": None},
+)
+def make_entity_tagger(
+    nlp: Language, name: str, model: Model, scheme: str, scorer: Callable | None
+) -> Any:
+    """A component that sets named entities, each with a score, from a tag for each token."""
+    from ..pipeline.entity_tagger import EntityTagger
+
+    return EntityTagger(nlp.vocab, model, name, scheme, scorer)
