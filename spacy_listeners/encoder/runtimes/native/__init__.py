@@ -1,0 +1,6 @@
+"""int8 inference in C for BERT-shaped encoders. It needs only numpy: see docs/native.md."""
+
+from .extension import kernel_name
+from .runtime import NativeRuntime, supports
+
+__all__ = ["NativeRuntime", "kernel_name", "supports"]

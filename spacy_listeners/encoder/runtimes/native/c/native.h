@@ -1,0 +1,115 @@
+/* What the parts of the native runtime share. docs/native.md has the overview.
+ *
+ * The C allocates no buffer and checks no size: Python does both. structs.py mirrors Linear, Norm,
+ * Layer, Model and Call field by field. Matrices are row-major, with no gap between rows. */
+#ifndef NATIVE_H
+#define NATIVE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef int64_t Int;
+
+#define GROUP 4       /* Inputs that one lane of a dot-product instruction sums. */
+#define QUERIES 6     /* Queries that attention handles at once. */
+#define PAD 32        /* Attention pads its copies of keys and values to a multiple of this. */
+#define MAX_THREADS 256
+
+enum { NO_ACTIVATION, GELU, GELU_TANH, SILU, RELU };
+
+typedef struct {
+    Int n_inputs, n_outputs, activation, rank;
+    const int8_t *panels; /* [panel][group of inputs][output in the panel][GROUP], zero-padded */
+    const int32_t *sums;  /* [n_outputs] Each output's sum of int8 weights. */
+    const float *scales;  /* [n_outputs] */
+    const float *bias;    /* [n_outputs] */
+    const float *down;    /* [rank][n_inputs] A low-rank adapter, if rank > 0. */
+    const float *up;      /* [rank][n_outputs] */
+} Linear;
+
+typedef struct {
+    const float *gain, *bias;
+} Norm;
+
+typedef struct {
+    Linear qkv, mix, expand, contract;
+    Norm attention_norm, output_norm;
+} Layer;
+
+typedef struct {
+    Int width, embedding_width, n_heads, max_window;
+    double epsilon;
+    const float *distance_bias; /* NULL, or [n_heads][2 * max_window - 1], by key minus query. */
+    const int8_t *pieces;       /* [pieces][embedding_width] */
+    const float *piece_scales;  /* [pieces] */
+    const int8_t *positions;    /* [max_window][embedding_width] */
+    const float *position_scales;
+    const float *type;          /* [embedding_width] */
+    Norm norm;
+    Linear projection; /* From embedding_width to width, if it has panels. */
+} Model;
+
+/* One run of the layers above `start`, up to `stop`. A chunk is a range of whole windows. */
+typedef struct {
+    Int start, stop;
+    Int n_threads, n_chunks;
+    Int max_rows, max_columns, max_rank; /* The largest chunk, layer and adapter. */
+    Int attention_size;
+    const Model *model;
+    const Layer *const *layers; /* [stop] */
+    const Int *ids;             /* [pieces] Read if start is -1. */
+    const Int *windows;         /* [windows + 1] Each window's first piece. */
+    const Int *chunks;          /* [n_chunks + 1] Each chunk's first window. */
+    const float *states;        /* [pieces][width] Read unless start is -1. */
+    float *const *outputs;      /* [stop + 1] By height: [pieces][width], or NULL below `stop`. */
+    /* Scratch, with one slot for each thread. If there is one chunk, the threads share slot 0 of
+     * all but `attention`. */
+    float *wide;      /* [slot][max_rows][max_columns] */
+    float *narrow;    /* [slot][max_rows][width] */
+    uint8_t *bytes;   /* [slot][max_rows][max_columns] */
+    float *row_data;  /* [slot][max_rows][2 + max_rank] */
+    float *attention; /* [slot][attention_size] */
+} Call;
+
+/* A linear layer's input. Row r stands for step * (bytes[r] - zero). */
+typedef struct {
+    uint8_t *bytes; /* [rows][n_inputs, rounded up to GROUP] */
+    float *data;    /* [rows][2 + rank] The step, the zero, then the row times the adapter's `down`. */
+} Quantized;
+
+/* One head of one window. */
+typedef struct {
+    Int length, head_width, width;
+    const float *qkv;  /* [length][3 * width], from this head's first query column. */
+    const float *bias; /* NULL, or this head's distance bias at distance 0. */
+    float *output;     /* [length][width], from this head's first column. */
+} Head;
+
+typedef struct {
+    Int first, end;
+} Range;
+
+/* The arithmetic for one instruction set. arithmetic.h describes each function. */
+typedef struct {
+    const char *name;
+    int (*is_usable)(void);
+    Int panel_width, tile_height;
+    void (*normalize)(float *row, Int width, const Norm *, float epsilon);
+    void (*quantize)(const Linear *, const float *inputs, Quantized, Int row);
+    void (*multiply)(const Linear *, Quantized, Range rows, Range panels, float *outputs, int add);
+    void (*attend)(const Head *, float *scratch);
+} Kernel;
+
+extern const Kernel plain_kernel, avx2_kernel, avx512_kernel, vnni_kernel, dotprod_kernel;
+
+/* forward.c */
+extern const Kernel *const kernels[]; /* The fastest first, and NULL last. */
+void pack(const Kernel *, const int8_t *weights, Int n_outputs, Int n_inputs, int8_t *panels,
+          int32_t *sums);
+void forward(const Kernel *, const Call *);
+
+static inline Int min(Int a, Int b) { return a < b ? a : b; }
+static inline Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
+static inline Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
+
+#endif

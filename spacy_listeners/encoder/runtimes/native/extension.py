@@ -1,0 +1,38 @@
+"""The optional C extension, and the choice among its kernels."""
+
+import os
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from ....errors import ListenersError
+
+VARIABLE = "SPACY_LISTENERS_KERNEL"
+
+
+class Kernel(NamedTuple):
+    name: str
+    address: int
+    panel_width: int
+
+
+try:
+    C: Any = import_module("._native", __package__)
+except ModuleNotFoundError:  # The package was installed without a compiler.
+    C = None
+
+KERNELS = {name: Kernel(name, *rest) for name, rest in C.kernels().items()} if C else {}
+"""The kernels that this CPU can run, the fastest first."""
+CONSTANTS: dict[str, int] = C.constants() if C else {}
+
+
+def kernel_name() -> str | None:
+    """The kernel that a new runtime gets, or `None` if int8 has to run on torch."""
+    forced = os.environ.get(VARIABLE)
+    if not forced:  # The plain kernel is for checking the others: it is slower than torch.
+        return next((name for name in KERNELS if name != "plain"), None)
+    if forced != "none" and forced not in KERNELS:
+        raise ListenersError(
+            f"{VARIABLE} is {forced!r}, which this CPU and installation can't run. "
+            f"Unset it, or use one of: {', '.join([*KERNELS, 'none'])}."
+        )
+    return None if forced == "none" else forced

@@ -1,0 +1,184 @@
+"""The native runtime: it checks a batch, cuts it into chunks, and hands C the buffers."""
+
+import ctypes
+import os
+import sys
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+
+import numpy
+
+from ....compat.cores import n_cores
+from ....errors import ListenersError
+from ...config import EncoderConfig
+from ...weights.weight import Weight
+from ..runtime import FROM_IDS, Ints, Runtime, States
+from .extension import CONSTANTS, KERNELS, C, kernel_name
+from .structs import ACTIVATIONS, Builder, Call, Layer, Model, aligned, round_up
+
+FAMILIES = {
+    "albert",
+    "bert",
+    "camembert",
+    "distilbert",
+    "electra",
+    "mpnet",
+    "roberta",
+    "xlm-roberta",
+}
+CHUNK_ROWS = 144
+"""A chunk of this size reuses each weight often, and its activations stay in a core's cache."""
+MIN_CHUNK_ROWS = 36
+"""A smaller chunk waits for the weights to arrive from memory."""
+MIN_STEP_SIZE = 100_000
+"""The multiplications in a layer's smallest step that are worth another thread."""
+
+
+def supports(config: EncoderConfig) -> bool:
+    """Whether `NativeRuntime` can run this encoder with this installation and CPU."""
+    known = config.family in FAMILIES and config.activation in ACTIVATIONS
+    return known and config.backend == "packed" and kernel_name() is not None
+
+
+class NativeRuntime(Runtime):
+    """Runs in int8 on the CPU. Each layer is prepared when it is first used.
+
+    weights: fp32, or the stored form that `quantize` makes of them. Both give the same output.
+    """
+
+    def __init__(self, config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
+        name = kernel_name()
+        if name is None or not supports(config):
+            raise ListenersError(f"The native runtime can't run this {config.family} encoder here.")
+        self.config = config
+        self.kernel = KERNELS[name]
+        self._builder = Builder(config, weights, self.kernel)
+        self._models: dict[bool, Model] = {}
+        self._layers: dict[int, Layer] = {}
+        adapters = (w for n, w in weights.items() if n.endswith(".lora_down") and w.shape)
+        self._max_rank = max((w.shape[0] for w in adapters), default=0)
+
+    def __reduce__(self) -> tuple:
+        """A copy prepares itself again, because the structs hold addresses."""
+        return type(self), (self.config, self._builder.weights)
+
+    def run(
+        self, ids: Ints, lengths: Sequence[int], states: States, start: int, stops: Sequence[int]
+    ) -> list[States]:
+        config = self.config
+        windows = [0, *accumulate(int(length) for length in lengths if length)]
+        if start == FROM_IDS:
+            source = {"ids": numpy.require(ids, numpy.int64, "CA")}
+        else:
+            source = {"states": numpy.require(states, numpy.float32, "CA")}
+        self._check(*source.values(), lengths=lengths, start=start, stops=stops)
+        results = [aligned(numpy.float32, windows[-1], config.width) for _ in stops]
+        if not results or not windows[-1]:
+            return results
+
+        stop, longest = stops[-1], int(max(lengths))
+        outputs = numpy.zeros(stop + 1, numpy.uintp)
+        outputs[list(stops)] = [result.ctypes.data for result in results]
+        layers = [ctypes.addressof(self._layer(i)) if i >= start else 0 for i in range(stop)]
+        worthwhile = max(1, windows[-1] * config.width**2 // MIN_STEP_SIZE)
+        n_threads = min(thread_limit(), worthwhile, CONSTANTS["MAX_THREADS"])
+        chunks = cut_chunks(windows, longest, n_threads)
+        call = Call(
+            start=start,
+            stop=stop,
+            n_threads=n_threads,
+            n_chunks=len(chunks) - 1,
+            model=ctypes.addressof(self._model(start == FROM_IDS)),
+            layers=numpy.array(layers, numpy.uintp),
+            windows=numpy.array(windows, numpy.int64),
+            chunks=numpy.array(chunks, numpy.int64),
+            outputs=outputs,
+            **source,
+            **self._scratch([windows[i] for i in chunks], longest, n_threads),
+        )
+        C.forward(self.kernel.address, ctypes.addressof(call))
+        return results
+
+    def _check(
+        self, source: numpy.ndarray, lengths: Sequence[int], start: int, stops: Sequence[int]
+    ) -> None:
+        """Refuse what would make the C read or write outside a buffer."""
+        config, n_pieces = self.config, sum(lengths)
+        shape = (n_pieces,) if start == FROM_IDS else (n_pieces, config.width)
+        if not all(a < b for a, b in pairwise([FROM_IDS - 1, start, *stops, config.n_layers + 1])):
+            problem = f"heights {start} to {list(stops)} of {config.n_layers} layers"
+        elif not all(0 <= length <= config.max_window for length in lengths):
+            problem = f"a window whose length is not within 0 to {config.max_window}"
+        elif source.shape != shape:
+            problem = f"input of shape {source.shape} in place of {shape}"
+        elif start == FROM_IDS and source.view(numpy.uint64).max(initial=0) >= config.n_pieces:
+            problem = f"a piece id outside its {config.n_pieces} embeddings"
+        else:
+            return
+        raise ListenersError(
+            f"The encoder was asked to run {problem}. "
+            "Check that its tokenizer and settings belong to its weights."
+        )
+
+    def _scratch(self, chunk_starts: list[int], longest: int, n_threads: int) -> dict:
+        """The scratch fields of `Call`. native.h and attention.h state the sizes."""
+        config, pad, queries = self.config, CONSTANTS["PAD"], CONSTANTS["QUERIES"]
+        slots = n_threads if len(chunk_starts) > 2 else 1
+        rows = max(end - first for first, end in pairwise(chunk_starts))
+        widest = max(3 * config.width, config.intermediate_width, config.embedding_width)
+        columns = round_up(widest, pad)
+        head_columns = round_up(config.width // config.n_heads, pad)
+        attention = (2 * head_columns + queries) * (round_up(longest, pad) + pad + queries)
+        attention = round_up(attention, pad)
+        return {
+            "max_rows": rows,
+            "max_columns": columns,
+            "max_rank": self._max_rank,
+            "attention_size": attention,
+            "wide": aligned(numpy.float32, slots, rows, columns),
+            "narrow": aligned(numpy.float32, slots, rows, config.width),
+            "bytes": aligned(numpy.uint8, slots, rows, columns),
+            "row_data": numpy.empty((slots, rows, 2 + self._max_rank), numpy.float32),
+            "attention": aligned(numpy.float32, n_threads, attention),
+        }
+
+    # `setdefault` keeps the first of two threads' structs, so that no address in use is freed.
+
+    def _model(self, with_embeddings: bool) -> Model:
+        if with_embeddings not in self._models:
+            self._models.setdefault(with_embeddings, self._builder.model(with_embeddings))
+        return self._models[with_embeddings]
+
+    def _layer(self, i: int) -> Layer:
+        group = i * self.config.n_groups // self.config.n_layers
+        if group not in self._layers:
+            self._layers.setdefault(group, self._builder.layer(group))
+        return self._layers[group]
+
+
+def thread_limit() -> int:
+    """The user's setting: torch's if torch is in use, else OMP_NUM_THREADS, else all cores."""
+    if get_num_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        return get_num_threads()
+    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(setting) if setting.isdecimal() and int(setting) else n_cores()
+
+
+def cut_chunks(windows: list[int], longest: int, n_threads: int) -> list[int]:
+    """Each chunk's first window, and then the number of windows.
+
+    windows: Each window's first piece, and then the number of pieces.
+
+    Chunks shrink towards the end, so that the threads finish together. A batch that is too small
+    to give each thread an even share stays one chunk, whose steps the threads share.
+    """
+    n_windows, n_pieces = len(windows) - 1, windows[-1]
+    if n_threads > 1 and n_pieces < 2 * n_threads * max(longest, MIN_CHUNK_ROWS):
+        return [0, n_windows]
+    chunks = [0]
+    while (first := chunks[-1]) < n_windows:
+        share = (n_pieces - windows[first]) // (2 * n_threads - 1)
+        rows = min(CHUNK_ROWS, max(MIN_CHUNK_ROWS, share))
+        chunks.append(max(first + 1, bisect_right(windows, windows[first] + rows) - 1))
+    return chunks
