@@ -6,28 +6,17 @@ import torch
 from torch.nn import functional
 
 from spacy_listeners.encoder import precision
-from spacy_listeners.encoder.modules import dropout, kernels
+from spacy_listeners.encoder.modules import dropout, kernels, linear
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
-from spacy_listeners.encoder.modules.linear import linear
 
+from .test_compat_torch import x86
 from .test_parity import TEXTS as PLAIN_TEXTS
 from .test_parity import tiny_reference
 from .util import PATHS, TEXTS, build, close, reload, same, train, vectors, weights
 
-x86 = pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86"
-)
-
 
 def cosines(a, b):
     return functional.cosine_similarity(torch.from_numpy(a), torch.from_numpy(b))
-
-
-@x86
-def test_torchs_private_operators_still_work():
-    assert kernels.onednn_works(torch.float32)
-    assert kernels.onednn_int8_limit() in (63, 127)
-    assert kernels.onednn_works(torch.bfloat16) or not precision.has_bf16("cpu")
 
 
 @pytest.mark.parametrize("onednn", [True, False])
@@ -100,15 +89,44 @@ def test_a_real_checkpoint_stays_close_to_fp32(name, least):
     assert cosines(vectors(build(model, precision=name)), vectors(build(model))).mean() > least
 
 
+@pytest.fixture
+def onednn_calls(monkeypatch):
+    """Makes training use oneDNN on any x86 CPU, and lists its calls."""
+    calls, real = [], linear.onednn_linear
+    monkeypatch.setattr(linear, "WIDE_VECTORS", True)
+    monkeypatch.setattr(linear, "onednn_linear", lambda *args: calls.append(args) or real(*args))
+    return calls
+
+
+def assert_same_with_gradients(found, expected, inputs, tolerance=1e-5):
+    learning = [x for x in inputs if x.requires_grad]
+    d_y = torch.randn(expected.shape)
+    results = [(y, *torch.autograd.grad((y * d_y).sum(), learning)) for y in (found, expected)]
+    for a, b in zip(*results, strict=True):
+        assert (a - b).abs().max() <= tolerance * b.abs().max()
+
+
+@x86
 @pytest.mark.parametrize("frozen", [None, 0, 1, 2])
-def test_the_training_linear_equals_torchs(frozen):
+def test_the_training_linear_equals_torchs(frozen, onednn_calls):
     shapes = [(1, 7, 5), (3, 5), (3,)]
     inputs = [torch.randn(shape, requires_grad=i != frozen) for i, shape in enumerate(shapes)]
-    learning = [x for x in inputs if x.requires_grad]
-    found, expected = linear(*inputs), torch.nn.functional.linear(*inputs)
-    torch.testing.assert_close(found, expected)
-    gradients = [torch.autograd.grad(y.square().sum(), learning) for y in (found, expected)]
-    torch.testing.assert_close(*gradients)
+    assert_same_with_gradients(linear.linear(*inputs), functional.linear(*inputs), inputs)
+    assert len(onednn_calls) == (2 if frozen in (0, 1) else 3)
+
+
+@pytest.mark.parametrize("learning", [(0, 3, 4), (3, 4), (0,)])
+@pytest.mark.parametrize("way", [pytest.param("onednn", marks=x86), "blas", "bf16"])
+def test_the_adapted_linear_equals_autograd(way, learning, onednn_calls):
+    torch.manual_seed(0)
+    shapes = [(1, 7, 5), (3, 5), (3,), (2, 5), (3, 2)]
+    inputs = [torch.randn(shape, requires_grad=i in learning) for i, shape in enumerate(shapes)]
+    x, weight, bias, down, up = inputs
+    with torch.autocast("cpu", torch.bfloat16, way == "bf16"):
+        found = linear.adapted_linear(*inputs, plain=way == "blas")
+    expected = functional.linear(x, weight, bias) + x @ down.T @ up.T
+    assert_same_with_gradients(found, expected, inputs, 0.02 if way == "bf16" else 1e-5)
+    assert (found.dtype == torch.bfloat16, bool(onednn_calls)) == (way == "bf16", way == "onednn")
 
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient():

@@ -10,7 +10,6 @@ import torch
 from spacy.tokens import Doc
 
 from ..data.corpus import check_record
-from ..encoder.modules.kernels import shrink_kernel_caches
 from ..errors import ListenersError
 
 MIN_BATCH_SIZE = 64
@@ -35,7 +34,6 @@ class Annotator:
         config: Mapping[str, Any] | None = None,
         code: str | None = None,
     ) -> None:
-        shrink_kernel_caches()
         if threads:
             torch.set_num_threads(threads)
         if code:

@@ -33,7 +33,6 @@ def train(
     from spacy.training.initialize import init_nlp
 
     from ..compat.cores import n_cores
-    from ..encoder.modules.kernels import shrink_kernel_caches
     from ..training.loop import Trainer
     from ..training.ranks import join_ranks
     from ..training.saving import FILENAME
@@ -49,7 +48,6 @@ def train(
             f"{output} holds a pipeline and no checkpoint to resume from. Name another folder."
         )
     import_code(code)
-    shrink_kernel_caches()
     if gpu_id >= 0:
         gpu_id += int(os.environ.get("LOCAL_RANK", 0))
         spacy.require_gpu(gpu_id)

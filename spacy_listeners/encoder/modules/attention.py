@@ -1,29 +1,46 @@
 """Attention over windows that lie end to end in one sequence, with no padding."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, groupby
 
+import numpy
 import torch
 from curated_transformers.layers import AttentionMask, AttentionScorer, QkvSplit
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from .dropout import DroppedAttention
+from .rows import filled_size
 
 LOCAL_BLOCK = 128
 
 
 class Packing(AttentionMask):
-    """Where the windows lie. It reaches the scorer in the place of a mask."""
+    """Where the windows of these `lengths` lie. It reaches the scorer in the place of a mask."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+        self.lengths, self._device = lengths, device
         self.longest = max(lengths)
-        self.bounds = torch.tensor([0, *accumulate(lengths)], dtype=torch.int32, device=device)
+        self.n_pieces = sum(lengths)
+        self.n_rows = filled_size(self.n_pieces) if device.type == "cpu" else self.n_pieces
+        """The pieces and the filler rows after them, which belong to no window."""
         self.runs = [(len(list(run)), length) for length, run in groupby(lengths)]
         """(count, length) for each run of windows of one length."""
-        self.positions = torch.cat([torch.arange(n) for n in lengths]).to(device)
         self.bias: Tensor | None = None
         """`[heads, longest, longest]`, added to the scores of every layer."""
+
+    @cached_property
+    def positions(self) -> Tensor:
+        """`[rows]`: each row's place in its window."""
+        lengths = [*self.lengths, self.n_rows - self.n_pieces]
+        positions = numpy.concatenate([numpy.arange(n, dtype=numpy.int64) for n in lengths])
+        return torch.from_numpy(positions).to(self._device)
+
+    @cached_property
+    def bounds(self) -> Tensor:
+        """`[windows + 1]`: the row at which each window starts, and the end of the last."""
+        return torch.tensor([0, *accumulate(self.lengths)], dtype=torch.int32, device=self._device)
 
 
 class StackedQkv(QkvSplit):
@@ -57,13 +74,17 @@ class PackedAttention(AttentionScorer):
         attention_mask: Packing,
         use_causal_mask: bool,
     ) -> Tensor:
-        """Inputs and output are `[1, heads, pieces, head width]`."""
-        inputs = [x.squeeze(0).transpose(0, 1) for x in (query, key, value)]
+        """Inputs and output are `[1, heads, rows, head width]`."""
         packing = attention_mask
-        if self.rotary_base is not None:
-            inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
         dropout = self.dropout if self.training else 0.0
         plain = not dropout and packing.bias is None and self.reach is None
+        if plain and len(packing.lengths) == 1 and self.rotary_base is None:
+            # For one sentence, the reshaping below would take longer than the attention.
+            pieces = 2, 0, packing.n_pieces
+            return scaled_dot_product_attention(query, key.narrow(*pieces), value.narrow(*pieces))
+        inputs = [x.squeeze(0).transpose(0, 1) for x in (query, key, value)]
+        if self.rotary_base is not None:
+            inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
         if plain and query.is_cuda and query.dtype == torch.bfloat16:  # All that the kernel takes.
             output = _attend_varlen(inputs, packing)
         else:
@@ -71,10 +92,11 @@ class PackedAttention(AttentionScorer):
         return output.transpose(0, 1).unsqueeze(0)
 
     def _attend_by_run(self, inputs: list[Tensor], packing: Packing, dropout: float) -> Tensor:
-        """Inputs and output are `[pieces, heads, head width]`."""
-        sizes = [count * length for count, length in packing.runs]
+        """Inputs and output are `[rows, heads, head width]`."""
+        n_filler = packing.n_rows - packing.n_pieces
+        sizes = [*(count * length for count, length in packing.runs), n_filler]
         outputs = []
-        for run, *parts in zip(packing.runs, *(x.split(sizes) for x in inputs), strict=True):
+        for run, *parts in zip(packing.runs, *(x.split(sizes) for x in inputs), strict=False):
             query, key, value = (x.unflatten(0, run).transpose(1, 2) for x in parts)
             length = run[1]
             if self.reach is not None and length > self.reach + 1:
@@ -87,6 +109,8 @@ class PackedAttention(AttentionScorer):
             else:
                 output = scaled_dot_product_attention(query, key, value, dropout_p=dropout)
             outputs.append(output.transpose(1, 2).flatten(0, 1))
+        if n_filler:
+            outputs.append(outputs[0].new_zeros(n_filler, *outputs[0].shape[1:]))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
 
 

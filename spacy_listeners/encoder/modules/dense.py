@@ -1,16 +1,22 @@
 """A linear layer with its activation and, optionally, a low-rank adapter."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..weights.weight import Weight
 from .kernels import NO_ACTIVATION, Activation, activate, make_kernel
-from .linear import linear
+from .linear import adapted_linear, linear
+from .rows import fill, filled_size
 
 
 class Dense(nn.Linear):
-    """It trains its fp32 parameters, and predicts through a kernel that is derived from them."""
+    """Maps `[..., inputs]` to `[..., outputs]`.
 
-    source: Weight
+    Training uses the fp32 parameters. Prediction uses a kernel in `precision`, which is prepared
+    once for each `Weight`, and so shared by all encoders that hold that `Weight`.
+    """
+
     precision: str
     plain_fp32 = False
     """Use the BLAS for fp32. oneDNN is faster, but its sums gather more rounding error."""
@@ -20,27 +26,54 @@ class Dense(nn.Linear):
     ) -> None:
         super().__init__(n_inputs, n_outputs, bias)
         self.activation = activation
-        self.has_adapter = False
+        self.sources: dict[str, Weight] = {}
+        """The `Weight` behind each parameter, by the parameter's name. The runtime fills it."""
 
     def add_adapter(self, rank: int) -> None:
-        self.has_adapter = True
+        """From now on, compute with `weight + lora_up @ lora_down`."""
         self.lora_down = nn.Parameter(self.weight.new_empty(rank, self.in_features))
         self.lora_up = nn.Parameter(self.weight.new_empty(self.out_features, rank))
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.has_adapter:
+        compute = self._train if self.training else self._predict
+        n_rows = x.numel() // self.in_features
+        if not x.is_cpu or n_rows == filled_size(n_rows):  # A packed network has filled them.
+            return compute(x)
+        y = compute(fill(x.reshape(n_rows, -1), filled_size(n_rows)))
+        return y[:n_rows].view(*x.shape[:-1], self.out_features)
+
+    def _adapter_matters(self) -> bool:
+        """An adapter whose `lora_up` is all zero is skipped, unless it is learning right now."""
+        up = self.sources.get("lora_up")
+        if up is None:
+            return False
+        if self.training and self.lora_up.requires_grad:
+            return True
+        return up.prepared("any", lambda: bool(up.tensor.any()))
+
+    def _train(self, x: Tensor) -> Tensor:
+        if self._adapter_matters():
+            adapter = self.lora_down, self.lora_up
+            y = adapted_linear(x, self.weight, self.bias, *adapter, plain=self.plain_fp32)
+        else:
+            y = linear(x, self.weight, self.bias, plain=self.plain_fp32)
+        return activate(y, self.activation)
+
+    def _predict(self, x: Tensor) -> Tensor:
+        if not self._adapter_matters():
             return self._base(x, self.activation)
+        # The adapter is not merged into the weight: each copy would then need a kernel of its own.
+        x = x.to(torch.bfloat16 if self.precision == "bf16" else torch.float32)
         y = self._base(x, NO_ACTIVATION)
-        y += x.float() @ self.lora_down.T @ self.lora_up.T
+        narrow = functional.linear(x.reshape(-1, self.in_features), self.lora_down.to(x.dtype))
+        y.view(-1, self.out_features).addmm_(narrow, self.lora_up.to(x.dtype).T)
         return activate(y, self.activation)
 
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
-        if self.plain_fp32 and (self.training or self.precision == "fp32"):
-            return activate(super().forward(x), activation)
-        if self.training:
-            return activate(linear(x, self.weight, self.bias), activation)
-        bias = self.weight.new_zeros(self.out_features) if self.bias is None else self.bias
-        source, precision = self.source, self.precision
+        """Predict without the adapter."""
+        source, precision, bias = self.sources["weight"], self.precision, self.bias
+        if self.plain_fp32 and precision == "fp32":
+            return activate(functional.linear(x, self.weight, bias), activation)
         kernel = source.prepared(precision, lambda: make_kernel(source.tensor, precision))
-        y = kernel(x.reshape(-1, self.in_features), bias, activation)
-        return y.view(*x.shape[:-1], self.out_features)
+        bias = self.weight.new_zeros(self.out_features) if bias is None else bias
+        return kernel(x, bias, activation)

@@ -1,17 +1,48 @@
 """Dropout that costs less on a CPU, where torch draws one random number for each value."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from .rows import fill
+
+# curated-transformers calls a dropout with the states alone, so this cannot be an argument.
+_n_pieces: ContextVar[int | None] = ContextVar("n_pieces", default=None)
+
+
+@contextmanager
+def drawing_for(n_pieces: int) -> Iterator[None]:
+    """Tell `Dropout` that the rows past `n_pieces` are filler, which uses up no random numbers."""
+    token = _n_pieces.set(n_pieces)
+    try:
+        yield
+    finally:
+        _n_pieces.reset(token)
+
 
 def draw_mask(shape: tuple[int, ...], rate: float) -> Tensor:
-    """Which values to keep, as bytes. Each 64-bit draw decides for four."""
+    """A uint8 array of this shape, with 1 for each value to keep. One draw decides four values."""
     size = torch.Size(shape).numel()
     bits = torch.empty(-(-size // 4), dtype=torch.int64).random_(-(2**63), None)
     keep = bits.view(torch.int16)[:size].view(shape) >= round(rate * 2**16) - 2**15
     return keep.view(torch.uint8)
+
+
+class Dropout(nn.Dropout):
+    """Dropout for `[..., rows, width]`, which keeps one byte a value for the backward pass."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return x
+        if not x.is_cpu:
+            return super().forward(x)
+        *batch, n_rows, width = x.shape
+        mask = draw_mask((*batch, _n_pieces.get() or n_rows, width), self.p)
+        return _Drop.apply(x, fill(mask, n_rows), self.p)
 
 
 class _Drop(torch.autograd.Function):
@@ -26,33 +57,27 @@ class _Drop(torch.autograd.Function):
         return _apply(gradient, ctx.saved_tensors[0], ctx.rate), None, None
 
 
-class Dropout(nn.Dropout):
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.p:
-            return x
-        if not x.is_cpu:
-            return super().forward(x)
-        return _Drop.apply(x, draw_mask(x.shape, self.p), self.p)
-
-
 class DroppedAttention(torch.autograd.Function):
     """Attention with dropout, for `[windows, heads, pieces, head width]` on a CPU.
 
     torch keeps three fp32 tensors of `pieces * pieces` for the backward pass. This keeps one of
-    bytes, and computes the attention weights again.
+    bytes, and computes the attention weights again. It always computes in fp32: bf16 would go
+    through oneDNN, which keeps kernels for every count and length of windows (see `rows.py`).
     """
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, rate: float) -> Tensor:
-        weights = _weights(query, key)
-        mask = draw_mask(weights.shape, rate)
-        ctx.save_for_backward(query, key, value, mask)
-        ctx.rate = rate
-        return _apply(weights, mask, rate) @ value
+        with torch.autocast("cpu", enabled=False):
+            weights = _weights(query.float(), key.float())
+            mask = draw_mask(weights.shape, rate)
+            ctx.save_for_backward(query, key, value, mask)
+            ctx.rate = rate
+            return (_apply(weights, mask, rate) @ value.float()).to(value.dtype)
 
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple:
-        query, key, value, mask = ctx.saved_tensors
+        *inputs, mask = ctx.saved_tensors
+        query, key, value, d_output = (x.float() for x in (*inputs, d_output))
         weights = _weights(query, key)
         dropped = _apply(weights, mask, ctx.rate)
         d_scores = (d_output @ value.mT).mul_(dropped)

@@ -4,7 +4,6 @@ oneDNN's operators are private to torch. Each is used only after it has given th
 this machine, and has a plain twin.
 """
 
-import os
 from collections.abc import Callable
 from functools import cache, cached_property
 
@@ -19,20 +18,10 @@ Activation = tuple[str, str]
 """oneDNN's name for it, and its variant."""
 NO_ACTIVATION = ("none", "")
 Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
-"""Takes `[rows, inputs]`, the bias and the activation."""
+"""Takes `[..., inputs]`, the bias and the activation, and gives `[..., outputs]`."""
 
 FEW_ROWS = 128
 WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def shrink_kernel_caches() -> None:
-    """For long jobs, before their first pass.
-
-    oneDNN and torch's wrapper of it each keep 1,024 compiled kernels, which are specific to the
-    number of rows. Sentences repeat that number. Batches rarely do, and only fill the heap.
-    """
-    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(name, "32")
 
 
 def make_kernel(weight: Tensor, precision: str) -> Kernel:
@@ -78,7 +67,7 @@ class FloatKernel:
         x, bias = x.to(self.weight.dtype), bias.to(self.weight.dtype)
         if self.onednn and WIDE_VECTORS:
             return onednn_linear(x, self.packed, bias, activation)
-        if self.onednn and len(x) <= FEW_ROWS:
+        if self.onednn and x.numel() <= FEW_ROWS * x.shape[-1]:
             return activate(onednn_linear(x, self.packed, bias, NO_ACTIVATION), activation)
         return activate(functional.linear(x, self.weight, bias), activation)
 
@@ -96,8 +85,8 @@ class Int8Kernel:
         self.multiply = (onednn_int8 if onednn_limit else _plain_int8)(levels, self.scales)
 
     def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
-        low = x.amin(1, keepdim=True)
-        step = (x.amax(1, keepdim=True) - low).div_(255).clamp_min_(1e-6)
+        low = x.amin(-1, keepdim=True)
+        step = (x.amax(-1, keepdim=True) - low).div_(255).clamp_min_(1e-6)
         offset = (low / step).round_()
         # Not one `addcmul`: with two operands that repeat along a row, torch doesn't vectorize.
         levels = (x * step.reciprocal()).add_(0.5 - offset).clamp_(0, 255).to(torch.uint8)

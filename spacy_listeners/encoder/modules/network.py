@@ -33,10 +33,15 @@ class SkipInit(TorchFunctionMode):
 
 @contextmanager
 def in_training(module: nn.Module) -> Iterator[None]:
-    """For a checkpoint's second pass, which may follow a prediction that changed the mode."""
-    mode = module.training
+    """Put the module in training mode for the block.
+
+    Gradient checkpointing repeats a pass later, when a prediction may have changed the mode.
+    """
+    if module.training:
+        yield
+        return
     try:
         module.train()
         yield
     finally:
-        module.train(mode)
+        module.eval()

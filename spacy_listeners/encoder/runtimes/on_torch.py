@@ -41,7 +41,7 @@ class TorchRuntime(Runtime):
         self._parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in learning)
-        self._dense = {f"{n}.weight": module for n, module in self.network.dense_layers().items()}
+        self._dense = self.network.dense_layers()
         for module in self._dense.values():
             module.precision = resolve_precision(options.precision, device, train=False)
         self.point_at(weights)
@@ -50,8 +50,9 @@ class TorchRuntime(Runtime):
         """Use these weights from now on, which costs far less than building a network anew."""
         for name, weight in weights.items():
             self._parameters[name].data = weight.tensor
-            if name in self._dense:
-                self._dense[name].source = weight
+            layer, _, parameter = name.rpartition(".")
+            if layer in self._dense:
+                self._dense[layer].sources[parameter] = weight
 
     def run(
         self,

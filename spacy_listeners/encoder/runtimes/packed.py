@@ -9,7 +9,9 @@ from torch.utils.checkpoint import checkpoint
 from ..config import EncoderConfig
 from ..families import get_family
 from ..modules.attention import Packing
+from ..modules.dropout import drawing_for
 from ..modules.network import Network, SkipInit, in_training
+from ..modules.rows import fill
 
 
 class PackedNetwork(Network):
@@ -30,20 +32,23 @@ class PackedNetwork(Network):
         if bias := getattr(self.embeddings, "attention_bias", None):
             packing.bias = bias(torch.arange(packing.longest, device=ids.device))
         if states is None:
-            positions = packing.positions + config.first_position
-            hidden = self.embeddings(ids[None], positions=positions[None])
-            yield hidden.squeeze(0)
-        else:
-            hidden = states[None]
+            positions = packing.positions[: len(ids)] + config.first_position
+            # ALBERT's projection stays in fp32: in bf16, its unfilled rows would reach oneDNN.
+            with torch.autocast(ids.device.type, enabled=False):
+                states = self.embeddings(ids[None], positions=positions[None]).squeeze(0)
+            yield states
+        hidden = fill(states, packing.n_rows)[None]
         for i in range(max(start, 0), config.n_layers):
             layer = self.layers[i * config.n_groups // config.n_layers]
-            if self.training and self.checkpointing:
+            if not layer.training:
+                hidden, _ = layer(hidden, packing)
+            elif self.checkpointing:
                 hidden = checkpoint(_train, layer, hidden, packing, use_reentrant=False)
             else:
-                hidden, _ = layer(hidden, packing)
-            yield hidden.squeeze(0)
+                hidden = _train(layer, hidden, packing)
+            yield hidden[0, : packing.n_pieces]
 
 
 def _train(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
-    with in_training(layer):
+    with in_training(layer), drawing_for(packing.n_pieces):
         return layer(hidden, packing)[0]

@@ -1,0 +1,27 @@
+"""Filler rows, which keep the number of shapes that reach oneDNN small.
+
+oneDNN compiles a kernel for each shape of a multiplication, and keeps the last 1,024 of them at
+about 0.6 MiB each. Nearly every batch has a new number of rows, so memory would grow until those
+caches were full. Their size can only be set for the whole process. So on a CPU, rows of zeros fill
+each input up to one of 64 sizes. A row's result doesn't depend on the rows beside it.
+"""
+
+from torch import Tensor
+from torch.nn import functional
+
+
+def filled_size(n_rows: int) -> int:
+    """The smallest allowed size that holds `n_rows`.
+
+    Sizes are multiples of 4. There are 8 from one power of two to the next, and 16 above 1,024,
+    where most of the work is done and the filler adds 2% to it on average.
+    """
+    power = 1 << n_rows.bit_length() >> 1
+    step = max(4, power // (8 if power < 1024 else 16))
+    return n_rows + -n_rows % step
+
+
+def fill(x: Tensor, n_rows: int) -> Tensor:
+    """`[..., rows, width]`, with rows of zeros added until there are `n_rows`."""
+    missing = n_rows - x.shape[-2]
+    return functional.pad(x, (0, 0, 0, missing)) if missing else x

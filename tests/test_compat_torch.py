@@ -1,0 +1,46 @@
+"""These fail when torch changes a private function that `compat/torch_cpu.py` calls.
+
+The package itself would fall back to slower kernels without a word.
+"""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from spacy_listeners.compat import torch_cpu
+from spacy_listeners.encoder.modules import kernels
+from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
+
+x86 = pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86"
+)
+
+
+def test_torch_says_whether_the_cpu_has_bf16():
+    assert type(torch_cpu.cpu_has_bf16()) is bool
+
+
+@x86
+@pytest.mark.parametrize("packed", [True, False])
+@pytest.mark.parametrize("activation", sorted({*ACTIVATIONS.values(), kernels.NO_ACTIVATION}))
+def test_onednns_linear_layer(activation, packed):
+    x, weight, bias = torch.randn(1, 5, 16), torch.randn(24, 16), torch.randn(24)
+    expected = kernels.activate(functional.linear(x, weight, bias), activation)
+    weight = torch_cpu.onednn_pack(weight) if packed else weight
+    found = torch_cpu.onednn_linear(x, weight, bias, activation)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@x86
+def test_onednns_int8_layer():
+    x = torch.randint(256, (1, 5, 16), dtype=torch.uint8)
+    levels, scales = torch.randint(-63, 64, (24, 16)).float(), torch.rand(24)
+    found = torch_cpu.onednn_int8(levels, scales)(x)
+    torch.testing.assert_close(found, x.float() @ levels.T * scales)
+
+
+@x86
+def test_the_checks_at_first_use_pass():
+    assert kernels.onednn_works(torch.float32)
+    assert kernels.onednn_int8_limit() in (63, 127)
+    assert kernels.onednn_works(torch.bfloat16) or not torch_cpu.cpu_has_bf16()
