@@ -2,11 +2,19 @@ from functools import cache
 
 import pytest
 import torch
+from spacy.lang.en import EnglishDefaults
 from spacy.util import fix_random_seed
 
 from spacy_listeners.encoder.runtimes.packed import PackedNetwork
 
 from .checkpoints import write_checkpoint
+
+# Loading the 1,300 special cases of English would take half the time of most tests.
+EnglishDefaults.tokenizer_exceptions = {
+    text: tokens
+    for text, tokens in EnglishDefaults.tokenizer_exceptions.items()
+    if text.isspace() or text.lower().endswith(("n't", "'s", "'m", "cannot", "ltd."))
+}
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 from thinc.api import Config
 
-from spacy_listeners import ListenersError, replace_listeners
+from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 
 from .util import (
     PATHS,
@@ -139,7 +139,8 @@ def test_a_copied_head_listens_to_the_same_encoder(bert):
     layer = nlp.get_pipe("tagger").model.copy().layers[0]
     train(nlp)
     doc = nlp(TEXTS[0])
-    assert same(layer.predict([doc])[0], doc.tensor)
+    with pytest.warns(ListenersWarning, match="trained on without it"):
+        assert same(layer.predict([doc])[0], doc.tensor)
 
 
 def test_original_and_copy_have_their_own_optimizer_state(bert):

@@ -181,7 +181,7 @@ def test_training_does_not_write_into_what_was_saved_or_loaded(nlp):
 def test_no_stored_value_outgrows_a_chunk(nlp, tmp_path, monkeypatch):
     monkeypatch.setattr(storage, "MAX_CHUNK_BYTES", 1000)
     assert annotations(reload(nlp, tmp_path)) == annotations(nlp)
-    (chunks,) = sum(srsly.read_msgpack(tmp_path / "tagger/model")["shims"], [])
+    chunks, _ = sum(srsly.read_msgpack(tmp_path / "tagger/model")["shims"], [])
     assert max(map(len, chunks[2:])) == 1000
 
 

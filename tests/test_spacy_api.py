@@ -102,6 +102,7 @@ def test_select_pipes(nlp):
     assert annotations(nlp) == expected
     before = vectors(nlp, "parser")
     train(nlp, exclude=["tagger", "textcat"])
+    nlp.disable_pipe("tagger")  # It may have been left behind by its encoder.
     assert not same(vectors(nlp, "parser"), before)
 
 

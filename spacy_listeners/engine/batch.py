@@ -1,5 +1,6 @@
 """One training batch of a shared encoder."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -83,7 +84,8 @@ class OpenBatch:
             for (f, i), gradient in zip(places, gradients, strict=True):
                 totals = self._forwards[f].gradients
                 totals[view, i] = totals[view, i] + gradient if (view, i) in totals else gradient
-                self._add_loss(float((gradient * gradient).sum()))
+            loss = float(sum((gradient * gradient).sum() for gradient in gradients))
+            self._add_loss(loss if math.isfinite(loss) else 0.0)  # NaN cannot be saved in a meta.
             self._silent.discard(reader)
             self._n_owed -= 1
             if not self._silent and not self._n_owed:

@@ -1,11 +1,10 @@
 """The owner of all that changes about one encoder."""
 
 import copy
-import uuid
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,14 +15,17 @@ from ..encoder.encoder import Encoder
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from . import saving
+from .averages import OptimizerKeys
 from .batch import OpenBatch
+from .finite import Skips
+from .history import Follower, History, first_state
 from .origin import Parts
 from .output import Backprop, Output, View
 from .saving import Contents
 from .settings import Settings
 from .snapshot import Snapshot
 
-_optimizer_ids = count()
+MAX_RATE = 1e9
 
 
 class Engine:
@@ -37,8 +39,8 @@ class Engine:
         self.settings = settings
         on_cpu = get_current_ops().device_type == "cpu"
         self.device = "cpu" if on_cpu else str(get_torch_default_device())
-        self.optimizer_id = next(_optimizer_ids)
-        """With a weight's name, this is the key of its state in a Thinc optimizer."""
+        self.history = History()
+        self.optimizer_keys = OptimizerKeys()
         self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
         """Who reads this encoder beside its owner, and in which view."""
         self._snapshot: Snapshot | None = None
@@ -46,6 +48,8 @@ class Engine:
         self._gradients: dict[str, Any] = {}
         self._private: set[str] = set()
         """The weights whose memory nothing else can see, which a step may write in place."""
+        self._skips = Skips()
+        self._is_averaged = False
 
     @property
     def has_weights(self) -> bool:
@@ -89,7 +93,7 @@ class Engine:
         """Start from a config, tensors and a splitter that no head has been trained with."""
         config, tensors, splitter = parts
         weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
-        self.restore(Contents(config, weights, splitter, uuid.uuid4().hex))
+        self.restore(Contents(config, weights, splitter, first_state(weights, splitter.json)))
 
     def contents(self) -> Contents | None:
         """The encoder as it is now, which later training will not change. `None` if it is empty."""
@@ -97,7 +101,8 @@ class Engine:
             return None
         now = self._settled()
         self._private.clear()
-        return Contents(now.encoder.config, now.encoder.weights, now.windower.splitter, now.lineage)
+        state: Any = self.history.state
+        return Contents(now.encoder.config, now.encoder.weights, now.windower.splitter, state)
 
     def restore(self, contents: Contents | None) -> None:
         """Take over what `contents` gave, here or in another engine. No tensor is copied."""
@@ -105,6 +110,7 @@ class Engine:
             snapshot = self._build(self.settings, contents)
             self.contents()  # No open batch or private memory may outlast the old weights.
             self._gradients.clear()
+            self.history = History(contents.state)
             self._use(snapshot)
 
     def assign(self, weights: Mapping[str, Weight]) -> None:
@@ -125,12 +131,20 @@ class Engine:
                 "`frozen=False`, and check `frozen_layers` and `learn_rate_factor`."
             )
 
+        new_rank = settings.lora_rank != self.settings.lora_rank
+        if new_rank and (self._is_averaged or self._gradients):
+            raise ListenersError(
+                "`lora_rank` cannot change inside `use_params`, or between an update and its step: "
+                "the averages or the gradient belong to the old weights. Change it afterwards."
+            )
+
         def commit() -> None:
-            if settings.lora_rank != self.settings.lora_rank:
-                self.optimizer_id = next(_optimizer_ids)  # Old moments and averages no longer fit.
+            if new_rank:
+                self.optimizer_keys.renew(keep_loan=self.settings.lora_rank is None)
             self.settings = settings
-            self._gradients.clear()
             if snapshot:
+                for name in self._gradients.keys() - snapshot.encoder.rates:
+                    del self._gradients[name]  # This weight has just been frozen.
                 self._use(snapshot)
 
         return commit
@@ -141,7 +155,7 @@ class Engine:
         self.restore(contents)
 
     def _build(self, settings: Settings, contents: Contents) -> Snapshot:
-        config, weights, splitter, lineage = contents
+        config, weights, splitter, _ = contents
         settings.origin.check(config)
         if splitter.n_pieces > config.n_pieces:
             raise ListenersError(
@@ -150,7 +164,7 @@ class Engine:
             )
         windower = settings.make_windower(config, splitter)
         encoder = Encoder(config, weights, settings, self.device)
-        return Snapshot(encoder, windower, settings.piece_budget, lineage)
+        return Snapshot(encoder, windower, settings.piece_budget)
 
     def __deepcopy__(self, memo: dict) -> "Engine":
         """A copy shares the weights' memory, and has no gradient and its own optimizer state."""
@@ -218,6 +232,8 @@ class Engine:
     ) -> None:
         """Start collecting the gradients that these listeners report for these documents."""
         now = self._settled()
+        if not self._gradients:
+            self.history.followers.clear()  # Their step never came.
 
         def encode(missing: Sequence[Doc], view: View) -> Any:
             return now.begin_update(ops, self._gradients, missing, {view, *self.readers.values()})
@@ -239,35 +255,55 @@ class Engine:
         elif self.gradients():
             self._step(optimizer)
 
+    def keep_up(self, head: Follower) -> None:
+        """Record that the head takes part in this training step, even if it has no gradient."""
+        self.history.keep_up(head, step_is_due=bool(self._batch or self._gradients))
+
     def _step(self, optimizer: Any) -> None:
-        from .optimizer import step
+        from .optimizer import squared_norms, step
 
         encoder = self.snapshot.encoder
+        names = [name for name in encoder.rates if name in self._gradients]
+        if not names:
+            return
+        rate = getattr(optimizer, "learn_rate", 0)
+        if not abs(rate) < MAX_RATE:
+            raise ListenersError(f"The optimizer's `learn_rate` is {rate}. Check its schedule.")
+        norms = squared_norms(self._gradients, names)
+        if skipped := not math.isfinite(sum(norms)):
+            self._gradients.clear()
+        self._skips.note(skipped=skipped, whose="an encoder")
+        if skipped:
+            return
+        self.optimizer_keys.before_step(optimizer, encoder.weights)
         written: dict[str, Weight] = {}
         try:
-            for name in [name for name in encoder.rates if name in self._gradients]:
+            for name, norm in zip(names, norms, strict=True):
                 tensor = encoder.weights[name].tensor
                 tensor = tensor if name in self._private else tensor.clone()
                 written[name] = Weight(tensor)
-                key = self.optimizer_id, name
-                step(optimizer, key, tensor, self._gradients.pop(name), encoder.rates[name])
+                key, gradient = (self.optimizer_keys.id, name), self._gradients.pop(name)
+                step(optimizer, key, tensor, gradient, norm**0.5, encoder.rates[name])
         finally:
             self.assign(written)
             self._private |= written.keys()
+            self.history.advance(rate, norms, encoder.rates)
 
     @contextmanager
     def use_params(self, averages: Mapping[tuple[int, str], Any]) -> Iterator[None]:
         """Use an optimizer's averages of the weights for as long as the block lasts."""
         original = self._settled().encoder.weights
         swapped = {
-            name: Weight(xp2torch(averages[self.optimizer_id, name]).to(self.device, copy=True))
+            name: Weight(xp2torch(average).to(self.device, copy=True))
             for name in original
-            if (self.optimizer_id, name) in averages
+            if (average := self.optimizer_keys.average(averages, name)) is not None
         }
         self.assign(swapped)
+        was_averaged, self._is_averaged = self._is_averaged, self._is_averaged or bool(swapped)
         try:
             yield
         finally:
+            self._is_averaged = was_averaged
             self.assign({name: original[name] for name in swapped})
 
 

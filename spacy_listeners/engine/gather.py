@@ -11,6 +11,7 @@ from thinc.types import Floats3d
 from ..encoder.config import EncoderConfig
 from ..encoder.runtimes.runtime import Runtime, States, Totals
 from ..pieces.packing import Pack
+from .finite import check_output
 from .output import Output, View
 from .plan import Plan
 
@@ -47,6 +48,7 @@ class Gatherer:
         outputs = {}
         for view, totals in self._totals.items():
             whole: Any = totals if type(totals) is numpy.ndarray else torch2xp(totals.detach())
+            check_output(whole)
             parts = self._by_document(view, self._ops.asarray(whole))
             if len(parts) > 1:  # One document that is kept must not keep its whole batch alive.
                 parts = [part.copy() for part in parts]

@@ -1,4 +1,4 @@
-"""An engine's weights, tokenizer and lineage in their stored form: see docs/formats.md."""
+"""An engine's weights, tokenizer and state id in their stored form: see docs/formats.md."""
 
 import json
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from ..encoder.weights.lora import rank_of
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..pieces.splitter import Splitter, get_splitter
+from .finite import check_weights
 
 
 class Contents(NamedTuple):
@@ -20,17 +21,18 @@ class Contents(NamedTuple):
     config: EncoderConfig
     weights: Mapping[str, Weight]
     splitter: Splitter
-    lineage: str
+    state: str
 
 
 def to_chunks(contents: Contents | None) -> list[storage.Chunk]:
     """`None` stands for an encoder that has not been initialized."""
     if contents is None:
         return storage.to_chunks({}, {})
+    check_weights(contents.weights)
     metadata = {
         "config": json.dumps(asdict(contents.config)),
         "tokenizer": contents.splitter.json,
-        "lineage": contents.lineage,
+        "lineage": contents.state,
     }
     return storage.to_chunks(metadata, contents.weights)
 

@@ -25,8 +25,6 @@ class Snapshot:
     encoder: Encoder
     windower: Windower
     piece_budget: int
-    lineage: str
-    """An id that the encoder gets at initialization and its copies keep, so heads recognize it."""
 
     @cached_property
     def store(self) -> Store:

@@ -11,6 +11,7 @@ from thinc.types import Floats2d
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..engine.output import Backprop, Output, Rows, View
 from ..errors import ListenersError, check_int, check_number
+from .head import HeadShim
 from .link import Link, Stated
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
@@ -48,6 +49,7 @@ def listener(
         init=init,
         dims={"nO": width, "encoder_width": None, "encoder_layers": None},
         layers=steps,
+        shims=[HeadShim()],
         attrs={"link": link, "each_layer": kind == "layers"},
     )
 
@@ -125,7 +127,7 @@ def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
     source = link.resolve()
     source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
     source.admit(X or [])
-    link.saved.lineage = source.engine.snapshot.lineage
+    link.saved.state = source.engine.history.state
     init_for(model, source.engine.snapshot.encoder.config)
 
 

@@ -39,13 +39,16 @@ def wrapper(encoder: Model, listener: Model) -> Model:
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
     encoder, listener = model.layers
-    stated = listener.attrs["link"].stated
-    outputs, backprop = run(encoder, docs, stated.view, learn=is_train and stated.grad_factor != 0)
+    link = listener.attrs["link"]
+    learn = is_train and link.stated.grad_factor != 0
+    outputs, backprop = run(encoder, docs, link.stated.view, learn=learn)
+    link.check_state(get_engine(encoder), is_train)
     return to_vectors(listener, outputs, backprop, is_train)
 
 
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
     encoder, listener = model.layers
     encoder.initialize()
+    listener.attrs["link"].saved.state = get_engine(encoder).history.state
     init_for(listener, get_engine(encoder).snapshot.encoder.config)
     model.set_dim("nO", listener.get_dim("nO"))

@@ -24,7 +24,16 @@ def configure(nlp: Language, component: str, **settings: Any) -> None:
         block.update(settings)
 
 
-def configure_components(components: Mapping[str, Mapping[str, Any]], nlp: Language) -> Language:
+def configure_components(
+    components: Mapping[str, Mapping[str, Any]], nlp: Language, step: object = None
+) -> Language:
+    """The work of `configure.v1`. spaCy passes `step` only to a `before_update` callback."""
+    if step is not None:
+        raise ListenersError(
+            "spacy-listeners.configure.v1 runs once, before training. Move it from "
+            "[training.before_update] to [initialize.after_init]. To unfreeze at a step, use "
+            "spacy-listeners.unfreeze.v1."
+        )
     listening = [name for name in components if listeners_in(get_component(nlp, name))]
     for name in listening:  # First, so that no copy inherits what is meant for the shared encoder.
         replace_listeners(nlp, name, **components[name])

@@ -1,6 +1,7 @@
 """Giving a head its own encoder: the hooks for `nlp.replace_listeners`, and our own function."""
 
 import copy
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +11,12 @@ from spacy.language import Language
 from spacy.util import set_dot_to_object
 from thinc.api import Model
 
-from ..errors import ListenersError
+from ..errors import ListenersError, ListenersWarning
 from ..layers.listener import listeners_in
 from ..layers.transformer import get_engine
 from ..layers.wrapper import wrapper
 from .blocks import get_component, inline_variables, our_blocks
+from .host import host
 
 _PIPELINES: WeakSet[Language] = WeakSet()
 """spaCy shows the config hook two blocks and no pipeline. It finds the pipeline among these."""
@@ -49,8 +51,8 @@ def replace_listeners(
         if upstream in (None, names[source.model]):
             encoders[link.stated.upstream] = names[source.model]
             copied = source.model.copy()
-            get_engine(copied).prepare_change(settings)()
             wrappers[listener] = replace_listener(copied, listener, None)
+            get_engine(copied).prepare_change(settings)()
     if not wrappers:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
@@ -85,12 +87,20 @@ def replace_listeners(
 
 def install_hooks(nlp: Language, encoder: Model) -> None:
     _PIPELINES.add(nlp)
+    host(nlp)
     encoder.attrs["replace_listener"] = replace_listener
     encoder.attrs["replace_listener_cfg"] = replace_listener_cfg
 
 
 def replace_listener(copied_encoder: Model, listener: Model, component: Any) -> Model:
-    return wrapper(copied_encoder, listener.copy())
+    """The wrapper for a listener, which gives what that gave, also under `use_params`."""
+    link = listener.attrs["link"]
+    engine = link.resolve().engine
+    if message := link.mismatch(engine):
+        warnings.warn(message, ListenersWarning, stacklevel=2)
+    get_engine(copied_encoder).optimizer_keys.borrow_from(engine.optimizer_keys)
+    # Unlike `Model.copy`, this keeps the ids by which an optimizer knows the listener's layers.
+    return wrapper(copied_encoder, copy.deepcopy(listener))
 
 
 def replace_listener_cfg(encoder_block: Any, listener_block: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """A shared encoder as its listeners see it."""
 
-import warnings
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary, ref
 
@@ -8,8 +7,7 @@ from spacy.tokens import Doc
 from thinc.api import Model
 
 from ..engine.output import Backprop, Output
-from ..errors import ListenersWarning
-from ..layers.link import Link
+from ..layers.link import BRING_ITS_OWN, Link
 from ..layers.transformer import get_engine
 
 # This is process-wide because nothing may be put on a `Doc`: it would be saved and sent with it.
@@ -38,42 +36,36 @@ class SharedSource:
         self, link: Link, docs: Sequence[Doc], is_train: bool
     ) -> tuple[list[Output], Backprop]:
         """The listener's view of each document, and the callback for its gradient."""
-        self._check_lineage(link, is_train)
+        if docs and (other := self._stand_in(link, docs[0])):
+            return other.read(link, docs, is_train)
         if is_train:
             self.admit(docs)
         elif not all(map(self._has_passed, docs)):
-            _warn_once(
-                link,
+            link.warn_once(
                 f"The component {link.wiring.head!r} got a document that did not pass through its "
                 f"encoder {self.name!r}, which may be disabled, removed or in another pipeline. "
-                "The vectors are right, but a pipeline saved without the encoder will not run. "
-                "Enable or add the encoder (in training, list it in `annotating_components`), or "
-                "give the component its own copy: call `replace_listeners`, or source it with "
-                '`replace_listeners = ["model.tok2vec"]`.',
+                "That encoder has run for it now, but a saved pipeline will not do so. Enable or "
+                f"add it under the name {self.name!r} (in training, list it in "
+                "`annotating_components`), or give the component its own copy: call "
+                f"`replace_listeners`, or {BRING_ITS_OWN}."
             )
-        view, teach = link.stated.view, link.stated.grad_factor != 0
-        return self.engine.read(self.model.ops, docs, view, link, train=is_train, teach=teach)
+        engine, stated = self.engine, link.stated
+        teach = stated.grad_factor != 0
+        result = engine.read(self.model.ops, docs, stated.view, link, train=is_train, teach=teach)
+        if link in engine.readers or not is_train:  # The copy that rehearsal keeps never learns.
+            link.check_state(engine, is_train)
+        return result
+
+    def _stand_in(self, link: Link, doc: Doc) -> "SharedSource | None":
+        """The head's encoder in the pipeline that it was sourced from, if the document is there."""
+        passed = _PASSED.get(doc, ())
+        if ref(self) in passed:
+            return None
+        others = (other for reference in passed if (other := reference()))
+        return next((other for other in others if link in other.engine.readers), None)
 
     def _has_passed(self, doc: Doc) -> bool:
         if passed := _PASSED.get(doc):
             return ref(self) in passed
         # A `Span.as_doc()` or `Doc.from_docs()` inherits the tensor that an encoder set.
         return doc.tensor.size > 0 or not len(doc)
-
-    def _check_lineage(self, link: Link, is_train: bool) -> None:
-        if link.saved.lineage not in (None, self.engine.snapshot.lineage):
-            _warn_once(
-                link,
-                f"The component {link.wiring.head!r} was trained on another encoder than "
-                f"{self.name!r}, so its predictions are meaningless until it is trained again. "
-                'To keep its own encoder, source it with `replace_listeners = ["model.tok2vec"]`, '
-                "or call `replace_listeners` in the pipeline that it comes from.",
-            )
-        if is_train:
-            link.saved.lineage = self.engine.snapshot.lineage
-
-
-def _warn_once(link: Link, message: str) -> None:
-    if message not in link.wiring.warned:
-        warnings.warn(message, ListenersWarning, stacklevel=2)
-        link.wiring.warned.add(message)

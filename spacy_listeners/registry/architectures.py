@@ -5,12 +5,14 @@ The config system reads signatures, so each encoder's builder has to spell out t
 
 from thinc.api import Model
 
+from ..compat.stack import component_being_built
 from ..engine.origin import Explicit, Pretrained
 from ..engine.settings import Settings
 from ..layers.listener import listener
 from ..layers.text_classifier import text_classifier
 from ..layers.transformer import transformer
 from ..layers.wrapper import wrapper
+from ..pipeline.host import host
 
 
 def build_pretrained_transformer(
@@ -105,7 +107,11 @@ def build_transformer(
 
 def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
     encoder = transformer(settings)
-    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+    model = encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+    if wrapped_listener is not None and (place := component_being_built()):
+        nlp, wrapped_listener.attrs["link"].wiring.head = place
+        host(nlp)
+    return model
 
 
 def build_last_layer_listener(

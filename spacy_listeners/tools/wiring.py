@@ -11,8 +11,9 @@ from ..encoder.precision import resolve_precision
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..errors import ListenersError
+from ..layers.head import links_in
 from ..layers.listener import check_fit, listeners_in
-from ..layers.transformer import engines_in
+from ..layers.transformer import engines_in, nodes_of
 from ..pipeline.checks import check_heads
 from ..pipeline.component import shared_encoders
 
@@ -113,7 +114,7 @@ def _errors(nlp: Language) -> Iterator[str]:
             if source not in sources:
                 yield (
                     f"{name!r} listens to {source.name!r}, which is not in this pipeline. Source "
-                    'that too, or add `replace_listeners = ["model.tok2vec"]`.'
+                    'that too, under the same name, or add `replace_listeners = ["model.tok2vec"]`.'
                 )
 
 
@@ -130,14 +131,13 @@ def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
             yield f"Nothing listens to {name!r}. Remove it, unless you need `doc.tensor`."
         taught = any(head not in frozen and link.stated.grad_factor for head, link in links)
         learns = taught and name not in frozen and not engine.settings.frozen
-        for head, link in links:
+        for head, _ in links:
             fix = "Give it its own copy with `replace_listeners`"
             if name in nlp.disabled and head not in nlp.disabled:
                 yield f"{head!r} listens to {name!r}, which is disabled. {fix}, or enable that."
             if head in frozen and learns:
                 yield f"{head!r} is frozen, but training changes its encoder {name!r}. {fix}."
-            if link.saved.lineage not in (None, engine.has_weights and engine.snapshot.lineage):
-                yield (
-                    f"{head!r} was trained on another encoder than {name!r}. Train it again, or "
-                    'source it with `replace_listeners = ["model.tok2vec"]`.'
-                )
+    for name, pipe in nlp.components:
+        for link, engine in links_in(pipe.model) if nodes_of(pipe) else ():  # type: ignore[attr-defined]
+            link.wiring.head = name
+            yield from filter(None, [link.mismatch(engine)])

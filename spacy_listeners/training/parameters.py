@@ -10,6 +10,7 @@ from torch import Tensor
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..errors import ListenersError
+from ..layers.head import HeadShim
 from ..layers.shim import EncoderShim
 from .ranks import Ranks
 
@@ -47,7 +48,7 @@ class EncoderParameter:
 
     @property
     def key(self) -> tuple[int, str]:
-        return self.engine.optimizer_id, self.name
+        return self.engine.optimizer_keys.id, self.name
 
     @property
     def value(self) -> Tensor:
@@ -80,7 +81,7 @@ def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
                 if isinstance(shim, EncoderShim):
                     for name in shim.engine.snapshot.encoder.weights:
                         found[f"{component}/{i}/{name}"] = EncoderParameter(shim.engine, name)
-                elif component not in frozen:
+                elif component not in frozen and not isinstance(shim, HeadShim):
                     raise ListenersError(
                         f"{component!r} wraps another library's model, whose gradients cannot be "
                         "summed across ranks. Put it in `frozen_components`, or use `spacy train`."

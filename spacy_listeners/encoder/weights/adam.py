@@ -20,18 +20,20 @@ class AdamSettings(Protocol):
 
 
 def adam_step(
-    weights: Tensor, gradient: Tensor, mom1: Tensor, mom2: Tensor, step: int, settings: AdamSettings
+    weights: Tensor,
+    gradient: Tensor,
+    norm: float,
+    mom1: Tensor,
+    mom2: Tensor,
+    step: int,
+    settings: AdamSettings,
 ) -> None:
-    """Take step number `step`, counted from 1, in place."""
+    """Take step number `step`, counted from 1, in place. A sparse gradient must be coalesced."""
     if settings.L2 and not settings.L2_is_weight_decay:
         gradient = gradient.to_dense().add_(weights, alpha=settings.L2)
-    if gradient.is_sparse:
-        gradient = gradient.coalesce()
-    if settings.grad_clip:
-        flat = (gradient.values() if gradient.is_sparse else gradient).view(-1)
-        norm = float(flat.dot(flat)) ** 0.5
-        if norm > settings.grad_clip:
-            flat.mul_(settings.grad_clip / norm)
+        norm = float(gradient.view(-1).dot(gradient.view(-1))) ** 0.5
+    if settings.grad_clip and norm > settings.grad_clip:
+        (gradient.values() if gradient.is_sparse else gradient).mul_(settings.grad_clip / norm)
     if not gradient.is_sparse:
         _fused(weights, gradient, mom1, mom2, step, settings)
         return
@@ -48,7 +50,7 @@ def _fused(
     # Thinc decays after the step and adds eps before the bias correction, and torch does the
     # opposite. Scaling the rate, the decay and eps makes the two rules equal.
     decay = settings.L2 if settings.L2_is_weight_decay else 0.0
-    kept = 1 - settings.learn_rate * decay
+    kept = (1 - settings.learn_rate * decay) or 1e-12
     adamw(
         [weights],
         [gradient],

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ...encoder.families import get_family
 from ...encoder.weights.lora import merged
+from ...engine.finite import check_weights
 from ...engine.snapshot import Snapshot
 from ...errors import ListenersError
 from ...layers.transformer import engines_in
@@ -38,6 +39,7 @@ def find_encoder(nlp: Language, component: str | None) -> Snapshot:
 
 def write_checkpoint(snapshot: Snapshot, folder: Path) -> None:
     config = snapshot.encoder.config
+    check_weights(snapshot.encoder.weights)
     tensors: dict[str, Tensor] = {}
     for name, weight in merged(snapshot.encoder.weights).items():
         packed = config.backend == "packed"

@@ -108,9 +108,9 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     for place, old in olds.items():
         listener = listeners[place]
         if old.encoder is None:
-            snapshot = get_engine(_upstream(encoders, old.block.get("upstream", "*"))).snapshot
-            listener.attrs["link"].saved.lineage = snapshot.lineage
-            init_for(listener, snapshot.encoder.config)
+            engine = get_engine(_upstream(encoders, old.block.get("upstream", "*")))
+            listener.attrs["link"].saved.state = engine.history.state
+            init_for(listener, engine.snapshot.encoder.config)
         else:
             get_engine(wrappers[listener].layers[0]).adopt(old.encoder.read())
             wrappers[listener].initialize()
