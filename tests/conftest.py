@@ -45,13 +45,30 @@ def other_bert(checkpoint):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Records each forward pass of any encoder: its window lengths, and if it builds a graph."""
+    """Records each pass through a first layer: its window lengths, and if it builds a graph."""
     calls = []
     forward = PackedNetwork.forward
 
-    def record(self, ids, lengths, *where):
-        calls.append((lengths, torch.is_grad_enabled()))
-        return forward(self, ids, lengths, *where)
+    def record(self, ids, lengths, states, start):
+        if start < 1:
+            calls.append((lengths, torch.is_grad_enabled()))
+        return forward(self, ids, lengths, states, start)
+
+    monkeypatch.setattr(PackedNetwork, "forward", record)
+    return calls
+
+
+@pytest.fixture
+def layers_run(monkeypatch):
+    """Records each layer that any encoder runs on a pack: its height, and if it builds a graph."""
+    calls = []
+    forward = PackedNetwork.forward
+
+    def record(self, ids, lengths, states, start):
+        for height, hidden in enumerate(forward(self, ids, lengths, states, start), start + 1):
+            if height:
+                calls.append((height, hidden.requires_grad))
+            yield hidden
 
     monkeypatch.setattr(PackedNetwork, "forward", record)
     return calls

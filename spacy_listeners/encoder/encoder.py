@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .config import EncoderConfig
 from .options import Options
 from .precision import resolve_precision
-from .runtimes.runtime import Runtime
+from .runtimes.runtime import FROM_IDS, Runtime
 from .weights import lora
 from .weights.weight import Weight
 
@@ -45,6 +45,29 @@ class Encoder:
         from .runtimes.on_torch import TorchRuntime
 
         return TorchRuntime(self.config, self.weights, self.options, self.device, self.rates)
+
+    @cached_property
+    def trunk_height(self) -> int:
+        """How far up training may use the states of prediction, and so share them.
+
+        That is as far as nothing learns, if those layers would apply no dropout anyway, or
+        `frozen_dropout` says that they should not.
+        """
+        config, options = self.config, self.options
+        rates = (config.dropout, config.attention_dropout) if options.dropout is None else ()
+        is_exact = self.precision == "fp32" and not any([options.dropout, *rates])
+        if config.backend != "packed" or (options.frozen_dropout and not is_exact):
+            return FROM_IDS
+        return min(config.heights_of(name)[0] for name in self.rates) - 1
+
+    def weights_by_height(self) -> list[frozenset[tuple[str, Weight]]]:
+        """For each height, the names and weights that compute it from the height below."""
+        groups: list[set] = [set() for _ in range(self.config.n_layers + 1)]
+        for name, weight in lora.without_idle_adapters(self.weights).items():
+            # A padded network cannot start in the middle, so it shares all of a pass or nothing.
+            for height in self.config.heights_of(name) if self.config.backend == "packed" else [0]:
+                groups[height].add((name, weight))
+        return list(map(frozenset, groups))
 
     def succeeded_by(self, changed: Mapping[str, Weight]) -> "Encoder":
         """The encoder with some weights changed. It takes over this one's torch network."""

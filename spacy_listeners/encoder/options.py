@@ -16,6 +16,7 @@ class Options:
     frozen: bool = False
     frozen_layers: int | None = None
     learn_rate_factor: float = 1.0
+    frozen_dropout: bool = True
     layer_decay: float = 1.0
     lora_rank: int | None = None
     gradient_checkpointing: bool = False
@@ -26,6 +27,7 @@ class Options:
                 f"`precision` is {self.precision!r}. Write one of: {', '.join(PRECISIONS)}."
             )
         check_flag("frozen", self.frozen)
+        check_flag("frozen_dropout", self.frozen_dropout)
         check_flag("gradient_checkpointing", self.gradient_checkpointing)
         check_number("learn_rate_factor", self.learn_rate_factor, 0, 1e6)
         check_number("layer_decay", self.layer_decay, 0, 1)

@@ -4,7 +4,6 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -76,10 +75,11 @@ class Engine:
         return self.snapshot
 
     def _use(self, snapshot: Snapshot) -> None:
-        """Make the snapshot current, and join the output store of the encoders that equal it."""
-        if self._snapshot is not None:
-            self._snapshot.store.engines.pop(self, None)
-        snapshot.store.engines[self] = None
+        """Make the snapshot current, and move to its place in the tree of stages."""
+        for stage in self._snapshot.stages if self._snapshot else ():
+            stage.leave(self)
+        for stage in snapshot.stages:
+            stage.join(self)
         self._snapshot = snapshot
 
     # Getting weights, and handing them out
@@ -117,7 +117,7 @@ class Engine:
         """Put these in the place of the weights with the same names."""
         now = self._settled()
         self._private -= weights.keys()
-        self._use(replace(now, encoder=now.encoder.succeeded_by(weights)))
+        self._use(Snapshot(now.encoder.succeeded_by(weights), now.windower, now.piece_budget))
 
     def prepare_change(self, changes: Mapping[str, Any]) -> Callable[[], None]:
         """Check new settings, and return a function that puts them into effect."""

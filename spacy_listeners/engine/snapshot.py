@@ -1,8 +1,6 @@
 """An encoder at one moment, and computing with it."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 
 from spacy.tokens import Doc
 from thinc.api import Ops
@@ -11,51 +9,50 @@ from ..encoder.encoder import Encoder
 from ..pieces.windows import Windower
 from .gather import Gatherer, Gradients
 from .output import Output, View
-from .plan import Plan
-from .run import run
-from .store import Store, get_store
+from .run import Pass, run
+from .stages import stages_of
 
 Views = dict[View, list[Output]]
 
 
-@dataclass(frozen=True)
 class Snapshot:
-    """All that an encoder's output depends on. A change to the engine makes a new snapshot."""
+    """All that an encoder's output depends on. It never changes: the engine makes a new one.
 
-    encoder: Encoder
-    windower: Windower
-    piece_budget: int
+    So a thread that is predicting never sees half of a change.
+    """
 
-    @cached_property
-    def store(self) -> Store:
-        """The output store of all encoders that compute the same as this one."""
-        encoder = self.encoder
-        weights = frozenset(encoder.weights.items())
-        return get_store(
-            (encoder.config, encoder.precision, weights, self.windower, self.piece_budget)
-        )
+    def __init__(self, encoder: Encoder, windower: Windower, piece_budget: int) -> None:
+        self.encoder, self.windower, self.piece_budget = encoder, windower, piece_budget
+        self.root, self.stages = stages_of(encoder, (windower, piece_budget))
+
+    def expect(self, docs: Sequence[Doc]) -> None:
+        """Have these documents encoded together, once a head asks for any of them."""
+        self.root.passes.put(dict.fromkeys(docs, Pass(list(dict.fromkeys(docs)))), 0)
 
     def predict(self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable) -> list[Output]:
         """Take the output that waits for this reader, and compute the rest for all readers."""
-        found = {doc: self.store.take(doc, reader) for doc in dict.fromkeys(docs)}
-        outputs = {doc: output for doc, output in found.items() if output is not None}
-        if missing := [doc for doc in found if doc not in outputs]:
-            others = {other: v for other, v in self.store.readers().items() if other is not reader}
-            views = self._gather(ops, missing, {view, *others.values()}, train=False).outputs()
-            outputs.update(zip(missing, views[view], strict=True))
-            self.store.put(
-                {
-                    doc: {other: views[v][i] for other, v in others.items()}
-                    for i, doc in enumerate(missing)
-                }
-            )
-        return [outputs[doc] for doc in docs]
+        top = self.stages[-1]
+        outputs = {doc: top.store.take(doc, reader) for doc in dict.fromkeys(docs)}
+        for each, members in self._passes([doc for doc in outputs if outputs[doc] is None]):
+            readers = top.readers() | {reader: view}
+            views = self._gather(ops, each, members, {*readers.values()}, train=False).outputs()
+            each.served.add(top)
+            waiting = {
+                doc: {one: views[its][i] for one, its in readers.items()}
+                for i, doc in enumerate(members)
+            }
+            outputs.update((doc, waiting[doc].pop(reader)) for doc in members if doc in outputs)
+            top.store.put(waiting)
+        return [outputs[doc] for doc in docs]  # type: ignore[misc]
 
     def begin_update(
         self, ops: Ops, weight_gradients: dict, docs: Sequence[Doc], views: Collection[View]
     ) -> tuple[Views, Callable[[Gradients], None]]:
         """Each view of each document, and a callback that adds to `weight_gradients`."""
-        gatherer = self._gather(ops, docs, views, train=True)
+        each = self.root.passes.get(docs[0]) if docs else None
+        if each is None or each.docs() != list(docs):
+            each = Pass(docs)
+        gatherer = self._gather(ops, each, docs, views, train=True)
 
         def backprop(gradients: Gradients) -> None:
             if pairs := gatherer.scatter(gradients):
@@ -63,13 +60,32 @@ class Snapshot:
 
         return gatherer.outputs(), backprop
 
+    def _passes(self, docs: list[Doc]) -> Iterator[tuple[Pass, list[Doc]]]:
+        """The passes that these documents are in already, and a new one for the rest."""
+        rest = dict.fromkeys(docs)
+        for each in dict.fromkeys(filter(None, map(self.root.passes.get, docs))):
+            if self.stages[-1] not in each.served and (members := each.docs()):
+                for doc in members:
+                    rest.pop(doc, None)
+                yield each, members
+        if rest:
+            yield Pass(list(rest)), list(rest)
+
     def _gather(
-        self, ops: Ops, docs: Sequence[Doc], views: Collection[View], *, train: bool
+        self, ops: Ops, each: Pass, docs: Sequence[Doc], views: Collection[View], *, train: bool
     ) -> Gatherer:
         encoder = self.encoder
-        plan = Plan(docs, self.windower, self.piece_budget)
+        plan = each.plan(docs, self.windower, self.piece_budget)
         runtime = encoder.torch_runtime if train else encoder.runtime
         gatherer = Gatherer(plan, views, encoder.config, runtime, ops)
-        for pack, states in run(encoder, plan, gatherer.heights, train=train):
+        n_kept = len(each.states)
+        for pack, states in run(
+            encoder, self.stages, each.states, plan, gatherer.heights, train=train
+        ):
             gatherer.add(pack, states)
+        if len(each.states) > n_kept or (self.root.is_fork and not each.served):
+            # Other encoders can use the plan or the states. Count a plan as one more height.
+            n_values = sum(len(pack.ids) for pack in plan.packs) * encoder.config.width
+            n_bytes = 4 * n_values * max(1, len(each.states) - n_kept)
+            self.root.passes.put(dict.fromkeys(docs, each), n_bytes)
         return gatherer

@@ -1,60 +1,59 @@
-"""Output that waits for its readers. Encoders that would compute the same share one store."""
+"""Holding results for a document until they are read, in bounded memory."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 from spacy.tokens import Doc
 
-from .output import Output, View, tokens_key
+from .output import Output, tokens_key
 
 GENERATION_BYTES = 32 * 2**20
 
-Entries = WeakKeyDictionary[Doc, tuple[bytes, dict[Hashable, Output]]]
+T = TypeVar("T")
 
 
-class Store:
-    """Holds a document's output for each reader, until that reader takes it or the `Doc` goes.
+class Recent(Generic[T]):
+    """A value for each document, which goes with the `Doc` or after two generations.
 
-    What nobody takes is dropped after two generations of a batch, or of `GENERATION_BYTES` if
-    that is more. A miss only costs time, which is also why threads need no lock here.
+    A generation is one `put`, or `GENERATION_BYTES` if that is more. A miss only costs time,
+    which is also why threads need no lock here.
     """
 
     def __init__(self) -> None:
-        self._new: Entries = WeakKeyDictionary()
-        self._old: Entries = WeakKeyDictionary()
+        self._new: WeakKeyDictionary[Doc, T] = WeakKeyDictionary()
+        self._old: WeakKeyDictionary[Doc, T] = WeakKeyDictionary()
         self._n_bytes = 0
-        self.engines: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
 
-    def readers(self) -> dict[Hashable, View]:
-        readers: dict[Hashable, View] = {}
-        for reference in self.engines.keyrefs():
-            if engine := reference():
-                readers |= {engine: engine.settings.view, **engine.readers.copy()}
-        return readers
-
-    def put(self, batch: Mapping[Doc, dict[Hashable, Output]]) -> None:
+    def put(self, values: Mapping[Doc, T], n_bytes: int) -> None:
         if self._n_bytes > GENERATION_BYTES:
             self._old, self._new, self._n_bytes = self._new, WeakKeyDictionary(), 0
-        for doc, outputs in batch.items():
-            if outputs:
-                self._n_bytes += sum({id(o): o.rows.nbytes for o in outputs.values()}.values())
-                self._new[doc] = tokens_key(doc), outputs
+        self._new.update(values)
+        self._n_bytes += n_bytes
+
+    def get(self, doc: Doc) -> T | None:
+        return self._new.get(doc) or self._old.get(doc)
+
+    def drop(self, doc: Doc) -> None:
+        self._new.pop(doc, None)
+        self._old.pop(doc, None)
+
+
+class Store:
+    """Each reader's output for a document, until that reader takes it."""
+
+    def __init__(self) -> None:
+        self._entries: Recent[tuple[bytes, dict[Hashable, Output]]] = Recent()
+
+    def put(self, batch: Mapping[Doc, dict[Hashable, Output]]) -> None:
+        entries = {doc: (tokens_key(doc), outputs) for doc, outputs in batch.items() if outputs}
+        sizes = {id(o): o.rows.nbytes for outputs in batch.values() for o in outputs.values()}
+        self._entries.put(entries, sum(sizes.values()))
 
     def take(self, doc: Doc, reader: Hashable) -> Output | None:
-        for entries in (self._new, self._old):
-            if entry := entries.get(doc):
-                key, outputs = entry
-                output = outputs.pop(reader, None)
-                if not outputs:
-                    entries.pop(doc, None)
-                return output if key == tokens_key(doc) else None
-        return None
-
-
-_STORES: WeakValueDictionary[Hashable, Store] = WeakValueDictionary()
-
-
-def get_store(identity: Hashable) -> Store:
-    """`identity` is all that determines an encoder's output, apart from the document."""
-    return _STORES.setdefault(identity, Store())
+        """The reader's output, unless it is gone or the document's tokens have changed."""
+        key, outputs = self._entries.get(doc) or (None, {})
+        output = outputs.pop(reader, None)
+        if key is not None and not outputs:
+            self._entries.drop(doc)
+        return output if output is not None and key == tokens_key(doc) else None

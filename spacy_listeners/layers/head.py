@@ -13,7 +13,7 @@ from ..engine.engine import Engine
 from ..engine.finite import DIVERGED, is_finite
 from ..errors import ListenersError
 from .link import Link
-from .transformer import get_engine
+from .transformer import get_engine, nodes_of
 
 
 class HeadShim(Shim):
@@ -60,9 +60,12 @@ class HeadShim(Shim):
         return self
 
 
-def links_in(head: Model) -> Iterator[tuple[Link, Engine]]:
-    """Each listener's link that has an encoder, shared or its wrapper's, with that encoder."""
-    for node in head.walk():
+def links_in(head: Any) -> Iterator[tuple[Link, Engine]]:
+    """Each listener's link that has an encoder, shared or its wrapper's, with that encoder.
+
+    head: A pipeline component, or its model.
+    """
+    for node in head.walk() if isinstance(head, Model) else nodes_of(head):
         link = node.attrs.get("link")
         if node.name == "wrapped_encoder":
             yield node.layers[1].attrs["link"], get_engine(node.layers[0])

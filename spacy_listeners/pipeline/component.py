@@ -9,7 +9,6 @@ from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 from spacy.training import Example, validate_examples
-from spacy.util import minibatch
 from thinc.api import Model, Optimizer
 from thinc.layers.residual import init as init_residual
 from thinc.types import Floats2d
@@ -19,6 +18,7 @@ from ..errors import ListenersError
 from ..layers.link import Link
 from ..layers.listener import listeners_in
 from ..layers.transformer import is_transformer
+from .batches import full_batches
 from .checks import check_heads
 from .replace import install_hooks
 from .source import SharedSource
@@ -117,16 +117,8 @@ class SharedEncoder(TrainablePipe):
         self.model.initialize()
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
-        """Join small batches until they fill a pack. A `batch_size` of 1 never reads ahead."""
-        docs: list[Doc] = []
-        n_tokens = 0
-        for batch in minibatch(stream, batch_size):
-            docs += batch
-            n_tokens += sum(len(doc) + 1 for doc in batch)
-            if batch_size == 1 or n_tokens >= self.source.engine.settings.piece_budget:
-                yield from super().pipe(docs, batch_size=len(docs))
-                docs, n_tokens = [], 0
-        if docs:
+        """Encode in batches that fill a pack, however small `batch_size` is."""
+        for docs in full_batches(stream, batch_size, self.source.engine.settings.piece_budget):
             yield from super().pipe(docs, batch_size=len(docs))
 
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:

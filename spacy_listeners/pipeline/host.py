@@ -4,18 +4,40 @@ spaCy has no hook for either: heads are its own classes, and cannot be extended.
 gets one of our encoders becomes an instance of a subclass of its own class.
 """
 
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens import Doc
 
 from ..compat.stack import component_that_failed_to_load
+from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
+from ..layers.head import links_in
 from ..layers.transformer import nodes_of
+from .batches import full_batches
 
 
 class Host(Language):
+    def pipe(self, texts: Iterable, **options: Any) -> Iterator:  # type: ignore[override]
+        """Give replaced heads the full batches that a shared encoder makes for itself."""
+        # With `as_tuples`, spaCy calls this again. Other processes get their own batches.
+        if not options.get("as_tuples") and options.get("n_process", 1) == 1:
+            snapshots = {
+                engine.snapshot.root: engine.snapshot
+                for name, pipe in self.pipeline
+                if name not in options.get("disable", ())
+                for link, engine in links_in(pipe)
+                if link.stated.wrapped and engine.has_weights
+            }
+            if snapshots:
+                docs = super().pipe(texts, disable=self.component_names)
+                size = options.get("batch_size") or self.batch_size
+                texts = _announced(docs, size, list(snapshots.values()))
+        yield from super().pipe(texts, **options)
+
     def from_disk(self, path: str | Path, **options: Any) -> Language:
         """Name the head whose files are damaged. Thinc fails on them before any layer is told."""
         try:
@@ -35,6 +57,13 @@ class Host(Language):
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
         return _new, (type(self).__bases__[-1],), vars(self)
+
+
+def _announced(stream: Iterable[Doc], batch_size: int, snapshots: list[Snapshot]) -> Iterator[Doc]:
+    for docs in full_batches(stream, batch_size, max(each.piece_budget for each in snapshots)):
+        for snapshot in snapshots:
+            snapshot.expect(docs)
+        yield from docs
 
 
 def host(nlp: Language) -> None:

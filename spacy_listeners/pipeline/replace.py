@@ -72,6 +72,7 @@ def replace_listeners(
         )
 
     inline_variables(nlp, component)
+    host(nlp)
     for path, block in blocks.items():
         encoder = nlp.get_pipe_config(encoders[block.get("upstream", "*")])["model"]
         set_dot_to_object(

@@ -13,7 +13,7 @@ from ..engine.engine import Engine
 from ..errors import ListenersError
 from ..layers.head import links_in
 from ..layers.listener import check_fit, listeners_in
-from ..layers.transformer import engines_in, nodes_of
+from ..layers.transformer import engines_in
 from ..pipeline.checks import check_heads
 from ..pipeline.component import shared_encoders
 
@@ -89,7 +89,7 @@ def _describe_encoder(
         "computes_with": [
             name
             for other, name in owners.items()
-            if other is not engine and weights and other in engine.snapshot.store.engines
+            if other is not engine and weights and other in engine.snapshot.stages[-1].engines()
         ],
     }
 
@@ -138,6 +138,6 @@ def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
             if head in frozen and learns:
                 yield f"{head!r} is frozen, but training changes its encoder {name!r}. {fix}."
     for name, pipe in nlp.components:
-        for link, engine in links_in(pipe.model) if nodes_of(pipe) else ():  # type: ignore[attr-defined]
+        for link, engine in links_in(pipe):
             link.wiring.head = name
             yield from filter(None, [link.mismatch(engine)])

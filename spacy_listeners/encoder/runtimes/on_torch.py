@@ -71,7 +71,8 @@ class TorchRuntime(Runtime):
             torch.set_grad_enabled(train),
             torch.autocast(self.device.type, torch.bfloat16, train and self._trains_in_bf16),
         ):
-            layers = self.network(self._on_device(ids), lengths, states, start)
+            given = None if states is None else torch.as_tensor(states)
+            layers = self.network(self._on_device(ids), lengths, given, start)
             heights = range(start + 1, stops[-1] + 1)
             return [each for height, each in zip(heights, layers, strict=False) if height in stops]
 
@@ -82,7 +83,9 @@ class TorchRuntime(Runtime):
     def add_rows(
         self, totals: Totals, rows: Ints, layers: Sequence[States], positions: Ints, divisors: Ints
     ) -> None:
-        stacked = torch.stack(list(layers)) if len(layers) > 1 else layers[0][None]
+        stacked = (
+            torch.stack(list(map(torch.as_tensor, layers))) if len(layers) > 1 else layers[0][None]
+        )
         picked = stacked.float().index_select(1, self._on_device(positions))
         totals.index_add_(1, self._on_device(rows), picked / self._on_device(divisors)[:, None])
 

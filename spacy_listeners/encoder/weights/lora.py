@@ -31,3 +31,16 @@ def with_adapters(
         result[f"{layer}.lora_down"] = Weight(down)
         result[f"{layer}.lora_up"] = Weight(base.new_zeros(n_outputs, rank))
     return result
+
+
+def is_idle(up: Weight) -> bool:
+    """Whether the adapter with this `lora_up` adds nothing, as until its first step."""
+    return up.prepared("is zero", lambda: not up.array.any())
+
+
+def without_idle_adapters(weights: Mapping[str, Weight]) -> dict[str, Weight]:
+    result = dict(weights)
+    for name in weights:
+        if name.endswith(".lora_up") and is_idle(weights[name]):
+            del result[name], result[name.removesuffix("up") + "down"]
+    return result
