@@ -8,6 +8,7 @@ from .errors import ListenersError, ListenersWarning
 if TYPE_CHECKING:
     from .annotate.annotator import Annotator
     from .pipeline.configure import configure
+    from .pipeline.head_files import load_head, save_head
     from .pipeline.replace import replace_listeners
     from .pipeline.vectors import get_output
 
@@ -17,13 +18,17 @@ __all__ = [
     "ListenersWarning",
     "configure",
     "get_output",
+    "load_head",
     "replace_listeners",
+    "save_head",
 ]
 _MODULES = {
     "Annotator": ".annotate.annotator",
     "configure": ".pipeline.configure",
     "get_output": ".pipeline.vectors",
+    "load_head": ".pipeline.head_files",
     "replace_listeners": ".pipeline.replace",
+    "save_head": ".pipeline.head_files",
 }
 
 

@@ -14,6 +14,7 @@ from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import ListenersError
 from spacy_listeners.encoder.weights import storage
+from spacy_listeners.files import write_file
 from spacy_listeners.layers import link, shim
 
 from .util import (
@@ -83,7 +84,11 @@ def test_a_missing_or_truncated_file_is_named(saved, size):
 @pytest.mark.parametrize("module", [storage, link])
 def test_a_newer_format_is_refused_by_name(nlp, tmp_path, monkeypatch, module):
     with monkeypatch.context() as patch:
-        patch.setattr(module, "FORMAT", 99)
+        if module is link:
+            patch.setattr(link, "FORMAT", 99)
+        else:
+            write = storage.to_chunks
+            patch.setattr(storage, "to_chunks", lambda *parts, version: write(*parts, version=99))
         nlp.to_disk(tmp_path)
     with pytest.raises(ListenersError, match="format version 99.*Upgrade"):
         spacy.load(tmp_path)
@@ -96,7 +101,7 @@ def test_a_newer_format_is_refused_by_name(nlp, tmp_path, monkeypatch, module):
 def test_sizes_that_a_saved_file_claims_are_checked(saved, claim, message):
     metadata, tensors = storage.read_file(saved / SHARED)
     metadata["config"] = json.dumps(json.loads(metadata["config"]) | claim)
-    storage.write_file(saved / SHARED, storage.to_chunks(metadata, tensors))
+    write_file(saved / SHARED, storage.to_chunks(metadata, tensors))
     with pytest.raises(ListenersError, match=message):
         spacy.load(saved)
 

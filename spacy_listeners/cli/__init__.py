@@ -5,6 +5,7 @@ from spacy.cli import app as spacy_app
 
 from .annotate import annotate
 from .common import OVERRIDES, with_plain_errors
+from .compact import compact
 from .export import export
 from .import_ import import_
 from .init import init
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command("init")(with_plain_errors(init))
 app.command("replace", context_settings=OVERRIDES)(with_plain_errors(replace))
+app.command("compact", context_settings=OVERRIDES)(with_plain_errors(compact))
 app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
 app.command("pieces")(with_plain_errors(pieces))
 app.command("import")(with_plain_errors(import_))

@@ -50,27 +50,40 @@ def _from_config(path: str, context: typer.Context) -> Language:
 def _draw(report: dict[str, Any]) -> Iterator[str]:
     components = report["components"]
     for component in components:
-        name = component["name"]
         heard = {listener["encoder"] for listener in component["listeners"]}
         if None in heard:
             yield f"{_title(component)}: listens to no encoder"
         elif not heard and not component["encoders"]:
             yield f"{_title(component)}: uses no encoder"
         for encoder in component["encoders"]:
-            yield f"{_title(component)}: {_summary(encoder)}"
-            for line in _cost(encoder):
-                yield f"    {line}"
-            branches = [
-                f"{_title(head)}: listens, {listener['kind'].replace('_', ' ')}"
-                for head in components
-                for listener in head["listeners"]
-                if listener["encoder"] == name
-            ]
-            for i, branch in enumerate(branches, 1):
-                yield f"  {'└─' if i == len(branches) else '├─'} {branch}"
+            if encoder["branches_from"] in (None, component["name"]):
+                yield from _tree(component, encoder, components)
     if report["bytes_in_memory"]:
         memory, disk = _mib(report["bytes_in_memory"]), _mib(report["bytes_on_disk"])
-        yield f"\nEncoder weights: {memory} in memory, {disk} on disk"
+        yield f"\nEncoder passes for each document: {report['passes']:.2f}"
+        yield f"Encoder weights: {memory} in memory, {disk} when each is saved whole"
+
+
+def _tree(owner: dict[str, Any], encoder: dict[str, Any], components: list[dict]) -> list[str]:
+    """An encoder's lines, and below them the encoders that branch from it and its listeners."""
+    name = owner["name"]
+    children = [
+        _tree(other, each, components)
+        for other in components
+        for each in other["encoders"]
+        if each["branches_from"] == name != other["name"] and encoder is owner["encoders"][0]
+    ] + [
+        [f"{_title(head)}: listens, {listener['kind'].replace('_', ' ')}"]
+        for head in components
+        for listener in head["listeners"]
+        if listener["encoder"] == name
+    ]
+    lines = [f"{_title(owner)}: {_summary(encoder)}"]
+    lines += [f"  {'│' if children else ' '}  {line}" for line in _cost(encoder)]
+    for i, (first, *rest) in enumerate(children, 1):
+        twig, stem = ("└─", " ") if i == len(children) else ("├─", "│")
+        lines += [f"  {twig} {first}", *(f"  {stem}  {line}" for line in rest)]
+    return lines
 
 
 def _title(component: dict[str, Any]) -> str:
@@ -91,10 +104,16 @@ def _summary(encoder: dict[str, Any]) -> str:
 
 
 def _cost(encoder: dict[str, Any]) -> Iterator[str]:
-    if encoder["own_bytes"] is not None:
-        yield f"{_mib(encoder['own_bytes'])} of its own, {_mib(encoder['shared_bytes'])} shared"
-    if encoder["computes_with"]:
-        yield f"encodes once with {', '.join(encoder['computes_with'])}"
+    if encoder["own_bytes"] is None:
+        return
+    yield (
+        f"{encoder['passes']:.2f} passes, with {encoder['shared_layers']} of {encoder['layers']} "
+        f"layers run by others. {_mib(encoder['own_bytes'])} of its own, "
+        f"{_mib(encoder['shared_bytes'])} shared"
+    )
+    if encoder["precision_in_use"] == "int8":
+        slow = "torch, which is slower: the native runtime isn't built, or lacks this family or CPU"
+        yield f"int8 runs on {slow if encoder['runtime'] == 'torch' else encoder['runtime']}"
 
 
 def _mib(n_bytes: int) -> str:

@@ -2,14 +2,19 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from ..errors import ListenersError
 from .config import EncoderConfig
 from .options import Options
 from .precision import resolve_precision
+from .runtimes import native
 from .runtimes.runtime import FROM_IDS, Runtime
 from .weights import lora
+from .weights.quantized import dequantize, is_quantized
 from .weights.weight import Weight
 
 if TYPE_CHECKING:
@@ -29,22 +34,43 @@ class Encoder:
         self.config = config
         self.options = options
         self.device = device
-        self.precision = resolve_precision(options.precision, device, train=False)
+        self.is_rounded = is_quantized(weights)
+        """Whether only the int8 form of the weights is there, which can serve but not learn."""
+        if self.is_rounded and (
+            options.precision not in ("int8", "auto") or options.lora_rank != lora.rank_of(weights)
+        ):
+            raise only_int8("change its `precision` or `lora_rank`")
+        self._setting = "int8" if self.is_rounded else options.precision
+        self.is_native = self._setting == "int8" and device == "cpu" and native.supports(config)
+        if not self.is_native:
+            _check_torch(config)
+        self.precision = resolve_precision(self._setting, device, train=False)
         moved = {name: weight.to(device) for name, weight in weights.items()}
         self.weights: Mapping[str, Weight] = _with_rank(config, moved, options.lora_rank)
         self.rates = options.rates(config, list(self.weights))
         """The weights that learn, each with its factor on the optimizer's rate."""
+        if not self.is_native:  # The native runtime checks each tensor as it prepares it.
+            _check_shapes(config, self.weights)
 
-    @property
+    @cached_property
     def runtime(self) -> Runtime:
         """The runtime that predicts."""
-        return self.torch_runtime
+        return (
+            native.NativeRuntime(self.config, self.weights)
+            if self.is_native
+            else self.torch_runtime
+        )
 
     @cached_property
     def torch_runtime(self) -> "TorchRuntime":
+        _check_torch(self.config)
         from .runtimes.on_torch import TorchRuntime
 
-        return TorchRuntime(self.config, self.weights, self.options, self.device, self.rates)
+        weights = self.weights
+        if self.is_rounded:
+            weights = {name: weight.deduplicated() for name, weight in dequantize(weights).items()}
+        options = replace(self.options, precision=self._setting)
+        return TorchRuntime(self.config, weights, options, self.device, self.rates)
 
     @cached_property
     def trunk_height(self) -> int:
@@ -73,9 +99,41 @@ class Encoder:
         """The encoder with some weights changed. It takes over this one's torch network."""
         successor = copy.copy(self)
         successor.weights = {**self.weights, **changed}
+        vars(successor).pop("runtime", None)
         if "torch_runtime" in vars(self):
             self.torch_runtime.point_at(changed)
         return successor
+
+
+def only_int8(action: str) -> ListenersError:
+    return ListenersError(
+        f"This encoder was stored in int8 for serving, so you cannot {action}. Do that with the "
+        "pipeline that it was made from, and run `listeners compact --precision int8` again."
+    )
+
+
+def _check_torch(config: EncoderConfig) -> None:
+    if not all(map(find_spec, ("torch", "curated_transformers"))):
+        if native.supports(config):
+            way = "To serve without them, run `listeners compact --precision int8` on the pipeline"
+        elif native.kernel_name():
+            way = f"The native int8 runtime has no {config.family!r} models"
+        else:
+            way = "To serve int8 without them, install spacy-listeners where there is a C compiler"
+        raise ListenersError(
+            f"This needs torch and curated-transformers, so install both with pip. {way}."
+        )
+
+
+def _check_shapes(config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
+    from .runtimes.networks import shapes
+
+    found = {name: w.shape for name, w in weights.items() if not name.endswith(".scales")}
+    if found != shapes(config, lora.rank_of(weights)):
+        raise ListenersError(
+            "The saved encoder's weights don't have the sizes that it claims. "
+            "Restore it from a good copy."
+        )
 
 
 def _with_rank(
@@ -86,6 +144,7 @@ def _with_rank(
         return weights
     if rank is None:
         return lora.merged(weights)
+    _check_torch(config)
     from .runtimes.networks import build_network
 
     layers = build_network(config, Options()).dense_layers()

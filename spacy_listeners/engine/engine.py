@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from spacy.tokens import Doc
 from thinc.api import Ops, get_current_ops, get_torch_default_device, xp2torch
 
-from ..encoder.encoder import Encoder
+from ..encoder.encoder import Encoder, only_int8
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from . import saving
@@ -47,6 +47,7 @@ class Engine:
         self._gradients: dict[str, Any] = {}
         self._private: set[str] = set()
         """The weights whose memory nothing else can see, which a step may write in place."""
+        self._rounded_from: Mapping[str, str] = {}
         self._skips = Skips()
         self._is_averaged = False
 
@@ -93,7 +94,7 @@ class Engine:
         """Start from a config, tensors and a splitter that no head has been trained with."""
         config, tensors, splitter = parts
         weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
-        self.restore(Contents(config, weights, splitter, first_state(weights, splitter.json)))
+        self.restore(Contents(config, weights, splitter, first_state(weights, splitter.digest)))
 
     def contents(self) -> Contents | None:
         """The encoder as it is now, which later training will not change. `None` if it is empty."""
@@ -102,7 +103,13 @@ class Engine:
         now = self._settled()
         self._private.clear()
         state: Any = self.history.state
-        return Contents(now.encoder.config, now.encoder.weights, now.windower.splitter, state)
+        return Contents(
+            now.encoder.config,
+            now.encoder.weights,
+            now.windower.splitter,
+            state,
+            self._rounded_from,
+        )
 
     def restore(self, contents: Contents | None) -> None:
         """Take over what `contents` gave, here or in another engine. No tensor is copied."""
@@ -110,7 +117,7 @@ class Engine:
             snapshot = self._build(self.settings, contents)
             self.contents()  # No open batch or private memory may outlast the old weights.
             self._gradients.clear()
-            self.history = History(contents.state)
+            self.history, self._rounded_from = History(contents.state), contents.rounded_from
             self._use(snapshot)
 
     def assign(self, weights: Mapping[str, Weight]) -> None:
@@ -155,7 +162,7 @@ class Engine:
         self.restore(contents)
 
     def _build(self, settings: Settings, contents: Contents) -> Snapshot:
-        config, weights, splitter, _ = contents
+        config, weights, splitter = contents.config, contents.weights, contents.splitter
         settings.origin.check(config)
         if splitter.n_pieces > config.n_pieces:
             raise ListenersError(
@@ -191,6 +198,7 @@ class Engine:
         self, ops: Ops, docs: Sequence[Doc], view: View
     ) -> tuple[list[Output], Backprop]:
         """Serve a wrapper that trains. Its gradient goes straight to the weights."""
+        self.check_trainable()
         now = self._settled()
         if not now.encoder.rates:
             return now.predict(ops, docs, view, self), discard
@@ -223,6 +231,10 @@ class Engine:
 
     # Training
 
+    def check_trainable(self) -> None:
+        if self.snapshot.encoder.is_rounded:
+            raise only_int8("train it or its heads")
+
     def open_batch(
         self,
         ops: Ops,
@@ -231,6 +243,7 @@ class Engine:
         add_loss: Callable[[float], None],
     ) -> None:
         """Start collecting the gradients that these listeners report for these documents."""
+        self.check_trainable()
         now = self._settled()
         if not self._gradients:
             self.history.followers.clear()  # Their step never came.

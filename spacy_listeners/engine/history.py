@@ -20,10 +20,10 @@ class Follower(Protocol):
     """The state id of the encoder that a head was last trained with."""
 
 
-def first_state(weights: Mapping[str, Weight], tokenizer_json: str) -> str:
+def first_state(weights: Mapping[str, Weight], tokenizer_digest: str) -> str:
     """An id that is equal for all loads of one checkpoint."""
     digests = sorted(f"{name} {weight.digest}" for name, weight in weights.items())
-    return UNTRAINED + _digest(*digests, tokenizer_json)
+    return UNTRAINED + _digest(*digests, tokenizer_digest)
 
 
 class History:

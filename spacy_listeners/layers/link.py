@@ -15,12 +15,12 @@ from spacy.tokens import Doc
 from thinc.api import Model, deserialize_attr, serialize_attr
 
 from ..compat.stack import message_being_loaded
-from ..encoder.weights.storage import check_format
 from ..engine.engine import Engine
 from ..engine.finite import DIVERGED, Skips, is_finite
 from ..engine.history import UNTRAINED
 from ..engine.output import Backprop, Output, View
 from ..errors import ListenersError, ListenersWarning
+from ..files import check_format
 
 FORMAT = 2
 BRING_ITS_OWN = 'source it with `replace_listeners = ["model.tok2vec"]`'
@@ -145,6 +145,7 @@ class Link:
         ):
             self.warn_once(message)
         if is_train:
+            engine.check_trainable()
             engine.history.enrol(self.saved)
             self.wiring.warned.discard(message or "")
 

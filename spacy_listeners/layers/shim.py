@@ -12,6 +12,7 @@ from ..encoder.weights import storage
 from ..engine import saving
 from ..engine.engine import Engine
 from ..errors import ListenersError
+from ..files import write_file
 
 MAX_MSGPACK_BYTES = 2**32 - 2**20
 
@@ -50,7 +51,7 @@ class EncoderShim(Shim):
         return self
 
     def to_disk(self, path: str | Path) -> None:
-        storage.write_file(Path(path), self.to_bytes())
+        write_file(Path(path), self.to_bytes())
 
     def from_disk(self, path: str | Path) -> "EncoderShim":
         self.engine.restore(saving.from_file(Path(path)))

@@ -1,5 +1,6 @@
 """Splitting a text into the checkpoint's pieces, and giving each piece to a token."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,6 +64,10 @@ class Splitter:
         """The id of the piece that stands for unknown text. Byte-level tokenizers have none."""
         model = json.loads(self.json)["model"]
         return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.json.encode()).hexdigest()
 
     def spell(self, id_: int) -> str:
         """The piece as its vocabulary writes it, such as "##ing"."""

@@ -1,6 +1,6 @@
-"""Two things that only the `Language` object can do for our components.
+"""What only the `Language` object can do for our components.
 
-spaCy has no hook for either: heads are its own classes, and cannot be extended. So a pipeline that
+spaCy has no hook for these: heads are its own classes, and cannot be extended. So a pipeline that
 gets one of our encoders becomes an instance of a subclass of its own class.
 """
 
@@ -13,6 +13,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..compat.stack import component_that_failed_to_load
+from ..engine.saving import TENSORS_FILE, relative_to
 from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
 from ..layers.head import links_in
@@ -39,9 +40,13 @@ class Host(Language):
         yield from super().pipe(texts, **options)
 
     def from_disk(self, path: str | Path, **options: Any) -> Language:
-        """Name the head whose files are damaged. Thinc fails on them before any layer is told."""
+        """Map a compacted pipeline's tensors first, since Thinc gives a head's layers no path.
+
+        And name a head whose files are damaged: Thinc fails on those before any layer is told.
+        """
         try:
-            return super().from_disk(path, **options)
+            with relative_to(Path(path, TENSORS_FILE)):
+                return super().from_disk(path, **options)
         except (MemoryError, OSError):
             raise
         except Exception as error:

@@ -97,6 +97,6 @@ def changed_heads(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
 def check_unchanged(before: dict[str, Any], after: dict[str, Any]) -> None:
     if changed := changed_heads(before, after):
         raise ListenersError(
-            f"After replacement and loading, {', '.join(changed)} gave other output, so nothing "
+            f"After saving and loading, {', '.join(changed)} gave other output, so nothing "
             "was written. Check that a custom component saves all its state and is deterministic."
         )

@@ -8,8 +8,10 @@ from spacy.language import Language
 from thinc.api import Model
 
 from ..encoder.precision import resolve_precision
+from ..encoder.runtimes.native import kernel_name
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
+from ..engine.stages import Stage
 from ..errors import ListenersError
 from ..layers.head import links_in
 from ..layers.listener import check_fit, listeners_in
@@ -26,6 +28,7 @@ def describe(nlp: Language) -> dict[str, Any]:
     owners = {e: name for name, pipe in nlp.components for e in engines_in(pipe)}
     holders = Counter(weight for engine in owners for weight in set(_weights(engine)))
     shared = shared_encoders(nlp)
+    branches = _branches(owners, nlp.disabled)
     components = [
         {
             "name": name,
@@ -37,7 +40,9 @@ def describe(nlp: Language) -> dict[str, Any]:
                 for each in listeners_in(pipe)
             ],
             "encoders": [
-                _describe_encoder(engine, owners, holders) | {"shared": name in shared}
+                _describe_encoder(engine, owners, holders)
+                | branches[engine]
+                | {"shared": name in shared}
                 for engine, owner in owners.items()
                 if owner == name
             ],
@@ -48,11 +53,30 @@ def describe(nlp: Language) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "components": components,
+        "passes": round(sum(each["passes"] for each in branches.values()), 3) if known else None,
         "bytes_in_memory": _size(holders) if known else None,
         "bytes_on_disk": _size(w for engine in owners for w in _weights(engine)) if known else None,
         "errors": list(dict.fromkeys(_errors(nlp))),
         "warnings": list(dict.fromkeys(_warnings(nlp, frozen))),
     }
+
+
+def _branches(owners: dict[Engine, str], disabled: list[str]) -> dict[Engine, dict[str, Any]]:
+    """Where each encoder parts from an earlier one, and the share of a pass that it adds."""
+    first_to_run: dict[Stage, str] = {}
+    found = {}
+    for engine, name in sorted(owners.items(), key=lambda pair: pair[1] in disabled):
+        layers = engine.snapshot.stages[1:] if engine.has_weights else []
+        common = [stage for stage in layers if stage in first_to_run]
+        n_own = 0 if name in disabled else len(layers) - len(common)
+        found[engine] = {
+            "layers": len(layers) or None,
+            "shared_layers": len(common) if layers else None,
+            "branches_from": first_to_run[common[-1]] if common else None,
+            "passes": n_own / len(layers) if layers else None,
+        }
+        first_to_run = dict.fromkeys(layers, name) | first_to_run
+    return found
 
 
 def _weights(engine: Engine) -> list[Weight]:
@@ -76,11 +100,15 @@ def _describe_encoder(
     engine: Engine, owners: dict[Engine, str], holders: Counter[Weight]
 ) -> dict[str, Any]:
     settings, weights = engine.settings, set(_weights(engine))
+    encoder = engine.snapshot.encoder if weights else None
     return {
         "checkpoint": getattr(settings.origin, "name", None),
-        "family": engine.snapshot.encoder.config.family if weights else None,
+        "family": encoder and encoder.config.family,
         "precision": settings.precision,
-        "precision_in_use": resolve_precision(settings.precision, engine.device, train=False),
+        "precision_in_use": encoder.precision
+        if encoder
+        else resolve_precision(settings.precision, engine.device, train=False),
+        "runtime": encoder and (f"native {kernel_name()}" if encoder.is_native else "torch"),
         "frozen": settings.frozen,
         "frozen_layers": settings.frozen_layers,
         "lora_rank": settings.lora_rank,

@@ -10,6 +10,7 @@ from thinc.api import Optimizer, torch2xp, xp2torch
 from ..encoder.weights import storage
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
+from ..files import check_format, write_file
 from .parameters import Parameters, assign_if_different
 
 FORMAT = 1
@@ -50,9 +51,7 @@ def write_checkpoint(
     counts = {name: optimizer.nr_update.get(p.key, 0) for name, p in parameters.items()}
     saved = {"format": FORMAT, "job": job, "progress": asdict(progress), "updates": counts}
     weights = {name: Weight(tensor) for name, tensor in tensors.items()}
-    storage.write_file(
-        path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights)
-    )
+    write_file(path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights))
 
 
 def read_checkpoint(
@@ -61,7 +60,7 @@ def read_checkpoint(
     """`job` holds what must not change, under the words that describe it."""
     metadata, weights = storage.read_file(path)
     saved = json.loads(metadata["training"])
-    storage.check_format(saved["format"], FORMAT, str(path))
+    check_format(saved["format"], FORMAT, str(path))
     for what, value in json.loads(json.dumps(job)).items():
         if saved["job"].get(what) != value:
             raise ListenersError(

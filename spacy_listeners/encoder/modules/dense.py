@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..weights.lora import is_idle
 from ..weights.weight import Weight
 from .kernels import NO_ACTIVATION, Activation, activate, make_kernel
 from .linear import adapted_linear, linear
@@ -49,7 +50,7 @@ class Dense(nn.Linear):
             return False
         if self.training and self.lora_up.requires_grad:
             return True
-        return up.prepared("any", lambda: bool(up.tensor.any()))
+        return not is_idle(up)
 
     def _train(self, x: Tensor) -> Tensor:
         if self._adapter_matters():

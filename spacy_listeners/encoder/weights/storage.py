@@ -8,41 +8,46 @@ The `safetensors` package can open the file, but it can neither write nor read i
 import hashlib
 import json
 import math
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy
 
 from ...errors import ListenersError
-from ...files import check_format as check_format
-from ...files import write_file as write_file
+from ...files import check_format
 from .weight import Weight
 
-FORMAT = 1
+FORMAT = 2
+DTYPES = {"F32": numpy.dtype("<f4"), "I8": numpy.dtype("i1"), "U8": numpy.dtype("u1")}
 MAX_CHUNK_BYTES = 2**30
 MAX_HEADER_BYTES = 100_000_000  # The limit that safetensors sets.
 
 Chunk = bytes | memoryview
 Stored = tuple[dict[str, str], dict[str, Weight]]
-"""Metadata and fp32 weights."""
+"""Metadata, and tensors by name."""
 
 
-def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> list[Chunk]:
+def to_chunks(
+    metadata: Mapping[str, str], weights: Mapping[str, Weight], *, version: int = 1
+) -> list[Chunk]:
+    """`version` is the oldest format that has all that is being stored."""
     header: dict[str, dict] = {}
     digests = {}
     chunks: list[Chunk] = []
     offset = 0
     for name, weight in weights.items():
         data, shape = weight.data, list(weight.shape)
+        dtype = next(code for code, each in DTYPES.items() if each == weight.array.dtype)
         end = offset + len(data)
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [offset, end]}
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, end]}
         digests[name] = weight.digest
         chunks += [data[i : i + MAX_CHUNK_BYTES] for i in range(0, len(data), MAX_CHUNK_BYTES)]
         offset = end
-    header["__metadata__"] = {**metadata, "format": str(FORMAT), "digests": json.dumps(digests)}
+    header["__metadata__"] = {**metadata, "format": str(version), "digests": json.dumps(digests)}
     header["__metadata__"]["checksum"] = _checksum(header)
     text = json.dumps(header, ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
+    text += b" " * (-(8 + len(text)) % 64)  # The tensors start on a cache line.
     return [len(text).to_bytes(8, "little"), text, *chunks]
 
 
@@ -63,11 +68,21 @@ def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
     return _parse(read, sum(map(len, chunks)), what)
 
 
-def read_file(path: Path) -> Stored:
+def read_file(path: Path, kind: str = "The encoder's file", *, mapped: bool = False) -> Stored:
+    """With `mapped`, the tensors are the file's own pages, which all processes share."""
     if not path.is_file():
-        raise ListenersError(f"The encoder's file {path} is missing. Restore it from a good copy.")
+        raise ListenersError(f"{kind} {path} is missing. Restore it from a good copy.")
+    size = path.stat().st_size
     with path.open("rb") as file:
-        return _parse(file.read, path.stat().st_size, f"The encoder's file {path}")
+        if not mapped or not size:
+            return _parse(file.read, size, f"{kind} {path}")
+        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def read(n_bytes: int) -> memoryview:
+        pages.seek(n_bytes, 1)
+        return memoryview(pages)[pages.tell() - n_bytes : pages.tell()]
+
+    return _parse(read, size, f"{kind} {path}")
 
 
 def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
@@ -86,13 +101,14 @@ def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:
     if metadata.pop("checksum", None) != _checksum(header):
         raise _damaged(what, "its header does not match its checksum")
     digests = json.loads(metadata.pop("digests"))
-    sizes = {name: 4 * math.prod(header[name]["shape"]) for name in digests}
+    dtypes = {name: DTYPES[header[name]["dtype"]] for name in digests}
+    sizes = {name: dtypes[name].itemsize * math.prod(header[name]["shape"]) for name in digests}
     expected = 8 + header_size + sum(sizes.values())
     if size != expected:
         raise _damaged(what, f"it has {size:,} bytes, and should have {expected:,}")
     weights = {}
     for name, digest in digests.items():
-        array = numpy.frombuffer(read(sizes[name]), "<f4").reshape(header[name]["shape"])
+        array = numpy.frombuffer(read(sizes[name]), dtypes[name]).reshape(header[name]["shape"])
         weight = Weight(array)
         if weight.digest != digest:
             raise _damaged(what, f"the weights {name} do not match their checksum")

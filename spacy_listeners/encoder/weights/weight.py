@@ -57,9 +57,14 @@ class Weight:
     def digest(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
+    @cached_property
+    def key(self) -> str:
+        """What other files call this tensor: its digest and its shape."""
+        return f"{self.digest}-{'x'.join(map(str, self.shape))}"
+
     def deduplicated(self) -> "Weight":
         """The `Weight` with equal values that is in memory already, or else this one."""
-        return _IN_MEMORY.setdefault((self.digest, self.shape, self.device), self)
+        return _IN_MEMORY.setdefault((self.key, self.device), self)
 
     def to(self, device: str) -> "Weight":
         if self.device == device:

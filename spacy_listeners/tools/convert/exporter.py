@@ -8,6 +8,7 @@ from spacy.language import Language
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from ...encoder.encoder import only_int8
 from ...encoder.families import get_family
 from ...encoder.weights.lora import merged
 from ...engine.finite import check_weights
@@ -39,6 +40,8 @@ def find_encoder(nlp: Language, component: str | None) -> Snapshot:
 
 def write_checkpoint(snapshot: Snapshot, folder: Path) -> None:
     config = snapshot.encoder.config
+    if snapshot.encoder.is_rounded:
+        raise only_int8("export it")
     check_weights(snapshot.encoder.weights)
     tensors: dict[str, Tensor] = {}
     for name, weight in merged(snapshot.encoder.weights).items():

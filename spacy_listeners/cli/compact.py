@@ -1,0 +1,46 @@
+from pathlib import Path
+from typing import Annotated
+
+import spacy
+import typer
+
+from ..compat.spacy_cli import import_code
+from ..errors import ListenersError
+from .common import Code, Pipeline, Target, load, say
+
+
+def compact(
+    context: typer.Context,
+    pipeline: Pipeline,
+    target: Target,
+    precision: Annotated[
+        str | None,
+        typer.Option(help="int8 stores a quarter of the bytes, for serving only"),
+    ] = None,
+    code: Code = None,
+) -> None:
+    """Write a pipeline with each distinct tensor once, in a file that processes share."""
+    from ..files import find_pipeline, new_folder
+    from ..tools import detach
+    from ..tools.compact import round_to_int8, write_compact
+
+    if precision not in (None, "int8"):
+        raise ListenersError(
+            f"--precision is {precision!r}. Write int8, or leave it out to keep the fp32 weights."
+        )
+    import_code(code)
+    source = find_pipeline(pipeline)
+    with new_folder(target, outside=source) as folder:
+        nlp = load(pipeline, context)
+        if precision:
+            round_to_int8(nlp)
+        write_compact(nlp, folder)
+        texts = detach.sample_texts(nlp)[:3]
+        detach.check_unchanged(detach.record(nlp, texts), detach.record(spacy.load(folder), texts))
+    say("good", f"Wrote {target}: {_megabytes(target)}, from {_megabytes(source)}")
+
+
+def _megabytes(folder: Path) -> str:
+    return (
+        f"{sum(file.stat().st_size for file in folder.rglob('*') if file.is_file()) / 1e6:,.1f} MB"
+    )
