@@ -1,6 +1,7 @@
 """Large files and large inputs. It needs about 15 GB of memory and 10 GB of disk."""
 
 import hashlib
+import random
 import tempfile
 import time
 
@@ -98,7 +99,33 @@ def novel_words():
     return readings
 
 
+def varied_batches(precision, train):
+    """Resident MiB after each sixth of a long job whose batches all differ in size."""
+    model = {**HUGE, "width": 384, "n_layers": 1, "n_heads": 12, "precision": precision}
+    nlp, words, draw = build(model), SENTENCE.split(), random.Random(0)
+    optimizer, readings = nlp.create_optimizer(), []
+    for _ in range(6):
+        for _ in range(30 if train else 300):
+            lengths = [draw.randint(1, 40) for _ in range(draw.randint(1, 50))]
+            docs = [nlp.make_doc(" ".join(draw.choices(words, k=n))) for n in lengths]
+            if train:
+                batch = [Example.from_dict(doc, {"tags": ["A"] * len(doc)}) for doc in docs]
+                nlp.update(batch, sgd=optimizer)
+            else:
+                list(nlp.pipe(docs))
+        readings.append(memory() / MIB)
+    return readings
+
+
+def level_memory():
+    for job, precisions in (("pipe", ("fp32", "bf16", "int8")), ("update", ("fp32", "bf16"))):
+        for precision in precisions:
+            readings = in_new_process(varied_batches, precision, job == "update")
+            print(f"MiB through nlp.{job} in {precision}:", *(f"{mib:.0f}" for mib in readings))
+
+
 if __name__ == "__main__":
+    level_memory()
     for name, model in (("roberta-base", ROBERTA), ("random weights", HUGE)):
         for replaced in (False, True):
             round_trip(name, model, replaced)

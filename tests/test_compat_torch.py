@@ -1,13 +1,17 @@
-"""These fail when torch changes a private function that `compat/torch_cpu.py` calls.
+"""These fail when torch changes a private function or a library that `compat/` relies on.
 
-The package itself would fall back to slower kernels without a word.
+The package itself would fall back to slower ways without a word.
 """
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch.nn import functional
 
-from spacy_listeners.compat import torch_cpu
+from spacy_listeners.compat import openmp, torch_cpu
 from spacy_listeners.encoder.modules import kernels
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 
@@ -44,3 +48,21 @@ def test_the_checks_at_first_use_pass():
     assert kernels.onednn_works(torch.float32)
     assert kernels.onednn_int8_limit() in (63, 127)
     assert kernels.onednn_works(torch.bfloat16) or not torch_cpu.cpu_has_bf16()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_openmp_keeps_a_team_larger_than_the_cores():
+    def new_threads():
+        before = set(os.listdir("/proc/self/task"))
+        openmp.shorten_spins_while_this_thread_lives()
+        return set(os.listdir("/proc/self/task")) - before
+
+    assert openmp.is_supported()
+    with ThreadPoolExecutor(1) as pool:
+        assert len(pool.submit(new_threads).result()) >= len(os.sched_getaffinity(0))
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="needs Linux's counts")
+def test_the_kernel_says_how_long_each_thread_has_run_and_waited():
+    ran, waited = openmp.thread_times()[str(os.getpid())]
+    assert ran > 10**8 and waited >= 0  # Importing torch alone takes longer.

@@ -12,10 +12,12 @@ from ..precision import resolve_precision
 from ..weights.weight import Weight
 from .networks import build_network
 from .runtime import Ints, Runtime, States, Totals
+from .shared_cores import WATCH
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads don't survive a fork, and a child that waits for them hangs.
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    os.register_at_fork(after_in_child=WATCH.reset)
 
 
 class TorchRuntime(Runtime):
@@ -65,6 +67,8 @@ class TorchRuntime(Runtime):
         train: bool = False,
     ) -> list[States]:
         """With `train`, dropout applies and the states carry a graph for `backward`."""
+        if self.device.type == "cpu":
+            WATCH.before_pass()
         if self.network.training != train:
             self.network.train(train)
         with (
