@@ -111,4 +111,7 @@ def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):
 def write_checkpoint(folder, family, seed=0, **overrides):
     make_model(family, seed, **overrides).save_pretrained(folder)
     make_tokenizer(family).save(str(folder / "tokenizer.json"))
+    if family not in ("bert", "distilbert", "electra", "roberta"):
+        # The family's own tokenizer class would want other special pieces, or another vocabulary.
+        (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
     return str(folder)

@@ -59,7 +59,9 @@ def test_vocabulary_files_in_place_of_tokenizer_json(checkpoint, family, bom, ne
         Path, [*make_tokenizer(family).model.save(str(folder)), folder / "config.json"]
     ):
         path.write_text(bom + path.read_text("utf-8"), "utf-8", newline=newline)
-    assert same(vectors(build(folder)), vectors(build(checkpoint(family))))
+    settings = {"do_lower_case": True} if family == "bert" else None
+    nlp = build(folder, tokenizer_settings=settings)
+    assert same(vectors(nlp), vectors(build(checkpoint(family))))
 
 
 def test_the_checkpoint_may_change_after_initialization(folder):
@@ -120,8 +122,10 @@ def test_weights_that_are_not_finite(folder):
 
 def test_a_tokenizer_of_another_model(folder):
     make_tokenizer("roberta").save(str(folder / "tokenizer.json"))
-    with pytest.raises(ListenersError, match="tokenizer has .* pieces"):
+    with pytest.raises(ListenersError, match="vocabulary is for BPE"):
         build(folder)
+    with pytest.raises(ListenersError, match="tokenizer has .* pieces"):
+        build(folder, tokenizer_settings={"tokenizer_class": "RobertaTokenizer"})
 
 
 @pytest.mark.parametrize("name", ["nobody/no-such-model", "./no/such/folder"])

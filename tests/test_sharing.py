@@ -107,8 +107,7 @@ def test_an_equal_name_is_not_equality(bert, tmp_path, passes):
 
 def test_another_tokenizer_means_another_computation(bert, tmp_path, passes):
     folder = Path(shutil.copytree(bert, tmp_path / "cased"))
-    text = (folder / "tokenizer.json").read_text("utf-8")
-    (folder / "tokenizer.json").write_text(text.replace('"lowercase": true', '"lowercase": false'))
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     nlp = build(bert, tok2vec=encoder(folder))
     assert not own_tensors(nlp, "tagger")
     assert count_passes(nlp, passes) == 2

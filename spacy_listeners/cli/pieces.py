@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,14 +27,17 @@ def pieces(
     ] = None,
     lang: Annotated[str, typer.Option("--lang", "-l", help="For tokenizing raw text")] = "en",
     window: Annotated[int | None, typer.Option(help="The window size, for --text")] = None,
+    tokenizer_settings: Annotated[
+        str | None, typer.Option(help="The encoder's setting of that name, as a JSON object")
+    ] = None,
 ) -> None:
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
 
     from ..data.corpus import check_text, read_corpus
     from ..encoder.checkpoint import Checkpoint
-    from ..engine.origin import read_splitter
     from ..engine.settings import MAX_WINDOW
+    from ..pieces.loading import read_splitter
     from ..pieces.windows import Windower
     from ..tools.census import take_census
 
@@ -42,13 +46,23 @@ def pieces(
     if window is not None:
         check_int("--window", window, 3, MAX_WINDOW)
     files = Checkpoint(checkpoint)
-    family, _, limit = files.read_outline()
-    splitter = read_splitter(files, family)
+    _, _, limit = files.read_outline()
+    splitter = read_splitter(files, _parse_settings(tokenizer_settings))
     if text is not None:
         _show_text(Windower.create(splitter, window, None, limit), lang, check_text(text))
     elif corpus is not None:
         documents = tqdm(read_corpus(corpus), unit=" documents", disable=None, leave=False)
         _show_census(take_census(documents, splitter, lang), limit)
+
+
+def _parse_settings(text: str | None) -> dict:
+    try:
+        return {**json.loads(text or "{}")}
+    except (ValueError, TypeError) as error:
+        raise ListenersError(
+            f"--tokenizer-settings is not a JSON object ({error}). Write it as in "
+            """'{"do_lower_case": false}'."""
+        ) from error
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:

@@ -1,20 +1,11 @@
 """Reading a Hugging Face checkpoint, from the Hub or from a folder."""
 
-import json
-import os
 import pickle
 import re
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import (
-    EntryNotFoundError,
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-)
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
@@ -22,56 +13,29 @@ from torch import Tensor
 from ..errors import ListenersError
 from .config import EncoderConfig
 from .families import FAMILIES, get_family, parse_config
-from .other_families import read_model
+from .hub import CheckpointFiles
+from .other_families import read_model, refuse_decoder
 from .runtimes.networks import shapes
-from .runtimes.padded import import_transformers
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-class Checkpoint:
-    def __init__(self, name: str, revision: str | None = None) -> None:
-        self.name = name
-        self.location = os.path.expanduser(name)
-        self.revision = revision
+class Checkpoint(CheckpointFiles):
+    """The model in a checkpoint. Its tokenizer is read by `pieces/loading.py`."""
 
-    def find(self, filename: str) -> Path | None:
-        """The local path of one of the checkpoint's files, if it has that file."""
-        folder = Path(self.location)
-        if folder.is_dir():
-            return folder / filename if (folder / filename).is_file() else None
-        try:
-            return Path(hf_hub_download(self.name, filename, revision=self.revision))
-        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
-            if isinstance(error, EntryNotFoundError) and (
-                # Offline, a file that isn't cached counts as absent if the model is cached.
-                not isinstance(error, LocalEntryNotFoundError)
-                or (filename != "config.json" and self.find("config.json"))
-            ):
-                return None
-            at = f" at revision {self.revision!r}" if self.revision else ""
-            raise ListenersError(
-                f"{self.name!r} is not a folder, and could not be fetched from the Hugging Face "
-                f"Hub{at}. Check the spelling, the network and, for a private model, the token. "
-                f"The Hub client said: {error}"
-            ) from error
-
-    def read_json(self, filename: str) -> dict[str, Any] | None:
-        path = self.find(filename)
-        if path is None:
-            return None
-        try:
-            return {**json.loads(path.read_bytes())}
-        except (ValueError, TypeError) as error:
-            raise ListenersError(
-                f"{path} is not a JSON object ({error}). Mend it or download it again."
-            ) from error
+    def check(self) -> None:
+        """Refuse what `config.json` alone rules out, before anything large is downloaded."""
+        hf = self._read_config()
+        if str(hf.get("model_type")) in FAMILIES:
+            self._parse(hf)
+        else:
+            refuse_decoder(hf, self.name)
 
     def read(self) -> tuple[EncoderConfig, dict[str, Tensor]]:
         """The encoder's config, and its weights in fp32. Task heads are left out."""
+        self.check()
         hf = self._read_config()
         if str(hf.get("model_type")) not in FAMILIES:
-            import_transformers(hf.get("model_type"))  # Before any large download.
             self._weight_files()  # It checks the shards' names.
             return read_model(hf.get("model_type"), self.location, self.revision)
         config = self._parse(hf)
@@ -88,6 +52,13 @@ class Checkpoint:
 
     def _read_config(self) -> dict[str, Any]:
         hf = self.read_json("config.json")
+        if hf is None and (self.find("config.cfg") or self.find("encoder.safetensors")):
+            raise ListenersError(
+                f"{self.name!r} is a spaCy pipeline or a part of one, not a Hugging Face "
+                'checkpoint. To use its encoder, write `source = "PIPELINE"` in the component\'s '
+                "block. Or run `python -m spacy listeners export PIPELINE FOLDER`, and name that "
+                "folder."
+            )
         if hf is None:
             raise ListenersError(
                 f"The checkpoint {self.name!r} has no config.json. "
@@ -102,6 +73,11 @@ class Checkpoint:
             raise ListenersError(f"In the config.json of {self.name!r}: {error}") from error
         except KeyError as error:
             raise ListenersError(f"Add {error} to the config.json of {self.name!r}.") from error
+        except (TypeError, AttributeError) as error:
+            raise ListenersError(
+                f"A value in the config.json of {self.name!r} has the wrong type ({error}). "
+                "Mend it or download it again."
+            ) from error
 
     def _read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
         family = get_family(config.family)
@@ -168,6 +144,7 @@ class Checkpoint:
 
 
 def _modern_name(name: str) -> str:
+    """Early checkpoints call a layer norm's weight and bias gamma and beta."""
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 

@@ -1,6 +1,7 @@
 """Reading a checkpoint of a family that has no module in `families/`, through `transformers`."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +12,38 @@ from ..errors import ListenersError
 from .config import EncoderConfig
 from .runtimes.padded import PaddedNetwork, _run, import_transformers
 
+OVERRIDES = {"big_bird": {"attention_type": "original_full"}}
+"""Changes to a family's config. On the first short text, BigBird would make this one itself."""
+
+
+class _Unfit(Exception):
+    """A reason, in the user's terms, why a model cannot serve."""
+
+
+def refuse_decoder(hf: Mapping[str, Any], name: str) -> None:
+    """Refuse a family that `transformers` doesn't know, or one that writes text from a decoder."""
+    family = hf.get("model_type")
+    usual = import_transformers(family).CONFIG_MAPPING[family]
+    if hf.get("is_encoder_decoder", getattr(usual, "is_encoder_decoder", False)):
+        raise _refusal(name, family, "it has a decoder, for writing text")
+
+
+def _refusal(name: str, family: object, reason: str) -> ListenersError:
+    return ListenersError(
+        f"The checkpoint {name!r}, of the family {family!r}, cannot serve as an encoder: "
+        f"{reason}. Mend its files, or choose a text encoder such as BERT, RoBERTa or DeBERTa."
+    )
+
 
 def read_model(
     family: object, name: str, revision: str | None
 ) -> tuple[EncoderConfig, dict[str, Tensor]]:
-    """Load a checkpoint, and try on a few pieces that it does what a listener needs."""
+    """Load a checkpoint, and try on a few pieces that it does what a listener needs.
+
+    Returns its config, and its weights in fp32 by the names that `PaddedNetwork` gives them.
+    """
     transformers = import_transformers(family)
+    failure = "transformers cannot load its weights"
     try:
         model, report = transformers.AutoModel.from_pretrained(
             name,
@@ -24,16 +51,23 @@ def read_model(
             dtype=torch.float32,
             trust_remote_code=False,
             output_loading_info=True,
+            **OVERRIDES.get(str(family), {}),
         )
+        failure = "it does not turn a text's pieces alone into one vector for each"
+        if getattr(model.config, "default_language", "") is None:
+            raise _Unfit(
+                "it has adapters for several languages, and its config.json must name one as "
+                '`default_language`, such as "en_XX"'
+            )
         if missing := [key for key in report["missing_keys"] if not key.startswith("pooler.")]:
-            raise ValueError(f"its weights lack {min(missing)}")
+            raise _Unfit(f"its weights lack {min(missing)}")
         if model.config.is_encoder_decoder:
-            raise ValueError("it has a decoder")
+            raise _Unfit("it has a decoder, for writing text")
         config = _describe(model)
         # A clone, so that nothing stays mapped to a file that may change.
         tensors = {f"model.{key}": value.data.clone() for key, value in model.named_parameters()}
         if not all(tensor.sum().isfinite() for tensor in tensors.values()):
-            raise ValueError("its weights hold NaN or infinite values")
+            raise _Unfit("its weights hold NaN or infinite values")
         rebuilt = PaddedNetwork(config, False, None).eval()
         rebuilt.load_state_dict(tensors, strict=False, assign=True)
         for layer in rebuilt.dense_layers().values():
@@ -44,20 +78,20 @@ def read_model(
             again = torch.stack(_run(rebuilt.model, [ids[:9]]))
             padded = torch.stack(_run(model, [ids, ids[:9]]))[:, 12:]
         if alone.shape != (config.n_layers + 1, 9, config.width):
-            raise ValueError("its layers don't each give one vector for each piece")
+            raise _Unfit("its layers don't each give one vector for each piece")
         if not torch.allclose(alone, again, atol=1e-3):
-            raise ValueError("its output depends on more than its parameters")
+            raise _Unfit("its output depends on more than its parameters")
+    except _Unfit as error:
+        raise _refusal(name, family, str(error)) from None
     except Exception as error:  # A model's code may raise anything.
-        raise ListenersError(
-            f"The checkpoint {name!r}, of the family {family!r}, cannot serve as an encoder: "
-            f"{error}. Mend its files, or choose another."
-        ) from error
+        raise _refusal(name, family, f"{failure} ({error})") from error
     if not torch.allclose(alone, padded, atol=1e-4):  # Convolutions can see the padding.
         config = replace(config, backend="unpadded")
     return config, tensors
 
 
 def _describe(model: Any) -> EncoderConfig:
+    """The sizes of a loaded `transformers` model."""
     hf = model.config
     positions = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
     padding = getattr(positions, "padding_idx", None)
@@ -75,17 +109,3 @@ def _describe(model: Any) -> EncoderConfig:
         n_positions=getattr(hf, "max_position_embeddings", 512),
         first_position=0 if padding is None else padding + 1,
     )
-
-
-def convert_tokenizer(family: object, name: str, revision: str | None) -> str:
-    """For a checkpoint without a `tokenizer.json`."""
-    auto = import_transformers(family).AutoTokenizer
-    try:
-        tokenizer = auto.from_pretrained(name, revision=revision, trust_remote_code=False)
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise ValueError("it has no vocabulary")
-        return tokenizer.backend_tokenizer.to_str()
-    except Exception as error:
-        raise ListenersError(
-            f"The tokenizer of {name!r} cannot be read ({error}). Add a tokenizer.json."
-        ) from error

@@ -1,20 +1,22 @@
-"""Where an encoder's first weights and its tokenizer come from."""
+"""Where an encoder's first weights and its tokenizer come from.
 
+An origin is read at initialization only: a saved pipeline holds its own weights and tokenizer.
+So what needs torch is imported in `read`, and loading a pipeline never gets there.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from torch import Tensor
-
-from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import MAX_SIZES, EncoderConfig
-from ..encoder.families import FAMILIES, get_family, make_config
-from ..encoder.other_families import convert_tokenizer
-from ..encoder.runtimes.networks import random_tensors
 from ..errors import ListenersError, check_int
-from ..pieces.loading import read_tokenizer
-from ..pieces.splitter import Splitter, get_splitter
+from ..pieces.splitter import Splitter
 
-Parts = tuple[EncoderConfig, dict[str, Tensor], Splitter]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Parts = tuple[EncoderConfig, dict[str, "Tensor"], Splitter]
+"""All that an encoder starts from: its sizes, its weights by name, and its tokenizer."""
 
 
 class Origin(Protocol):
@@ -26,26 +28,27 @@ class Origin(Protocol):
         """Refuse weights that contradict the config block."""
 
 
-def read_splitter(checkpoint: Checkpoint, family: str) -> Splitter:
-    if family in FAMILIES or checkpoint.find("tokenizer.json"):
-        return get_splitter(read_tokenizer(checkpoint))
-    return get_splitter(convert_tokenizer(family, checkpoint.location, checkpoint.revision))
-
-
 @dataclass(frozen=True)
 class Pretrained:
+    """`PretrainedTransformer.v1`: everything comes from one checkpoint."""
+
     name: str | None
     revision: str | None
+    tokenizer_settings: Mapping[str, Any] | None = None
 
     def read(self) -> Parts:
+        from ..encoder.checkpoint import Checkpoint
+        from ..pieces.loading import read_splitter
+
         if self.name is None:
             raise ListenersError(
                 "The encoder's `name` is null, as in an imported pipeline, so there is no "
                 "checkpoint to start from. Name one, or `source` the trained component."
             )
         checkpoint = Checkpoint(self.name, self.revision)
-        config, tensors = checkpoint.read()
-        return config, tensors, read_splitter(checkpoint, config.family)
+        checkpoint.check()
+        splitter = read_splitter(checkpoint, self.tokenizer_settings)  # The smaller download.
+        return *checkpoint.read(), splitter
 
     def check(self, config: EncoderConfig) -> None:
         pass
@@ -53,19 +56,27 @@ class Pretrained:
 
 @dataclass(frozen=True)
 class Explicit:
+    """`Transformer.v1`: stated sizes, with random weights or those of a checkpoint that fits."""
+
     family: str
     sizes: dict[str, int]
     """The fields of `EncoderConfig` that the block states."""
     tokenizer: str
     weights: str | None
+    tokenizer_settings: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        get_family(self.family)
         for name, size in self.sizes.items():
             check_int(name, size, 1, MAX_SIZES[name])
 
     def read(self) -> Parts:
-        splitter = get_splitter(read_tokenizer(Checkpoint(self.tokenizer)))
+        from ..encoder.checkpoint import Checkpoint
+        from ..encoder.families import get_family, make_config
+        from ..encoder.runtimes.networks import random_tensors
+        from ..pieces.loading import read_splitter
+
+        get_family(self.family)  # It refuses an unknown name.
+        splitter = read_splitter(Checkpoint(self.tokenizer), self.tokenizer_settings)
         if self.weights is not None:
             return *Checkpoint(self.weights).read(), splitter
         sizes = {"intermediate_width": 4 * self.sizes["width"], **self.sizes}

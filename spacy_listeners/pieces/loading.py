@@ -1,58 +1,218 @@
-"""Reading a checkpoint's tokenizer."""
+"""Reading a checkpoint's tokenizer, so that it gives the pieces of `transformers.AutoTokenizer`.
 
-from pathlib import Path
-from typing import Any, Protocol
+The common tokenizer classes are built here, without `transformers`. Any other class, and any
+setting that isn't known here, goes through that package or is refused. Nothing is guessed.
+"""
 
-from tokenizers import Tokenizer
-from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
-from tokenizers.processors import RobertaProcessing
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
 
-from ..errors import ListenersError
+from tokenizers import Tokenizer, models
+
+from ..errors import ListenersError, ListenersWarning
+from .auto_tokenizer import (
+    AS_SAVED_ADVICE,
+    PYTHON_ONLY,
+    SAMPLE,
+    check_overrides,
+    python_only,
+    read_with_transformers,
+)
+from .splitter import Splitter, get_splitter
+from .tokenizer_classes import AS_SAVED, BERT, BY_MODEL_TYPE, BY_NAME, ROBERTA, Spec, TokenizerClass
+from .tokenizer_config import INERT_KEYS, SHARED_KEYS, Files, TokenizerConfig, is_role
+
+KNOWN_KEYS = {
+    *SHARED_KEYS,
+    *INERT_KEYS,
+    *(option for each in BY_NAME.values() for option in each.options),
+    "model_specific_special_tokens",
+    "auto_map",
+}
+SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spiece.model")
+OTHER_VOCABULARIES = ("tokenizer.model", "tiktoken.model", "tekken.json")
+"""Without a `tokenizer.json`, every class reads one of these in place of its own file."""
 
 
-class Files(Protocol):
-    name: str
-
-    def find(self, filename: str) -> Path | None: ...
-
-    def read_json(self, filename: str) -> dict[str, Any] | None: ...
+class _NotKnownHere(Exception):
+    """Only `transformers` can read this tokenizer. The message says why."""
 
 
-def read_tokenizer(files: Files) -> str:
-    """The tokenizer, in the form of a `tokenizer.json`."""
+def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> Splitter:
+    """Read a checkpoint's tokenizer. `overrides` is the user's `tokenizer_settings`."""
     try:
-        tokenizer = _build(files)
-    except ListenersError:
+        try:
+            tokenizer = _read(files, overrides or {})
+        except _NotKnownHere as reason:
+            tokenizer = read_with_transformers(files, overrides or {}, str(reason))
+            _report_doubt(files, None)
+        return get_splitter(tokenizer.to_str())
+    except (ListenersError, ListenersWarning):
         raise
     except Exception as error:  # `tokenizers` raises nothing more specific.
+        also = ", and check `tokenizer_settings`" if overrides else ""
         raise ListenersError(
-            f"The tokenizer files of {files.name!r} cannot be read ({error}). Download them again."
+            f"The tokenizer files of {files.name!r} cannot be read ({error!r}). "
+            f"Download them again{also}."
         ) from error
-    return tokenizer.to_str()
 
 
-def _build(files: Files) -> Any:
-    if path := files.find("tokenizer.json"):
-        return Tokenizer.from_str(path.read_text("utf-8-sig"))
-    settings = files.read_json("tokenizer_config.json") or {}
-    if path := files.find("vocab.txt"):
-        pieces = path.read_text("utf-8-sig").removesuffix("\n").split("\n")
-        return BertWordPieceTokenizer(
-            {piece: i for i, piece in enumerate(pieces)},
-            lowercase=settings.get("do_lower_case", True),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+def _read(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
+    stated = files.read_json("tokenizer_config.json") or {}
+    kind = _choose_class(files, stated, overrides)
+    check_overrides(overrides, kind.name, set(kind.options))
+    saved = files.read_json("tokenizer.json")
+    spec = saved or _read_vocabulary_files(files, kind)
+    config = TokenizerConfig.read(files, stated, overrides, spec.get("added_tokens", []))
+    for key, value in config.stated.items():
+        if key not in KNOWN_KEYS and not is_role(key, value) and value not in (None, [], {}):
+            raise _NotKnownHere(f"it has the setting {key!r}")
+    tokenizer = _build(files, kind, spec, config)
+    _report_doubt(files, _find_doubt(tokenizer, kind, saved, config))
+    return tokenizer
+
+
+def _choose_class(
+    files: Files, stated: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> TokenizerClass:
+    """The class that the user names, or else the one that `AutoTokenizer` chooses."""
+    if name := overrides.get("tokenizer_class"):
+        return _class_named(files, name)
+    model = files.read_json("config.json") or {}
+    model_type = model.get("model_type")
+    name = stated.get("tokenizer_class") or model.get("tokenizer_class")
+    code = stated.get("auto_map")
+    if code.get("AutoTokenizer") if isinstance(code, dict) else code:
+        raise ListenersError(
+            f"{files.name!r} brings its own tokenizer code (`auto_map`), and a checkpoint's code "
+            f"is never run. {AS_SAVED_ADVICE}"
         )
-    if (ids := files.read_json("vocab.json")) and (merges := files.find("merges.txt")):
-        prefix = settings.get("add_prefix_space", False)
-        lines = merges.read_text("utf-8-sig").splitlines()
-        pairs: Any = [tuple(line.split()) for line in lines if line and line[:8] != "#version"]
-        tokenizer = ByteLevelBPETokenizer(ids, pairs, add_prefix_space=prefix)
-        end, start = ((piece, ids[piece]) for piece in ("</s>", "<s>"))
-        tokenizer.post_processor = RobertaProcessing(end, start)
-        return tokenizer
+    if model_type == "modernbert":  # AutoTokenizer distrusts the class that these name.
+        return AS_SAVED
+    kind = _class_named(files, name) if name else BY_MODEL_TYPE.get(model_type or "")
+    if model_type and model_type not in BY_MODEL_TYPE:
+        raise _NotKnownHere(f"it belongs to the family {model_type!r}")
+    if name and "model_name" in model and kind is not BY_MODEL_TYPE.get(model_type or ""):
+        raise _NotKnownHere("the `model_name` in its config.json may overrule its class")
+    if kind:
+        return kind
+    # A folder with a tokenizer alone, as `Transformer.v1` takes, has only its files to go by.
+    if files.find("tokenizer.json"):
+        return AS_SAVED
+    return BERT if files.find("vocab.txt") else ROBERTA
+
+
+def _class_named(files: Files, name: str) -> TokenizerClass:
+    name = name.removesuffix("Fast")
+    if name in PYTHON_ONLY:
+        raise python_only(files, name)
+    if name not in BY_NAME:
+        raise _NotKnownHere(f"its class is {name}")
+    return BY_NAME[name]
+
+
+def _read_vocabulary_files(files: Files, kind: TokenizerClass) -> Spec:
+    """For a checkpoint without a `tokenizer.json`: the part of one that its other files hold."""
+    if files.find("bpe.codes"):
+        raise python_only(files, "with bpe.codes")
+    for filename in OTHER_VOCABULARIES + SENTENCEPIECE_FILES * (kind.model == "Unigram"):
+        if files.find(filename):
+            raise _NotKnownHere(f"it has {filename} and no tokenizer.json")
+    if kind.model == "WordPiece" and (path := files.find("vocab.txt")):
+        ids = models.WordPiece.read_file(str(path))
+        vocab = {piece if id_ else piece.removeprefix("\ufeff"): id_ for piece, id_ in ids.items()}
+        return {"model": {"vocab": vocab}}
+    if kind.model == "BPE" and (path := files.find("merges.txt")) and files.find("vocab.json"):
+        lines = path.read_text("utf-8-sig").splitlines()
+        merges = [line for line in lines if line and not line.startswith("#version")]
+        return {"model": {"vocab": files.read_json("vocab.json"), "merges": merges}}
+    others = {"WordPiece": "vocab.txt", "BPE": "vocab.json with merges.txt"}
+    other = others.get(kind.model, "SentencePiece model" if kind.model else "other file")
     raise ListenersError(
-        f"{files.name!r} has no tokenizer.json, no vocab.txt, and no vocab.json with merges.txt. "
-        "To write a tokenizer.json, run `transformers.AutoTokenizer.from_pretrained(folder)"
-        ".save_pretrained(folder)`."
+        f"{files.name!r} has no tokenizer.json, and no {other} for its class, {kind.name}. Add the "
+        'files, or name the class that reads them, as in `tokenizer_settings = {"tokenizer_class": '
+        '"BertTokenizer"}`.'
     )
+
+
+def _build(files: Files, kind: TokenizerClass, spec: Spec, config: TokenizerConfig) -> Tokenizer:
+    def misfit(detail: str) -> ListenersError:
+        return ListenersError(
+            f"The tokenizer files of {files.name!r} don't fit its class, {kind.name}: {detail}. "
+            f"Name the right `tokenizer_class` or special piece in `tokenizer_settings`. "
+            f"{AS_SAVED_ADVICE}"
+        )
+
+    model = spec["model"]
+    guessed = "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+    found = model.get("type") or ("BPE" if "merges" in model else guessed)  # Old files have none.
+    if kind.model not in ("", found):
+        raise misfit(f"its vocabulary is for {found}, and the class reads {kind.model}")
+    options = {key: config.stated.get(key, default) for key, default in kind.options.items()}
+    for key, value in options.items():
+        if type(value) is not bool and value is not kind.options[key]:
+            raise ListenersError(
+                f"The tokenizer of {files.name!r} has {key} = {value!r}. Set it to true or false, "
+                "without quotes, in `tokenizer_settings`."
+            )
+    roles = config.roles(kind.roles)
+    values = options | roles
+    tokenizer = kind.build(spec, values)
+    if kind.model == "WordPiece" and roles["unk_token"] not in model["vocab"]:
+        raise misfit(f"the vocabulary lacks its unk_token, {roles['unk_token']}")
+    config.add_pieces(tokenizer, roles)
+    if kind.post_processor:
+        markers = []
+        for role in kind.markers:
+            if (id_ := tokenizer.token_to_id(roles.get(role, ""))) is None:
+                raise misfit(f"the vocabulary lacks its {role}, {roles.get(role)}")
+            markers.append((roles[role], id_))
+        tokenizer.post_processor = kind.post_processor(markers[0], markers[1], values)
+    return tokenizer
+
+
+def _find_doubt(
+    tokenizer: Tokenizer, kind: TokenizerClass, saved: Spec | None, config: TokenizerConfig
+) -> str | None:
+    """Why the class's defaults, which `AutoTokenizer` applies in silence, may be wrong here."""
+    unstated = kind.options.keys() - config.stated.keys()
+    if not unstated:
+        return None
+    if "do_lower_case" in unstated:
+        original = saved and AS_SAVED.build(saved, {})
+        lowercases = original and original.encode("A").ids == original.encode("a").ids
+        words = (p for p in tokenizer.get_vocab(False) if not re.fullmatch(r"\[.+\]|<.+>", p))
+        if not lowercases and any(word != word.lower() for word in words):
+            return (
+                "its vocabulary has capitals, but its tokenizer_config.json doesn't say whether to "
+                "lowercase, and the default is to do so. For a cased model, set "
+                '`tokenizer_settings = {"do_lower_case": false}`, and else true.'
+            )
+    if saved and len(unstated) == len(kind.options):
+        original = AS_SAVED.build(saved, {})
+        original.no_padding()
+        original.no_truncation()
+        if original.encode(SAMPLE).ids != tokenizer.encode(SAMPLE).ids:
+            return (
+                f"its tokenizer.json gives other pieces than the defaults of {kind.name}, which "
+                f"overrule it. State {' or '.join(kind.options)} in `tokenizer_settings`. "
+                f"{AS_SAVED_ADVICE}"
+            )
+    return None
+
+
+def _report_doubt(files: Files, doubt: str | None) -> None:
+    """Warn of a doubt. Refuse if the file that would settle it may exist, but is out of reach."""
+    if "tokenizer_config.json" in files.unseen:
+        message = (
+            f"The Hub cannot be reached, and the cache has no tokenizer_config.json for "
+            f"{files.name!r}, so the tokenizer's settings are unknown. Load it once while online."
+        )
+        if doubt:
+            raise ListenersError(f"{message} Or state them: {doubt}")
+        warnings.warn(f"{message} The defaults are used.", ListenersWarning, stacklevel=2)
+    elif doubt:
+        message = f"The pieces of {files.name!r} may not be those that it was trained on: {doubt}"
+        warnings.warn(message, ListenersWarning, stacklevel=2)

@@ -42,8 +42,10 @@ class Splitter:
         marked = tokenizer.encode("a").ids
         if markers != [*marked[:1], *marked[-1:]] or len(markers) != 2:
             raise ListenersError(
-                f"The tokenizer adds {len(markers)} special pieces to a text, and it must add "
-                "one at each end. Give its tokenizer.json a `post_processor`."
+                "This checkpoint cannot serve as an encoder: its tokenizer doesn't put one marker "
+                "at each end of a text, as BERT's does with [CLS] and [SEP]. Models for writing "
+                "text, such as GPT-2, have no such markers, and see only what is left of a word. "
+                "Choose an encoder. If this is one, give its tokenizer.json a `post_processor`."
             )
         self.start_id, self.end_id = markers
         self._post_processor = tokenizer.post_processor
@@ -82,9 +84,8 @@ class Splitter:
         ids, starts, ends = self._encode(text)
         first_tokens, tokens = _token_ranges(text, starts, ends, token_ends)
         crosses = first_tokens < tokens
-        if not self._controls.isdisjoint(ids.tolist()):
-            # A SentencePiece vocabulary holds "<s>" as an ordinary piece too.
-            crosses |= numpy.isin(ids, list(self._controls))
+        if controls := self._controls_among(ids.tolist()):
+            crosses |= numpy.isin(ids, list(controls))
         if not crosses.any():
             return Pieces(ids, tokens, len(token_ends))
 
@@ -119,7 +120,7 @@ class Splitter:
         Returns the ids, and the first and the last token of each piece, all `[pieces]`.
         """
         ids, starts, ends = self._encode(text)
-        if not self._controls.isdisjoint(ids.tolist()):
+        if self._controls_among(ids.tolist()):
             parts = [self._as_text(id_) for id_ in ids.tolist()]
             ids = numpy.array([id_ for part in parts for id_ in part], numpy.int64)
             sizes = list(map(len, parts))
@@ -160,9 +161,14 @@ class Splitter:
         pieces = (piece for word in filter(None, words) for piece in tokenizer.model.tokenize(word))
         return [id_ for piece in pieces for id_ in self._as_text(piece.id)]
 
+    def _controls_among(self, ids: list[int]) -> set[int]:
+        """A SentencePiece vocabulary holds "<s>" as an ordinary piece, so a text can give it."""
+        found = self._controls.intersection(ids)
+        return found and found - {self.unknown_id}
+
     def _as_text(self, id_: int) -> list[int]:
         """Spell out a control piece such as "<s>", so that a text cannot pass for a marker."""
-        if id_ not in self._controls:
+        if not self._controls_among([id_]):
             return [id_]
         return [p.id for char in self.spell(id_) for p in self._tokenizer.model.tokenize(char)]
 

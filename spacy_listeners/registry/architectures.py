@@ -3,6 +3,8 @@
 The config system reads signatures, so each encoder's builder has to spell out the shared settings.
 """
 
+from typing import Any
+
 from thinc.api import Model
 
 from ..compat.stack import component_being_built
@@ -19,6 +21,7 @@ def build_pretrained_transformer(
     *,
     name: str | None,
     revision: str | None = None,
+    tokenizer_settings: dict[str, Any] | None = None,
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
@@ -36,7 +39,7 @@ def build_pretrained_transformer(
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
     settings = Settings(
-        origin=Pretrained(name, revision),
+        origin=Pretrained(name, revision, tokenizer_settings),
         precision=precision,
         frozen=frozen,
         frozen_layers=frozen_layers,
@@ -61,6 +64,7 @@ def build_transformer(
     n_layers: int,
     n_heads: int,
     tokenizer: str,
+    tokenizer_settings: dict[str, Any] | None = None,
     weights: str | None = None,
     intermediate_width: int | None = None,
     embedding_width: int | None = None,
@@ -91,7 +95,7 @@ def build_transformer(
     }
     stated = {name: size for name, size in sizes.items() if size is not None}
     settings = Settings(
-        origin=Explicit(family, stated, tokenizer, weights),
+        origin=Explicit(family, stated, tokenizer, weights, tokenizer_settings),
         precision=precision,
         frozen=frozen,
         frozen_layers=frozen_layers,

@@ -10,13 +10,19 @@ import srsly
 from ...engine.origin import Parts, Pretrained
 from ...engine.settings import MAX_WINDOW
 from ...errors import ListenersError
+from ...pieces.tokenizer_classes import AS_SAVED
 from .old import Node, OldEncoder, OldListener, kind_of, our_encoder, our_listener
 
 PLUGIN = "spacy-transformers"
 FACTORY = "transformer"
 ENCODERS = [f"TransformerModel.v{n}" for n in (1, 2, 3)]
 LISTENERS = ["TransformerListener.v1", *(f"Tok2VecTransformer.v{n}" for n in (1, 2, 3))]
-TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json", "merges.txt"
+SLOW_TOKENIZER_FILES = (
+    *("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "bpe.codes"),
+    *("sentencepiece.bpe.model", "spiece.model", "spm.model"),
+)
+"""What a pipeline with `use_fast = false` has saved in place of a `tokenizer.json`."""
 
 
 def shared_encoder(component: Mapping[str, Any], initialize: Mapping[str, Any]) -> OldEncoder:
@@ -48,15 +54,20 @@ def _encoder(block: Mapping[str, Any]) -> OldEncoder:
 
 
 def _read(model: Node) -> Parts:
-    """What was saved is a Hugging Face checkpoint in all but its packaging."""
+    """Unpack the saved model into a Hugging Face folder, and read that like any checkpoint."""
     saved = srsly.msgpack_loads(model.shims.pop())
     if not saved["config"]:
         raise ListenersError("It was saved before it was initialized. Import a trained pipeline.")
     weights = "pytorch_model.bin" if saved["state"][:2] == b"PK" else "model.safetensors"
-    files = {name: saved["tokenizer"].get(name) for name in TOKENIZER_FILES}
+    # A saved tokenizer.json is the very tokenizer that the heads were trained with, whatever
+    # today's transformers would make of the other files.
+    as_saved = "tokenizer.json" in saved["tokenizer"]
+    names = ["tokenizer.json"] if as_saved else SLOW_TOKENIZER_FILES
+    files = {name: saved["tokenizer"].get(name) for name in names}
     with tempfile.TemporaryDirectory() as folder:
         srsly.write_json(Path(folder, "config.json"), saved["config"])
         for name, data in (files | {weights: saved["state"]}).items():
             if data is not None:
                 Path(folder, name).write_bytes(data)
-        return Pretrained(folder, None).read()
+        settings = {"tokenizer_class": AS_SAVED.name} if as_saved else None
+        return Pretrained(folder, None, settings).read()
