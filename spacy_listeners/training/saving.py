@@ -62,7 +62,7 @@ def read_checkpoint(
     saved = json.loads(metadata["training"])
     check_format(saved["format"], FORMAT, str(path))
     for what, value in json.loads(json.dumps(job)).items():
-        if saved["job"].get(what) != value:
+        if _without_nulls(saved["job"].get(what)) != _without_nulls(value):
             raise ListenersError(
                 f"{path} was saved with other {what}. Resume with the same, or start anew with "
                 "another --output."
@@ -77,3 +77,10 @@ def read_checkpoint(
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
+
+
+def _without_nulls(value: Any) -> Any:
+    """A setting that is null today may not have existed when the checkpoint was saved."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(each) for key, each in value.items() if each is not None}
