@@ -1,56 +1,48 @@
+"""`listeners annotate` with its worker in this process. `test_annotate_on_ray.py` adds Ray."""
+
 import datetime
+import gzip
 import json
 import os
+import shutil
 import signal
-import socket
-import subprocess
-import sys
-import time
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
 import spacy
-from spacy.tokens import Doc, DocBin
+import torch
+from spacy.tokens import Doc, DocBin, Span
+from typer.testing import CliRunner
 
-from spacy_listeners.annotate import shards
-from spacy_listeners.annotate.job import Job
-from spacy_listeners.annotate.shard_worker import ShardWorker
-
-from .util import TEXTS, run, trained
-
-RECORDS = [{"text": f"{TEXTS[i % 3]} word{i}", "id": i, "more": {"n": i}} for i in range(60)]
-SABOTAGE = """
-import os, pathlib, time, spacy
-
-@spacy.Language.component("sabotage")
-def sabotage(doc):
-    folder = pathlib.Path({folder!r})
-    with open(folder / "seen", "a") as seen:
-        print(doc.user_data.get("id"), file=seen)
-    if doc.text.endswith("word12") and not (folder / "died").exists():
-        (folder / "died").touch()
-        os.kill(os.getpid(), 9)
-    if doc.text == "poison":
-        os.kill(os.getpid(), 9)
-    while doc.text.endswith("word41") and not (folder / "go").exists():
-        (folder / f"stuck.{{os.getpid()}}").touch()
-        time.sleep(0.1)
-    return doc
-"""
-CLUSTER = """
-import sys
 from spacy_listeners import Annotator
-from spacy_listeners.annotate.cluster import connect
+from spacy_listeners.annotate import shards
+from spacy_listeners.cli import app
+from spacy_listeners.data.corpus import to_record
 
-with connect(None) as ray:
-    print(ray.get_runtime_context().gcs_address, flush=True)
-    input()
-    rows = ray.data.from_items([{"text": "dogs visit York", "n": 1}, {"text": None, "n": 2}])
-    mapped = rows.map_batches(Annotator, fn_constructor_args=[sys.argv[1]], batch_size=2)
-    for row in sorted(mapped.take_all(), key=lambda row: row["n"]):
-        print(row["error"] or row["doc"].hex())
-"""
+from .jobs import (
+    RECORDS,
+    allow_warnings,
+    check_equals_pipe,
+    read_docs,
+    read_rejects,
+    state_of,
+    without_ray,  # noqa: F401
+    write_records,
+)
+from .util import run, trained
+
+pytestmark = pytest.mark.usefixtures("without_ray")
+FIXTURES = Path(__file__).parent / "fixtures"
+HOOKS = []
+
+
+@spacy.Language.component("test_hooks")
+def hooks(doc):
+    for hook in HOOKS:
+        hook(doc)
+    return doc
 
 
 @pytest.fixture(scope="module")
@@ -60,104 +52,33 @@ def pipeline(bert, tmp_path_factory):
     return folder
 
 
-def command(*arguments):
-    return [sys.executable, "-m", "spacy", "listeners", "annotate", *map(str, arguments)]
-
-
-def annotate(*arguments):
-    result = subprocess.run(command(*arguments), capture_output=True, text=True, timeout=600)
-    assert result.returncode == 0, result.stderr
-    return result.stdout + result.stderr
-
-
-def write_records(path, records=RECORDS):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
-
-
-def read_docs(folder):
-    vocab = spacy.blank("en").vocab
-    files = sorted(folder.glob("*.spacy"))
-    return [doc for file in files for doc in DocBin().from_disk(file).get_docs(vocab)]
-
-
-def check_equals_pipe(docs, pipeline, records=RECORDS):
-    expected = spacy.load(pipeline).pipe(record["text"] for record in records)
-    assert [doc.to_json() for doc in docs] == [doc.to_json() for doc in expected]
-    assert [doc.user_data for doc in docs] == [{"id": r["id"], "more": r["more"]} for r in records]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
-def is_running(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
-    return state.strip()[:1] not in (b"", b"Z")
+@pytest.fixture(scope="module")
+def rules(tmp_path_factory):
+    """A pipeline that loads at once. It finds sentences and "York", and calls the `HOOKS`."""
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("sentencizer")
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "GPE", "pattern": "York"}])
+    nlp.add_pipe("test_hooks")
+    nlp.to_disk(folder := tmp_path_factory.mktemp("rules"))
+    return folder
 
 
 @pytest.fixture
-def sabotaged(pipeline, tmp_path):
-    nlp = spacy.load(pipeline)
-    config = nlp.config.copy()
-    config["nlp"]["pipeline"] = [*nlp.pipe_names, "sabotage"]
-    config["components"]["sabotage"] = {"factory": "sabotage"}
-    nlp.to_disk(tmp_path / "pipeline")
-    config.to_disk(tmp_path / "pipeline/config.cfg")
-    (tmp_path / "code.py").write_text(SABOTAGE.format(folder=str(tmp_path)))
-    return tmp_path / "pipeline"
+def job(rules, tmp_path):
+    """The arguments of a job with four shards. The first and the third have a reject."""
+    write_records(tmp_path / "in.jsonl", [{}, *RECORDS[:5], {}, *RECORDS[5:10]])
+    yield "annotate", rules, tmp_path / "in.jsonl", tmp_path / "out", "--shard-size", 3
+    HOOKS.clear()
 
 
-def test_old_annotation_gives_way_to_the_pipelines(pipeline, tmp_path):
-    nlp, words = spacy.load(pipeline), TEXTS[0].split()
-    old = dict.fromkeys(["tags", "deps", "lemmas"], ["old"] * 4)
-    doc = Doc(nlp.vocab, words, heads=[3] * 4, ents=["B-OLD"] * 4, morphs=["A=B"] * 4, **old)
-    DocBin(docs=[doc, Doc(nlp.vocab)]).to_disk(tmp_path / "in.spacy")
-    Job(tmp_path / "out").open({})
-    worker = ShardWorker(pipeline, tmp_path, tmp_path / "out")
-    worker({"task": [json.dumps([0, *shards.cut(tmp_path / "in.spacy", 2)])]})
-    found, empty = read_docs(tmp_path / "out")
-    assert found.to_json() == nlp(Doc(nlp.vocab, words, lemmas=old["lemmas"])).to_json()
-    assert not len(empty)
+def check_whole(out):
+    assert [doc.user_data["id"] for doc in read_docs(out)] == list(range(10))
+    assert [reject["place"] for reject in read_rejects(out)] == ["in.jsonl:1", "in.jsonl:7"]
 
 
-def test_a_shard_that_kills_every_worker_ends_the_job(sabotaged, tmp_path):
-    source = write_records(tmp_path / "in.jsonl", [{"text": "cats"}, {"text": "poison"}])
-    options = "--workers", 1, "--shard-size", 1, "--code", tmp_path / "code.py"
-    arguments = command(sabotaged, source, tmp_path / "out", *options)
-    result = subprocess.run(arguments, capture_output=True, text=True, timeout=600)
-    assert result.returncode == 1 and "Traceback" not in result.stderr
-    assert "3 workers died on the shard that starts at number 2" in result.stderr
-
-
-def test_a_killed_worker_and_then_a_killed_driver(pipeline, sabotaged, tmp_path):
-    out, source = tmp_path / "out", write_records(tmp_path / "in.jsonl")
-    options = "--workers", 2, "--shard-size", 5, "--code", tmp_path / "code.py"
-    arguments = sabotaged, source, out, *options
-
-    driver = subprocess.Popen(command(*arguments))
-    wait_for(lambda: driver.poll() is not None or len(list(out.glob("*.spacy"))) == 11)
-    (worker,) = (path.suffix[1:] for path in tmp_path.glob("stuck.*"))
-    driver.kill()
-    assert driver.wait() == -signal.SIGKILL and (tmp_path / "died").exists()
-    wait_for(lambda: not is_running(worker))
-
-    (tmp_path / "go").touch()
-    (tmp_path / "seen").unlink()
-    assert "11 of 12 shards are done" in annotate(*arguments)
-    assert (tmp_path / "seen").read_text().split() == ["None", *map(str, range(40, 45))]
-    check_equals_pipe(read_docs(out), pipeline)
-    assert (out / "rejects.jsonl").read_text() == ""
-
-
-@pytest.fixture(scope="module")
-def mixed_job(pipeline, tmp_path_factory):
-    """A job on all three formats, through a cluster that was started separately."""
-    folder = tmp_path_factory.mktemp("job")
-    (source := folder / "in").mkdir()
+def test_every_input_is_a_document_or_a_reject(pipeline, tmp_path):
+    source, out = tmp_path / "in", tmp_path / "out"
+    source.mkdir()
     write_records(source / "a.jsonl")
     lines = [b'{"text": "no id"}', b"", b"{broken", b'{"id": "x"}', b'{"text": "caf\xe9"}']
     lines += [b'{"text": "%s"}' % (b"a " * 600_000), b'{"text": "a", "x": "\\ud800"}']
@@ -169,18 +90,7 @@ def mixed_job(pipeline, tmp_path_factory):
     doc = Doc(spacy.blank("en").vocab, ["new york", "city"], user_data={"from": "me"})
     DocBin(docs=[doc], store_user_data=True).to_disk(source / "d.spacy")
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER, pipeline], **pipes) as cluster:
-        address = cluster.stdout.readline().strip()
-        assert address.startswith("127.0.0.1:")
-        arguments = pipeline, source, folder / "out", "--shard-size", 25
-        printed = annotate(*arguments, "--workers", 2, "--address", address)
-        own_rows = cluster.communicate("\n", timeout=600)[0].splitlines()[-2:]
-    return arguments, printed, own_rows
-
-
-def test_every_input_is_a_document_or_a_reject(pipeline, mixed_job):
-    (_, _, out, *_), printed, _ = mixed_job
+    printed = run("annotate", pipeline, source, out, "--shard-size", 25)
     docs = read_docs(out)
     check_equals_pipe(docs[:60], pipeline)
     assert [doc.user_data for doc in docs[60:]] == [
@@ -190,56 +100,207 @@ def test_every_input_is_a_document_or_a_reject(pipeline, mixed_job):
         {"id": "d.spacy:1", "from": "me"},
     ]
     assert docs[-1][0].text == "new york" and docs[-1].has_annotation("TAG")
-    rejects = list(map(json.loads, (out / "rejects.jsonl").read_text().splitlines()))
+    rejects = read_rejects(out)
     reasons = ["not JSON", '"text"', "UTF-8", "E088", "cannot be stored", '"text"']
     assert [r["place"] for r in rejects] == [*(f"b.jsonl:{n}" for n in range(3, 8)), "c.parquet:2"]
     assert all(why in r["reason"] for why, r in zip(reasons, rejects, strict=True))
     assert rejects[0]["input"] == "{broken" and "6 of 70 inputs were rejected" in printed
 
 
-def test_the_worker_in_a_users_own_dataset(pipeline, mixed_job):
-    stored, error = mixed_job[2]
-    doc = Doc(spacy.blank("en").vocab).from_bytes(bytes.fromhex(stored))
+def test_the_annotator_adds_its_columns(pipeline):
+    rows = Annotator(str(pipeline))({"text": ["dogs visit York", None], "n": [1, 2]})
+    doc = Doc(spacy.blank("en").vocab).from_bytes(rows["doc"][0])
     assert doc.to_json() == spacy.load(pipeline)("dogs visit York").to_json()
-    assert "no string" in error
+    assert rows["n"] == [1, 2] and rows["doc"][1] is rows["error"][0] is None
+    assert "no string" in rows["error"][1]
 
 
-def test_a_wrong_address_is_refused(pipeline, tmp_path):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        source = write_records(tmp_path / "in.jsonl")
-        arguments = command(pipeline, source, tmp_path / "out", "--address", address)
-        result = subprocess.run(arguments, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 1 and f"Cannot join a Ray cluster at {address}" in result.stderr
+def annotate_old_doc(pipeline, folder, *options):
+    """The result for a document that has every kind of annotation, and its words."""
+    words = ["dogs", "visit", ".", "York", "is", "big"]
+    old = dict.fromkeys(["tags", "deps", "lemmas"], ["old"] * 6)
+    doc = Doc(spacy.blank("xx").vocab, words, heads=[5] * 6, morphs=["A=B"] * 6, **old)
+    doc.ents = [Span(doc, i, i + 1, "OLD", kb_id="Q0", span_id="old") for i in range(6)]
+    doc.spans["old"], doc.cats["OLD"] = [doc[:2]], 1.0
+    DocBin(docs=[doc, Doc(doc.vocab)]).to_disk(folder / "in.spacy")
+    run("annotate", pipeline, folder / "in.spacy", folder / "out", *options)
+    found, empty = read_docs(folder / "out")
+    assert not len(empty) and not any(t.ent_kb_id or t.ent_id for t in found)
+    return found, words
 
 
-def test_a_rerun_must_be_the_same_job(bert, mixed_job, tmp_path, monkeypatch):
-    monkeypatch.setattr("spacy_listeners.annotate.cluster.connect", None)
-    monkeypatch.setattr(os, "environ", os.environ.copy())
-    pipeline, source, out, *options = mixed_job[0]
-    assert "6 of 6 shards are done" in run("annotate", pipeline, source, out, *options)
-    run("annotate", pipeline, source, out, fails="--shard-size")
-    trained(bert).to_disk(tmp_path / "other")
-    run("annotate", tmp_path / "other", source, out, *options, fails="another pipeline")
-    write_records(source / "a.jsonl", RECORDS[::-1])
-    run("annotate", pipeline, source, out, *options, fails="other input")
-    run("annotate", pipeline, source, tmp_path, fails="holds other files")
-    run("annotate", pipeline, source, source / "out", fails="lies within")
+@pytest.mark.parametrize("name", ["pipeline", "rules"])
+def test_a_doc_gets_what_the_pipeline_gives_for_its_tokens(name, request, tmp_path):
+    nlp = spacy.load(folder := request.getfixturevalue(name))
+    found, words = annotate_old_doc(folder, tmp_path)
+    assert found.to_json() == nlp(Doc(nlp.vocab, words)).to_json()
+
+
+@pytest.mark.parametrize("name", ["pipeline", "rules"])
+def test_keeping_annotation_keeps_only_what_the_pipeline_does_not_set(name, request, tmp_path):
+    nlp = spacy.load(folder := request.getfixturevalue(name))
+    found, words = annotate_old_doc(folder, tmp_path, "--keep-annotation")
+    kept = {"tags": ["old"] * 6, "morphs": ["A=B"] * 6} if name == "rules" else {}
+    doc = Doc(nlp.vocab, words, lemmas=["old"] * 6, **kept)
+    doc.spans["old"], doc.cats["OLD"] = [doc[:2]], 1.0
+    assert found.to_json() == nlp(doc).to_json()
+
+
+def test_a_rerun_must_be_the_same_job(job, pipeline, tmp_path):
+    _, rules, source, out, *options = job
+    run(*job)
+    assert "4 of 4 shards are done" in run(*job)
+    run("annotate", rules, source, out, fails="--shard-size")
+    run(*job, "--keep-annotation", fails="--keep-annotation")
+    run("annotate", pipeline, source, out, *options, fails="another pipeline")
+    write_records(source, RECORDS[::-1])
+    run(*job, fails="other input")
+    run("annotate", rules, source, tmp_path, fails="holds other files")
+    run("annotate", rules, tmp_path, tmp_path / "new", fails="lies within")
     pyarrow.parquet.write_table(pyarrow.table({"body": ["a"]}), tmp_path / "a.parquet")
-    run("annotate", pipeline, tmp_path / "a.parquet", tmp_path / "new", fails="Rename one of: body")
+    run("annotate", rules, tmp_path / "a.parquet", tmp_path / "new", fails="Rename one of: body")
+
+
+@pytest.mark.parametrize("keeps_work", [True, False])
+def test_a_finished_job_is_not_touched(job, keeps_work):
+    first, out = run(*job), job[3]
+    if not keeps_work:
+        shutil.rmtree(out / ".work")
+    before = state_of(out)
+    assert first in run(*job) and "2 of 12 inputs were rejected" in first
+    assert state_of(out) == before and (out / ".work").exists() == keeps_work
+    check_whole(out)
+
+
+@pytest.mark.parametrize("left", [0, 40, None], ids=["empty", "cut short", "missing"])
+def test_a_damaged_shard_is_redone_alone(job, left):
+    run(*job)
+    shutil.rmtree((out := job[3]) / ".work")
+    before, shard = state_of(out), out / "000002.spacy"
+    shard.unlink() if left is None else os.truncate(shard, left)
+    assert "3 of 4 shards are done" in run(*job)
+    check_whole(out)
+    assert all(state_of(out)[f"00000{i}.spacy"] == before[f"00000{i}.spacy"] for i in (0, 1, 3))
+
+
+def test_lost_rejects_are_found_again(job):
+    run(*job)
+    shutil.rmtree((out := job[3]) / ".work")
+    (out / "rejects.jsonl").unlink()
+    before = state_of(out)
+    assert "2 of 4 shards are done" in run(*job)
+    check_whole(out)
+    assert before.items() <= state_of(out).items()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_says_how_to_resume(job, number):
+    HOOKS.append(lambda doc: doc.text.endswith("word6") and signal.raise_signal(number))
+    before = signal.getsignal(signal.SIGTERM)
+    result = CliRunner().invoke(app, list(map(str, job)))
+    assert result.exit_code == 128 + number and signal.getsignal(signal.SIGTERM) == before
+    assert result.stderr.count("\n") == 1 and "the same command to resume" in result.stderr
+    HOOKS.clear()
+    assert "2 of 4 shards are done" in run(*job)
+    check_whole(job[3])
+
+
+def throw(error, cause=None):
+    raise error from cause
+
+
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda: torch.empty(2**60, dtype=torch.uint8),
+        lambda: bytearray(2**60),
+        lambda: throw(torch.OutOfMemoryError("CUDA")),
+        lambda: throw(ValueError("The look-up failed"), ConnectionError("refused")),
+        lambda: open("/no/such/file"),  # noqa: SIM115
+    ],
+)
+def test_the_machines_fault_stops_the_job_and_rejects_nothing(job, fail):
+    HOOKS.append(lambda doc: doc.text.endswith("word6") and fail())
+    run(*job, fails="starts at number 7 of in.jsonl.*the same command resumes")
+    with pytest.raises((RuntimeError, MemoryError, ValueError, OSError)):
+        Annotator(str(job[1]))({"text": ["word6"]})
+    HOOKS.clear()
+    run(*job)
+    check_whole(job[3])
+
+
+def test_a_pipeline_that_breaks_midway_stops_the_job(job):
+    def break_for_good(doc):
+        if doc.text.endswith("word6"):
+            HOOKS.append(lambda doc: throw(KeyError("gone")))
+
+    HOOKS.append(break_for_good)
+    run(*job, fails="KeyError")
+    HOOKS.clear()
+    run(*job)
+    check_whole(job[3])
+
+
+@pytest.mark.parametrize("error", [MemoryError(), ValueError("Only this once")])
+def test_a_passing_fault_is_retried(job, error):
+    errors = [error]
+    HOOKS.append(lambda doc: doc.text.endswith("word6") and errors and throw(errors.pop()))
+    run(*job[:-1], 1)
+    check_whole(job[3])
+
+
+def test_a_documents_own_fault_rejects_only_it(job):
+    HOOKS.append(lambda doc: doc.text.endswith("word3") and throw(ValueError("too odd")))
+    run(*job)
+    assert len(read_docs(job[3])) == 9
+    assert read_rejects(job[3])[1]["reason"] == "ValueError: too odd"
+
+
+@allow_warnings
+def test_a_jobs_output_serves_as_input(job, tmp_path):
+    run(*job)
+    printed = run("annotate", job[1], job[3], tmp_path / "again")
+    assert "Documents: 10." in printed and "job.json" in printed and "rejects.jsonl" in printed
+
+
+@allow_warnings
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_released_job_stays_finished_and_resumes(version, tmp_path):
+    """A version-1 job goes on as it began: without the .gz file, and keeping old annotation."""
+    recorded = FIXTURES / f"format-{version}/job/output"
+    out = shutil.copytree(recorded, tmp_path / "out")
+    job = FIXTURES / "format-1/pipeline", FIXTURES / "format-1/job/input", out, "--shard-size", 2
+    before = state_of(out)
+    printed = run("annotate", *job)
+    assert state_of(out) == before and f"Documents: {3 + version}." in printed
+    assert ("Passed over: b.jsonl.gz" in printed) == (version == 1)
+
+    for path in [
+        out / "rejects.jsonl",
+        *sorted(out.glob("*.spacy"))[1:],
+        out / ".work/000001.rejects",
+    ]:
+        path.unlink()
+    assert f"1 of {3 + version} shards are done" in run("annotate", *job)
+    found, expected = ([(d.to_json(), d.user_data) for d in read_docs(f)] for f in (out, recorded))
+    assert found == expected and read_rejects(out) == read_rejects(recorded)
+    assert (out / "job.json").read_bytes() == (recorded / "job.json").read_bytes()
 
 
 @pytest.mark.parametrize("size", [1, 7, 300, 1000])
 def test_shards_hold_each_entry_once(tmp_path, size):
-    texts = [f"é {i}" for i in range(700)]
+    texts = [f"é {i}" for i in range(min(700, 50 * size))]
     lines = (json.dumps({"text": text}, ensure_ascii=False) for text in texts)
-    (tmp_path / "a.jsonl").write_bytes("\r\n\r\n".join(lines).encode("utf-8-sig"))
+    (tmp_path / "a.jsonl").write_bytes(data := "\r\n\r\n".join(lines).encode("utf-8-sig"))
+    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(data))
+    (tmp_path / "b.jsonl").write_bytes(data.replace(b"\r\n", "\n\ufeff".encode()))
     table = pyarrow.table({"text": texts})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=270)
-    nlp = spacy.blank("en")
+    nlp, read = spacy.blank("xx"), shards.ShardReader(tmp_path)
     DocBin(docs=nlp.pipe(texts)).to_disk(tmp_path / "a.spacy")
     for file in tmp_path.iterdir():
-        entries = [e for shard in shards.cut(file, size) for e in shards.read(shard, nlp.vocab)]
-        assert [e.text if type(e) is Doc else shards.parse(e)["text"] for _, e in entries] == texts
-        assert entries[-1][0] == (1399 if file.suffix == ".jsonl" else 700)
+        plan = list(shards.cut(file, tmp_path, size))
+        found = {shard: read(shard, nlp.vocab) for shard in plan[::2] + plan[1::2]}
+        entries = [entry for shard in plan for entry in found[shard]]
+        assert [e.text if type(e) is Doc else to_record(e)["text"] for _, e in entries] == texts
+        assert entries[-1][0] == (2 * len(texts) - 1 if ".jsonl" in file.name else len(texts))

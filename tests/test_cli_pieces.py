@@ -8,16 +8,25 @@ from spacy.tokens import Doc, DocBin
 
 from spacy_listeners.tools import census
 
-from .util import build, pieces_of, run, shim_of
+from .util import build, pieces_of, run, snapshot_of
 
 TEXTS = ["the cats eat fish", "zebras won't  eat ☃ bread ", "a " * 70 + "mealprice"]
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta"])
-def test_the_counts_are_the_encoders(checkpoint, family, monkeypatch):
+@pytest.mark.parametrize(
+    ("family", "n_workers"),
+    [
+        ("bert", 1),
+        ("roberta", 1),
+        ("xlm-roberta", 1),
+        pytest.param("bert", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_the_counts_are_the_encoders(checkpoint, family, n_workers, monkeypatch):
+    monkeypatch.setattr(census, "n_threads", lambda: n_workers)
     monkeypatch.setattr(census, "CHUNK_CHARACTERS", 100)
     nlp = build(checkpoint(family))
-    found = census.take_census(TEXTS * 5, shim_of(nlp).loaded.splitter, "en")
+    found = census.take_census(TEXTS * 5, snapshot_of(nlp).windower.splitter, "en")
     split = [pieces_of(nlp, nlp.make_doc(text)) for text in TEXTS * 5]
     per_token = [(p.tokens == i).sum() for p in split for i in range(p.n_tokens)]
     assert found.per_token == Counter(per_token)

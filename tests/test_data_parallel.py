@@ -1,7 +1,10 @@
+import json
 import os
+import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy
 import pytest
@@ -9,11 +12,15 @@ import spacy
 from spacy.tokens import Doc, DocBin
 from spacy.training import Corpus
 from spacy.training.initialize import init_nlp
+from typer.testing import CliRunner
 
 from spacy_listeners import replace_listeners
+from spacy_listeners.cli import app
+from spacy_listeners.training.defaults import without_new_defaults
 
 from .corpus import examples
-from .util import build, close, run, same, training_config, weights
+from .jobs import allow_warnings
+from .util import build, close, run, same, training_config, weights, write_corpus
 
 ENV = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 SHARDED = {"@readers": "spacy-listeners.ShardedCorpus.v1", "path": "${paths.train}", "buffer": 0}
@@ -42,6 +49,7 @@ def all_weights(nlp):
     return numpy.concatenate([*heads, *(weights(nlp, name) for name in owners)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streamed", [False, True])
 def test_two_ranks_equal_one_process_on_the_combined_batches(bert, tmp_path, streamed):
     """With a replaced head, an unannotated batch, and a rank that runs out of batches first."""
@@ -108,6 +116,7 @@ def rich_config(bert, folder):
     return config
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_job_and_it_resumes_exactly(bert, tmp_path):
     config = rich_config(bert, tmp_path)
     config["corpora"]["train"] = SHARDED | {"buffer": 3}
@@ -136,6 +145,7 @@ def test_a_dead_rank_ends_the_job_and_it_resumes_exactly(bert, tmp_path):
     assert same(all_weights(resumed), all_weights(whole))
 
 
+@pytest.mark.slow
 def test_one_process_resumes_exactly_and_refuses_another_job(bert, tmp_path):
     path, out = tmp_path / "config.cfg", tmp_path / "out"
     rich_config(bert, tmp_path).to_disk(path)
@@ -162,3 +172,69 @@ def test_patience(bert, tmp_path):
     config.to_disk(tmp_path / "config.cfg")
     run("train", tmp_path / "config.cfg", "-o", tmp_path / "out")
     assert "at step 5" in run("train", tmp_path / "config.cfg", "-o", tmp_path / "out", "--resume")
+
+
+@pytest.fixture
+def small_job(bert, tmp_path):
+    """The arguments of a quick job, without its --output."""
+    training_config(tmp_path, build(bert), batcher=ONE_BY_ONE).to_disk(tmp_path / "config.cfg")
+    return "train", tmp_path / "config.cfg"
+
+
+def test_a_signal_while_a_pipeline_is_replaced_loses_nothing(small_job, tmp_path, monkeypatch):
+    out, replace = tmp_path / "out", Path.replace
+
+    def stop_between_renames(path, target):
+        if Path(target).name == "model-last" and (out / "checkpoint.safetensors").exists():
+            signal.raise_signal(signal.SIGTERM)
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop_between_renames)
+        result = CliRunner().invoke(app, list(map(str, [*small_job, "-o", out])))
+    assert result.exit_code == 143 and "Add --resume" in result.stderr
+    early = all_weights(spacy.load(out / "model-last"))
+
+    (out / ".model-best-killed.partial/new").mkdir(parents=True)
+    assert "Starting at step 1" in run(*small_job, "-o", out, "--resume")
+    assert sorted(os.listdir(out)) == ["checkpoint.safetensors", "model-best", "model-last"]
+    run(*small_job, "-o", tmp_path / "whole")
+    resumed, whole = (
+        all_weights(spacy.load(tmp_path / f / "model-last")) for f in ("out", "whole")
+    )
+    assert same(resumed, whole) and not same(early, whole)
+
+
+@allow_warnings
+def test_training_names_unread_files_and_notices_changes_behind_links(small_job, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (far := tmp_path / "far").mkdir()
+    write_corpus(far / "a.spacy")
+    (data / "linked").symlink_to(far)
+    (data / "more.jsonl").touch()
+    job = *small_job, "-o", tmp_path / "out", "--paths.train", data, "--training.max_steps", 1
+    assert "Passed over: more.jsonl" in run(*job)
+    write_corpus(far / "a.spacy", copies=2)
+    run(*job, "--resume", fails="other training data in linked folders")
+
+
+@pytest.mark.parametrize(
+    ("path", "other"),
+    [
+        ("components.transformer.model.piece_budget", 64),
+        ("components.tagger.model.tok2vec.grad_factor", 0.5),
+        ("components.tagger.overwrite", True),
+        ("components.tagger.scorer", None),
+        ("training.accumulate_gradient", 2),
+        ("training.optimizer.beta1", 0.5),
+    ],
+)
+def test_a_setting_that_a_checkpoint_lacks_counts_only_if_not_default(bert, path, other):
+    nlp = build(bert)
+    saved, today, changed = (json.loads(json.dumps(nlp.config)) for _ in range(3))
+    block, key = path.rsplit(".", 1)
+    del spacy.util.dot_to_object(saved, block)[key]
+    spacy.util.dot_to_object(changed, block)[key] = other
+    assert without_new_defaults(today, saved, nlp) == saved
+    assert without_new_defaults(changed, saved, nlp) == changed
+    assert without_new_defaults(saved, today, nlp) != today

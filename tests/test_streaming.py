@@ -1,4 +1,5 @@
 import gc
+import gzip
 
 import pytest
 import spacy
@@ -6,7 +7,7 @@ from spacy.tokens import Doc, DocBin
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as spacy_train
 
-from spacy_listeners import ListenersError, replace_listeners
+from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 
 from .util import build, training_config
 
@@ -50,7 +51,18 @@ def test_ranks_get_even_shares_that_hold_each_document_once(tmp_path, n_files, n
         assert max(map(len, shares)) - min(map(len, shares)) <= n_files % n_ranks
 
 
-@pytest.mark.filterwarnings("ignore:.W090")
+def test_gzipped_and_linked_shards_are_read_and_other_files_named(tmp_path):
+    (data := tmp_path / "data").mkdir()
+    (far := tmp_path / "far").mkdir()
+    first = write_shards(far, 2) / "0.spacy"
+    (data / "0.spacy.gz").write_bytes(gzip.compress(first.read_bytes()))
+    first.unlink()
+    (data / "linked").symlink_to(far)
+    (data / "more.jsonl").touch()
+    with pytest.warns(ListenersWarning, match="Passed over: more.jsonl$"):
+        assert epoch(reader(data, buffer=0)) == list(range(20))
+
+
 def test_bad_input(tmp_path):
     with pytest.raises(ListenersError, match="no .spacy file"):
         epoch(reader(tmp_path))

@@ -1,27 +1,36 @@
-"""The worker for Ray Data's `map_batches`. It doesn't import Ray."""
+"""`Annotator`, the worker for Ray Data's `map_batches`. It imports neither Ray nor torch."""
 
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy
 import spacy
-import torch
 from spacy.tokens import Doc
 
-from ..data.corpus import check_record
+from ..data.corpus import to_record
 from ..errors import ListenersError
 
 MIN_BATCH_SIZE = 64
+PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
+MACHINE_FAULT = re.compile(
+    r"out ?of ?memory|not enough memory|can(no|')t allocate|(failed|unable) to allocate|bad_alloc"
+    r"|alloc_failed|could not create a primitive|can't start new thread|CUDA error",
+    re.IGNORECASE,
+)
+"""How torch and its libraries, which raise `RuntimeError`, say that resources ran out."""
 
 
 class Annotator:
     """Loads a pipeline once, and adds the columns `doc` and `error` to batches that have `text`.
 
-    A `doc` is for `Doc(vocab).from_bytes`. Where it is `None`, `error` says why.
+    A `doc` holds bytes for `Doc(vocab).from_bytes`. It is `None` where the text itself is at
+    fault, and then `error` says why. Any other failure, such as a lack of memory, is raised.
 
     pipeline: A saved or installed pipeline, which every node must have.
-    threads: torch's threads. Ray's default is the worker's `num_cpus`.
+    threads: The threads to compute on. Ray's default is the worker's `num_cpus`.
     config: Overrides, as for `spacy.load`.
     code: A Python file with registered functions.
     """
@@ -34,7 +43,8 @@ class Annotator:
         config: Mapping[str, Any] | None = None,
         code: str | None = None,
     ) -> None:
-        if threads:
+
+        if threads and (torch := sys.modules.get("torch")):  # Thinc imports it if it is installed.
             torch.set_num_threads(threads)
         if code:
             spacy.util.import_file("python_code", Path(code))
@@ -44,36 +54,71 @@ class Annotator:
         texts = batch["text"]
         docs, errors = (numpy.full(len(texts), None, object) for _ in range(2))
         with self.nlp.memory_zone():
-            results = self._annotate(texts, lambda text: check_record({"text": text})["text"])
-            for i, result in enumerate(results):
+            for i, result in enumerate(self._annotate(texts, self._make_doc)):
                 if isinstance(result, Doc):
                     docs[i] = result.to_bytes(exclude=["tensor", "user_hooks"])
                 else:
                     errors[i] = result
         return {**batch, "doc": docs, "error": errors}
 
+    def _make_doc(self, text: Any) -> Doc:
+        return self.nlp.make_doc(str(to_record({"text": text})["text"]))
+
     def _annotate(
-        self, inputs: Sequence[Any], prepare: Callable[[Any], str | Doc]
+        self, inputs: Sequence[Any], prepare: Callable[[Any], Doc]
     ) -> Iterator[Doc | str]:
-        """For each input, its document or the reason why it has none."""
+        """For each input, its annotated document or the reason why it has none.
+
+        `prepare` must make a new `Doc` each time, since a failed batch leaves some half annotated.
+        """
         for batch in spacy.util.minibatch(inputs, max(self.nlp.batch_size, MIN_BATCH_SIZE)):
             yield from self._bisect(batch, prepare)
 
-    def _bisect(self, batch: list[Any], prepare: Callable[[Any], str | Doc]) -> list[Doc | str]:
+    def _bisect(self, batch: list[Any], prepare: Callable[[Any], Doc]) -> list[Doc | str]:
+        """Halve a batch that fails, which finds the bad document and also needs less memory."""
         try:
-            docs: list[Doc | str] = list(self.nlp.pipe([prepare(each) for each in batch]))
-            if len(docs) != len(batch):
-                raise ValueError("A component or its error handler dropped the document.")
-            return docs
-        except MemoryError:
-            raise
-        except Exception as error:
-            if len(batch) == 1:
-                return [reason(error)]
+            return [*self._pipe([prepare(each) for each in batch])]
+        except Exception:
+            pass  # Leaving the handler frees the memory that the traceback holds.
+        if len(batch) == 1:
+            return [self._retry_alone(batch[0], prepare)]
         half = len(batch) // 2
         return self._bisect(batch[:half], prepare) + self._bisect(batch[half:], prepare)
 
+    def _retry_alone(self, given: Any, prepare: Callable[[Any], Doc]) -> Doc | str:
+        """Give an input a last try. If it fails by its own fault, give the reason, or else raise.
 
-def reason(error: Exception) -> str:
+        The fault is the input's if the error is not the machine's, and a plain text still passes.
+        """
+        doc = None
+        try:
+            doc = prepare(given)
+            return self._pipe([doc])[0]
+        except Exception as error:
+            if _is_machine_fault(error):
+                raise
+            why = reason(error)
+        if doc is not None:
+            self._pipe([self.nlp.make_doc(PLAIN_TEXT)])
+        return why
+
+    def _pipe(self, docs: list[Doc]) -> list[Doc]:
+        annotated = list(self.nlp.pipe(docs))
+        if len(annotated) != len(docs):
+            raise ValueError("A component or its error handler dropped the document.")
+        return annotated
+
+
+def reason(error: BaseException) -> str:
+    """An error's message, after its type unless it is one of ours."""
     name = "" if isinstance(error, ListenersError) else f"{type(error).__name__}: "
     return name + str(error)
+
+
+def _is_machine_fault(error: BaseException | None) -> bool:
+    """Whether memory, a disk, a connection or a package was lacking, here or in what caused it."""
+    return error is not None and (
+        isinstance(error, MemoryError | OSError | ImportError)
+        or (isinstance(error, RuntimeError) and bool(MACHINE_FAULT.search(reason(error))))
+        or _is_machine_fault(error.__cause__)
+    )

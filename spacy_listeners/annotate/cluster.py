@@ -8,16 +8,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..compat.cores import n_cores
+from ..compat.cores import n_threads, thread_limit
 from ..compat.ray_node import without_api_server
 from ..errors import ListenersError
 
 OBJECT_STORE_BYTES = 100 * 2**20
-"""Only the names of shards pass through it."""
+"""Ray's object store can be small, because only the names of shards pass through it."""
 
 
 def import_ray(address: str | None) -> Any:
-    """Ray reads these variables on import."""
+    """Import Ray, after setting the variables that it reads on import. `address` is --address."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     # Or each job prints an error line about Ray Data's own way of passing arguments.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
@@ -37,7 +37,7 @@ def import_ray(address: str | None) -> Any:
 
 @contextmanager
 def connect(address: str | None) -> Iterator[Any]:
-    """Join the cluster, or run one on loopback for as long as the block lasts."""
+    """Give `ray`, joined to the cluster at `address`, or else to one on loopback for this block."""
     ray = import_ray(address)
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
@@ -56,7 +56,7 @@ def _start(ray: Any, options: dict[str, Any]) -> None:
     with without_api_server():
         ray.init(
             "local",
-            num_cpus=n_cores(),
+            num_cpus=n_threads(),
             num_gpus=0,
             resources={"TPU": 0},
             object_store_memory=OBJECT_STORE_BYTES,
@@ -78,17 +78,29 @@ def _join(ray: Any, address: str, options: dict[str, Any]) -> None:
         ) from error
 
 
+def size_workers(cores: Sequence[int], n_workers: int | None, n_tasks: int) -> tuple[int, int]:
+    """How many workers to start on nodes with these `cores`, and how many cores each one gets.
+
+    By default each core has a worker. A share of 0 means that there are more workers than cores.
+    """
+    if not sum(cores):
+        raise ListenersError("The Ray cluster has no CPUs. Add a worker node.")
+    n_workers = min(n_workers or sum(cores), n_tasks)
+    most = min(max(cores), thread_limit() or max(cores))
+    shares = (n for n in range(most, 0, -1) if sum(c // n for c in cores) >= n_workers)
+    return n_workers, next(shares, 0)
+
+
 def map_tasks(
     ray: Any, worker: type, arguments: dict[str, Any], tasks: Sequence[str], n_workers: int | None
 ) -> Iterator[int]:
-    """The `size` of each task, as it is done. By default each core has a worker."""
+    """Run the tasks on instances of `worker`, and yield the `size` of each as it is done.
+
+    A worker is built from `arguments` and `threads`. It is called with a batch of one `task`, and
+    returns one `size` and one `error`. The first error ends the run.
+    """
     cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-    if not sum(cores):
-        raise ListenersError("The Ray cluster has no CPUs. Add a worker node.")
-    n_workers = min(n_workers or sum(cores), len(tasks))
-    # The largest share for which the nodes have room.
-    shares = (n for n in range(max(cores), 0, -1) if sum(c // n for c in cores) >= n_workers)
-    threads = next(shares, 0)
+    n_workers, threads = size_workers(cores, n_workers, len(tasks))
 
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -107,15 +119,17 @@ def map_tasks(
     try:
         for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):
             if errors := list(filter(None, batch["error"])):
-                raise _failed(errors[0])
+                raise failed(errors[0])
             yield int(batch["size"].sum())
     except ray.exceptions.RayError as error:
         causes = re.findall(r"^\S+Error: .*", str(error), re.MULTILINE)
-        raise _failed(causes[-1] if causes else str(error)) from error
+        raise failed(f"in Ray: {causes[-1] if causes else error}") from error
 
 
-def _failed(cause: str) -> ListenersError:
+def failed(cause: str) -> ListenersError:
+    """The error for a run that a worker has stopped. `cause` says where and why."""
     return ListenersError(
-        f"A worker failed: {cause}\nThe finished shards are kept, and the same command resumes. "
-        "On a cluster, every node needs the pipeline, the input and the output at the same paths."
+        f"A worker failed {cause}\nThe finished shards are kept, and the same command resumes. If "
+        "memory ran out, use fewer --workers. On a cluster, every node needs the pipeline, the "
+        "input and the output at the same paths."
     )

@@ -1,104 +1,163 @@
-"""An annotation job's folder: what it was started with, and which shards are done."""
+"""An annotation job's folder: what the job was started with, and which shards are done."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..data.corpus import read_doc_bin
 from ..errors import ListenersError
 from ..files import check_format, recover, write_file
+from .shards import Shard
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "job.json"
 REJECTS = "rejects.jsonl"
 SCRATCH = ".work"
 DIFFERENCES = {
     "input": "other input",
     "pipeline": "another pipeline",
-    "settings": "other overrides, --code or --shard-size",
+    "settings": "other overrides, --code, --shard-size or --keep-annotation",
 }
 
 
 class Job:
-    """Every file appears whole or not at all, and a shard is done once its `.spacy` is there.
+    """The output folder of `listeners annotate`, as the driver and the workers see it.
 
-    So a shard can be written twice, by a retry or by a second driver, with no harm.
+    Every file appears whole or not at all. A shard is done once its documents and its rejects add
+    up to its input, and the job is finished once all shards are there and `rejects.jsonl` too.
+    So a shard can be run twice, by a retry or by a second driver, with no harm.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.scratch = folder, folder / SCRATCH
+
+    def version(self) -> int:
+        """The format version of the job that was started here, or today's for a new job."""
+        return self._manifest()["format"] if (self.folder / MANIFEST).is_file() else FORMAT
 
     def open(self, identity: dict[str, Any]) -> None:
-        """Start the job, or check that it is the one which was started here."""
-        manifest = self.folder / MANIFEST
-        if manifest.is_file():
-            self._check(manifest, identity)
+        """Start a job, or check that the one here has this `identity`: see `DIFFERENCES`."""
+        if (self.folder / MANIFEST).is_file():
+            started = self._manifest()
+            for key, difference in DIFFERENCES.items():
+                if started.get(key) != identity[key]:
+                    raise ListenersError(
+                        f"The job in {self.folder} was started with {difference}. Resume it with "
+                        f"the same, as in its {MANIFEST}, or name a new folder."
+                    )
         elif self.folder.exists() and any(p.name != SCRATCH for p in self.folder.iterdir()):
             raise ListenersError(f"{self.folder} holds other files. Name a new or empty folder.")
-        (self.folder / SCRATCH).mkdir(parents=True, exist_ok=True)
-        self._remove("*.try")
-        self._write(manifest, [json.dumps({"format": FORMAT, **identity}, indent=1).encode()])
+        else:
+            self.scratch.mkdir(parents=True, exist_ok=True)
+            manifest = json.dumps({"format": FORMAT, **identity}, indent=1).encode()
+            write_file(self.folder / MANIFEST, [manifest], self.scratch)
 
-    def _check(self, manifest: Path, identity: dict[str, Any]) -> None:
+    def _manifest(self) -> dict[str, Any]:
+        path = self.folder / MANIFEST
         try:
-            started = json.loads(manifest.read_bytes())
-            version = int(started["format"])
+            manifest = json.loads(path.read_bytes())
+            manifest["format"] = int(manifest["format"])
         except (ValueError, KeyError, TypeError) as error:
-            raise ListenersError(f"{manifest} is damaged. Name a new folder.") from error
-        check_format(version, FORMAT, str(manifest))
-        for key, difference in DIFFERENCES.items():
-            if started.get(key) != identity[key]:
-                raise ListenersError(
-                    f"The job in {self.folder} was started with {difference}. Resume it with the "
-                    f"same, as in its {MANIFEST}, or name a new folder."
-                )
+            raise ListenersError(f"{path} is damaged. Name a new folder.") from error
+        check_format(manifest["format"], FORMAT, str(path))
+        return manifest
 
-    def is_done(self, index: int) -> bool:
-        return (self.folder / f"{index:06}.spacy").is_file()
+    def finished_documents(self, plan: Sequence[Shard]) -> int | None:
+        """How many documents the job holds if it is finished, and else `None`."""
+        if not (self.folder / REJECTS).is_file():
+            return None
+        total = 0
+        for index in range(len(plan)):
+            if (n_docs := self._n_docs(index)) is None:
+                return None
+            total += n_docs
+        return total
+
+    def resume(self, plan: Sequence[Shard]) -> list[tuple[int, Shard]]:
+        """Get an unfinished job ready to run, and give the shards to do, with their indices."""
+        self.scratch.mkdir(exist_ok=True)
+        self._forget_tries()
+        if (self.folder / REJECTS).is_file():  # The job was finished, and has lost a shard since.
+            self._split_rejects(plan)
+            (self.folder / REJECTS).unlink()
+        return [(i, shard) for i, shard in enumerate(plan) if not self.is_done(i, shard)]
+
+    def _split_rejects(self, plan: Sequence[Shard]) -> None:
+        """Give each shard back its lines of `rejects.jsonl`, in case `.work` was deleted."""
+        starts = sorted((shard.file, shard.first, i) for i, shard in enumerate(plan))
+        parts = defaultdict(list)
+        for line in (self.folder / REJECTS).read_bytes().splitlines():
+            # A damaged line leaves its shard short of a reject, and so the shard is run again.
+            with suppress(ValueError, KeyError, TypeError):
+                file, number = json.loads(line)["place"].rsplit(":", 1)
+                *_, index = starts[bisect_right(starts, (file, int(number), len(plan))) - 1]
+                parts[index].append(line + b"\n")
+        for index, lines in parts.items():
+            write_file(self._rejects_of(index), lines)
+
+    def is_done(self, index: int, shard: Shard) -> bool:
+        """Whether each of the shard's entries is saved, as a document or as a reject."""
+        n_docs = self._n_docs(index)
+        return n_docs is not None and n_docs + self._read_rejects(index).count(b"\n") >= shard.size
 
     def count_try(self, index: int) -> int:
-        """How often this run has begun the shard, now included."""
-        path = self.folder / SCRATCH / f"{index:06}.try"
+        """Note that a worker begins the shard, and give how often that has happened in this run."""
+        path = self.scratch / f"{index:06}.try"
         with path.open("ab") as tally:
             tally.write(b".")
         return path.stat().st_size
 
-    def save(self, index: int, docs: bytes, rejects: list[dict[str, Any]]) -> None:
+    def save(self, index: int, docs: bytes, n_docs: int, rejects: list[dict[str, Any]]) -> None:
+        """Save a shard's rejects and then its `DocBin`, unless that is there already."""
         lines = [json.dumps(reject, default=str).encode() + b"\n" for reject in rejects]
         if lines:
-            self._write(self._rejects_of(index), lines)
+            write_file(self._rejects_of(index), lines)
         else:
             self._rejects_of(index).unlink(missing_ok=True)
-        self._write(self.folder / f"{index:06}.spacy", [docs])
+        if self._n_docs(index) != n_docs:
+            write_file(self._docs_of(index), [docs], self.scratch)
 
-    def close(self, n_shards: int) -> int:
-        """Join the shards' rejects into one file, and count them."""
-        if not all(map(self.is_done, range(n_shards))):
+    def close(self, plan: Sequence[Shard]) -> int:
+        """Finish the job by joining the shards' rejects, and give the number of documents."""
+        if not all(self.is_done(index, shard) for index, shard in enumerate(plan)):
             raise ListenersError(
                 f"The workers' shards are not in {self.folder}. Put it on storage that every node "
                 "mounts at the same path."
             )
-        parts = filter(Path.is_file, map(self._rejects_of, range(n_shards)))
-        self._write(self.folder / REJECTS, (part.read_bytes() for part in parts))
-        recover(self.folder / SCRATCH)
-        self._remove("*.try")
-        with (self.folder / REJECTS).open("rb") as lines:
-            return sum(1 for _ in lines)
+        write_file(self.folder / REJECTS, map(self._read_rejects, range(len(plan))), self.scratch)
+        recover(self.scratch)
+        self._forget_tries()
+        return self.finished_documents(plan) or 0
 
-    def _remove(self, pattern: str) -> None:
-        for path in (self.folder / SCRATCH).glob(pattern):
+    def _forget_tries(self) -> None:
+        for path in self.scratch.glob("*.try"):
             path.unlink(missing_ok=True)
 
-    def _rejects_of(self, index: int) -> Path:
-        return self.folder / SCRATCH / f"{index:06}.rejects"
+    def _n_docs(self, index: int) -> int | None:
+        """The number of documents in a shard's file, or `None` if that is missing or damaged."""
+        try:
+            return len(read_doc_bin(self._docs_of(index)))
+        except (FileNotFoundError, ListenersError):
+            return None
 
-    def _write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        write_file(path, chunks, self.folder / SCRATCH)
+    def _read_rejects(self, index: int) -> bytes:
+        path = self._rejects_of(index)
+        return path.read_bytes() if path.is_file() else b""
+
+    def _docs_of(self, index: int) -> Path:
+        return self.folder / f"{index:06}.spacy"
+
+    def _rejects_of(self, index: int) -> Path:
+        return self.scratch / f"{index:06}.rejects"
 
 
 def digest(files: Iterable[Path], root: Path) -> str:
-    """Of the files' names below `root`, and their bytes."""
+    """The SHA-256 of the files' names below `root` and of their bytes."""
     total = hashlib.sha256()
     for file in files:
         total.update(json.dumps([file.relative_to(root).as_posix(), file.stat().st_size]).encode())

@@ -1,116 +1,110 @@
-"""Cutting the input into shards that a worker can read by itself."""
+"""Cutting the input into shards, so that each worker can read its own by itself."""
 
 from collections.abc import Iterator
-from functools import lru_cache
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from spacy.tokens import Doc, DocBin
 from spacy.vocab import Vocab
 
 from ..compat.doc_bin import slice_doc_bin
-from ..data.corpus import (
-    check_record,
-    lines_of,
-    open_text,
-    parse_record,
-    read_doc_bin,
-)
+from ..data.corpus import Entry, lines_of, open_parquet, read_doc_bin, read_entries, without_bom
+from ..data.finding import find_files, find_inputs, is_linked
+from ..data.kinds import check_kind, is_gzipped, kind_of, open_text
 from ..errors import ListenersError
 
-SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".spacy")
 MAX_SHARD_CHARACTERS = 4_000_000
+FORMAT_1_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".spacy")
 
 
 class Shard(NamedTuple):
+    """A run of entries of one input file. A resumed job must cut the same ones."""
+
     file: str
+    """The file's path from the job's input folder."""
     first: int
-    """The number of its first line, row or document in the file, from 1."""
+    """The number of the first line, row or document in the file, from 1."""
     size: int
+    """How many entries it has."""
     seek: int = 0
-    """Where it starts in a JSONL file."""
+    """Where it starts, in a file of lines."""
 
 
-Entry = tuple[int, str | dict[str, Any] | Doc]
-"""Its number in the file, and a JSONL line, a Parquet row or a document."""
+def find_sources(source: Path, version: int) -> list[Path]:
+    """The input files of a job that has this format version.
 
-
-def cut(file: Path, size: int) -> Iterator[Shard]:
-    suffix = file.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise ListenersError(
-            f"{file} is not .jsonl, .parquet or .spacy. Convert it, with each document under "
-            '"text".'
+    A version-1 job read neither `.gz` files nor linked folders. It goes on without them, since
+    they would change the numbers of its shards.
+    """
+    if version == 1:
+        return find_files(
+            source,
+            lambda file: file.suffix.lower() in FORMAT_1_SUFFIXES and not is_linked(file, source),
+            "this job's original",
         )
-    if "json" in suffix:
-        yield from _cut_lines(file, size)
+    files = find_inputs(source, ("jsonl", "parquet", "spacy"))
+    for file in files:
+        check_kind(file)
+    return files
+
+
+def cut(file: Path, root: Path, size: int) -> Iterator[Shard]:
+    """The shards of a file below `root`, each with at most `size` entries."""
+    name, kind = file.relative_to(root).as_posix(), kind_of(file)
+    if not file.is_file():
+        raise ListenersError(f"{file} is a pipe, and workers must read it again. Save it first.")
+    if kind in ("jsonl", "txt"):
+        yield from _cut_lines(file, name, size)
         return
-    total = len(read_doc_bin(file)) if suffix == ".spacy" else _parquet(file).metadata.num_rows
+    total = len(read_doc_bin(file)) if kind == "spacy" else open_parquet(file).metadata.num_rows
     for start in range(0, total, size):
-        yield Shard(str(file), start + 1, min(size, total - start))
+        yield Shard(name, start + 1, min(size, total - start))
 
 
-def _cut_lines(file: Path, size: int) -> Iterator[Shard]:
+def _cut_lines(file: Path, name: str, size: int) -> Iterator[Shard]:
     with open_text(file) as stream:
-        shard, n_characters = Shard(str(file), 1, 0), 0
+        first, seek, n_lines, n_entries, n_characters = 1, 0, 0, 0, 0
         for number, line in lines_of(stream):
-            shard = shard._replace(size=shard.size + 1)
+            n_lines += 1
+            n_entries += bool(without_bom(line))
             n_characters += len(line)
-            if shard.size == size or n_characters >= MAX_SHARD_CHARACTERS:
-                yield shard
-                shard, n_characters = Shard(str(file), number + 1, 0, stream.tell()), 0
-        if shard.size:
-            yield shard
+            if n_lines == size or n_characters >= MAX_SHARD_CHARACTERS:
+                yield Shard(name, first, n_entries, seek)
+                first, seek, n_lines, n_entries, n_characters = number + 1, stream.tell(), 0, 0, 0
+        if n_lines:
+            yield Shard(name, first, n_entries, seek)
 
 
-def read(shard: Shard, vocab: Vocab) -> list[Entry]:
-    file, start = Path(shard.file), shard.first - 1
-    entries: list[Entry]
-    if file.suffix.lower() == ".spacy":
-        part = slice_doc_bin(_last_doc_bin(file), slice(start, start + shard.size))
-        entries = list(enumerate(part.get_docs(vocab), shard.first))
-    elif file.suffix.lower() == ".parquet":
-        entries = list(enumerate(islice(_rows(file, start), shard.size), shard.first))
-    else:
-        with open_text(file) as stream:
-            stream.seek(shard.seek)
-            entries = list(islice(lines_of(stream, shard.first), shard.size))
-    if len(entries) != shard.size:
-        raise ListenersError(
-            f"{file} changed while it was being read. Start again in a new folder."
-        )
-    return entries
+class ShardReader:
+    """Reads shards of the files below `root`, in any order.
 
+    A `.spacy` or `.gz` file cannot be entered in the middle. So the reader keeps the last one
+    open, and a worker that gets its shards in order passes through it only once.
+    """
 
-def parse(entry: str | dict[str, Any]) -> dict[str, Any]:
-    return parse_record(entry) if isinstance(entry, str) else check_record(entry)
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._last = Shard("", 0, 0)
+        self._rest: Iterator[tuple[int, Entry]] = iter(())
 
-
-@lru_cache(1)
-def _last_doc_bin(file: Path) -> DocBin:
-    """The format can only be read whole."""
-    return read_doc_bin(file)
-
-
-def _parquet(file: Path) -> Any:
-    import pyarrow.parquet
-
-    try:
-        table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    except pyarrow.ArrowInvalid as error:
-        raise ListenersError(f"{file} is damaged, or is not Parquet. Write it again.") from error
-    if "text" not in (names := table.schema_arrow.names):
-        raise ListenersError(f'{file} has no column "text". Rename one of: {", ".join(names)}.')
-    return table
-
-
-def _rows(file: Path, skip: int) -> Iterator[dict[str, Any]]:
-    table = _parquet(file)
-    for group in range(table.num_row_groups):
-        if skip >= (n_rows := table.metadata.row_group(group).num_rows):
-            skip -= n_rows
-            continue
-        for batch in table.iter_batches(256, row_groups=[group], use_threads=False):
-            yield from batch.slice(min(skip, len(batch))).to_pylist()
-            skip = max(0, skip - len(batch))
+    def __call__(self, shard: Shard, vocab: Vocab) -> list[tuple[int, Entry]]:
+        """The shard's entries, with their numbers in the file."""
+        file, last, self._last = self.root / shard.file, self._last, shard
+        entries: Iterator[tuple[int, Entry]]
+        if kind_of(file) == "spacy":
+            if shard.file != last.file:
+                self._doc_bin = read_doc_bin(file)
+            rest = slice_doc_bin(self._doc_bin, slice(shard.first - 1, None))
+            entries = enumerate(rest.get_docs(vocab), shard.first)
+        elif is_gzipped(file):
+            if shard.file != last.file or shard.first <= last.first:
+                self._rest = read_entries(file, vocab)
+            entries = dropwhile(lambda pair: pair[0] < shard.first, self._rest)
+        else:
+            entries = read_entries(file, vocab, shard.first, shard.seek)
+        found = list(islice(entries, shard.size))
+        if len(found) != shard.size:
+            raise ListenersError(
+                f"{file} changed while it was being read. Start again in a new folder."
+            )
+        return found

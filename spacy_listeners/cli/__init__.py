@@ -26,6 +26,10 @@ app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
 app.command("pieces")(with_plain_errors(pieces))
 app.command("import")(with_plain_errors(import_))
 app.command("export", context_settings=OVERRIDES)(with_plain_errors(export))
-app.command("annotate", context_settings=OVERRIDES)(with_plain_errors(annotate))
-app.command("train", context_settings=OVERRIDES)(with_plain_errors(train))
+app.command("annotate", context_settings=OVERRIDES)(
+    with_plain_errors(annotate, "The finished shards are kept. Run the same command to resume.")
+)
+app.command("train", context_settings=OVERRIDES)(
+    with_plain_errors(train, "Add --resume to go on from the last checkpoint in --output.")
+)
 spacy_app.add_typer(app)

@@ -6,7 +6,7 @@ import typer
 
 from ..compat.spacy_cli import import_code
 from ..errors import ListenersError, check_int
-from .common import Code, Pipeline, load, overrides_of, say
+from .common import Code, Pipeline, load, overrides_of, raising_on_sigterm, say
 
 
 def annotate(
@@ -24,14 +24,20 @@ def annotate(
     ] = None,
     shard_size: Annotated[int, typer.Option(help="Documents in a shard, at most")] = 1000,
     code: Code = None,
+    keep_annotation: Annotated[
+        bool,
+        typer.Option(
+            "--keep-annotation", help="Keep what .spacy input has and the pipeline doesn't set"
+        ),
+    ] = False,
 ) -> None:
     """Annotate a large corpus on Ray, into .spacy shards. Run it again to resume."""
     from tqdm import tqdm
 
     from ..annotate import cluster, shards
+    from ..annotate.annotator import PLAIN_TEXT
     from ..annotate.job import REJECTS, Job, digest
     from ..annotate.shard_worker import ShardWorker
-    from ..data.corpus import find_files
     from ..files import find_pipeline
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
@@ -42,28 +48,28 @@ def annotate(
     for taken in (source, folder):
         if output.resolve().is_relative_to(taken.resolve()):
             raise ListenersError(f"{output} lies within {taken}. Name a folder outside it.")
-    root = source if source.is_dir() else source.parent
-    files = find_files(source, shards.SUFFIXES)
+    job, overrides = Job(output), overrides_of(context)
+    root, version = source if source.is_dir() else source.parent, job.version()
+    files = shards.find_sources(source, version)
     progress = tqdm(files, unit=" files", disable=None, leave=False)
-    plan = [shard for file in progress for shard in shards.cut(file, shard_size)]
+    plan = [shard for file in progress for shard in shards.cut(file, root, shard_size)]
     if not (total := sum(shard.size for shard in plan)):
         raise ListenersError(f"{source} holds no documents. Check the path.")
     import_code(code)
-    load(pipeline, context)("A broken pipeline fails here, and not once for each document.")
+    load(pipeline, context)(PLAIN_TEXT)
 
-    job, overrides = Job(output), overrides_of(context)
-    job.open(
-        {
-            "input": digest(files, root),
-            "pipeline": digest(sorted(filter(Path.is_file, folder.rglob("*"))), folder),
-            "settings": {
-                "overrides": overrides,
-                "code": code and digest([code], code.parent),
-                "shard_size": shard_size,
-            },
-        }
-    )
-    pending = [(i, shard) for i, shard in enumerate(plan) if not job.is_done(i)]
+    settings = {
+        "overrides": overrides,
+        "code": code and digest([code], code.parent),
+        "shard_size": shard_size,
+    }
+    if version > 1:
+        settings["keep_annotation"] = keep_annotation
+    pipeline_digest = digest(sorted(filter(Path.is_file, folder.rglob("*"))), folder)
+    job.open({"input": digest(files, root), "pipeline": pipeline_digest, "settings": settings})
+
+    n_docs = job.finished_documents(plan)
+    pending = job.resume(plan) if n_docs is None else []
     if len(pending) < len(plan):
         say("info", f"{len(plan) - len(pending):,} of {len(plan):,} shards are done already")
     if pending:
@@ -71,6 +77,7 @@ def annotate(
             "pipeline": str(Path(pipeline).absolute()) if Path(pipeline).exists() else pipeline,
             "root": str(root),
             "output": str(output),
+            "keep_annotation": keep_annotation or version == 1,  # As its first shards did.
             "config": overrides,
             "code": code and str(code.absolute()),
         }
@@ -78,16 +85,17 @@ def annotate(
         done = total - sum(shard.size for _, shard in pending)
         with (
             cluster.connect(address) as ray,
+            raising_on_sigterm(),  # Ray has put in a handler of its own.
             tqdm(total=total, initial=done, unit=" documents", disable=None, leave=False) as bar,
         ):
             for size in cluster.map_tasks(ray, ShardWorker, arguments, tasks, workers):
                 bar.update(size)
+    if n_docs is None:
+        n_docs = job.close(plan)
 
-    n_rejects = job.close(len(plan))
-    if n_rejects == total:
-        raise ListenersError(f"All {total:,} inputs were rejected. {output / REJECTS} says why.")
-    if n_rejects:
-        say(
-            "warn", f"{n_rejects:,} of {total:,} inputs were rejected. {output / REJECTS} says why."
-        )
-    say("good", f"Wrote {output}. Documents: {total - n_rejects:,}. Shards: {len(plan):,}.")
+    why = f"{output / REJECTS} says why."
+    if not n_docs:
+        raise ListenersError(f"All {total:,} inputs were rejected. {why}")
+    if n_docs < total:
+        say("warn", f"{total - n_docs:,} of {total:,} inputs were rejected. {why}")
+    say("good", f"Wrote {output}. Documents: {n_docs:,}. Shards: {len(plan):,}.")

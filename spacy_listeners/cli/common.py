@@ -1,10 +1,13 @@
-"""What the commands share: options, loading, and how they fail."""
+"""What the commands share: options, loading, and how they fail or stop."""
 
 import configparser
 import re
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -34,21 +37,52 @@ Code = Annotated[
 
 
 def say(kind: Literal["good", "info", "warn", "fail"], text: str) -> None:
-    """In spaCy's style, but with no line breaks put into paths."""
+    """Print a message in spaCy's style, but unwrapped, so that a path in it can be copied."""
     stream = sys.stderr if kind in ("warn", "fail") else sys.stdout
     text = f"{ICONS[kind]} {text}"
     print(color(text, fg=kind) if stream.isatty() else text, file=stream)
 
 
-def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
-    """spaCy and this package report bad input with these types. Any other is a bug."""
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, raised like Ctrl-C so that a command ends its workers and clears up."""
+
+
+@contextmanager
+def raising_on_sigterm() -> Iterator[None]:
+    """Within the block, SIGTERM raises `Terminated`. Only the main thread can take signals."""
+
+    def stop(*_: Any) -> None:
+        raise Terminated
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+
+def with_plain_errors(
+    command: Callable[..., None], go_on: str = "Run the command again to start over."
+) -> Callable[..., None]:
+    """Wrap a command so that bad input, a warning or a signal gives a message and no traceback.
+
+    spaCy and this package report bad input with the types that are caught here. Any other is a
+    bug. `go_on` is the advice after Ctrl-C or SIGTERM.
+    """
 
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
         try:
-            with warnings.catch_warnings():
+            with raising_on_sigterm(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say("warn", str(message))
                 command(*args, **kwargs)
+        except KeyboardInterrupt as stop:
+            say("fail", f"Stopped. {go_on}")
+            number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+            raise SystemExit(128 + number) from None
         except (ValueError, OSError, ImportError, configparser.Error) as error:
             other_plugin = re.search(r"\[E002\].* '(curated_)?transformer'", str(error))
             say("fail", NOT_IMPORTED if other_plugin else str(error).strip())
@@ -58,6 +92,7 @@ def with_plain_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def overrides_of(context: typer.Context) -> dict[str, Any]:
+    """The config overrides among a command's arguments, by their dotted names."""
     for word in context.args:
         if word.startswith("--") and "." not in word.split("=")[0]:
             raise ListenersError(f"There is no option {word}. See --help.")
@@ -65,8 +100,10 @@ def overrides_of(context: typer.Context) -> dict[str, Any]:
 
 
 def load(pipeline: str, context: typer.Context) -> Language:
+    """Load a pipeline with the command's config overrides."""
     return spacy.load(pipeline, config=overrides_of(context))
 
 
 def split_names(names: str) -> list[str]:
+    """The distinct names in a list with commas, in order."""
     return list(dict.fromkeys(filter(None, map(str.strip, names.split(",")))))

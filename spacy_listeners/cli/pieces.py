@@ -123,7 +123,7 @@ def _show_census(census: "Census", limit: int) -> None:
 
 
 def _histogram(title: str, counts: Counter[int]) -> None:
-    """In bins that double: 0, 1, 2, 3-4, 5-8 and so on."""
+    """Print a bar chart of the counts, in bins that double: 0, 1, 2, 3-4, 5-8 and so on."""
     bins: Counter[int] = Counter()
     for value, count in counts.items():
         bins[(value - 1).bit_length() + 1 if value else 0] += count
@@ -141,7 +141,7 @@ def _sum(counts: Counter[int]) -> int:
 
 
 def _visible(text: str) -> str:
-    """Control characters must not reach the terminal."""
+    """The text with its control characters escaped, so that they don't act on the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

@@ -29,10 +29,8 @@ def train(
     code: Code = None,
 ) -> None:
     """Train data-parallel under torchrun, or in one process, with checkpoints to resume from."""
-    import torch
     from spacy.training.initialize import init_nlp
 
-    from ..compat.cores import n_cores
     from ..training.loop import Trainer
     from ..training.ranks import join_ranks
     from ..training.saving import FILENAME
@@ -51,8 +49,6 @@ def train(
     if gpu_id >= 0:
         gpu_id += int(os.environ.get("LOCAL_RANK", 0))
         spacy.require_gpu(gpu_id)
-    elif "LOCAL_WORLD_SIZE" in os.environ:  # torchrun would leave each rank with one thread.
-        torch.set_num_threads(max(1, n_cores() // int(os.environ["LOCAL_WORLD_SIZE"])))
     if output:
         output.mkdir(parents=True, exist_ok=True)
 

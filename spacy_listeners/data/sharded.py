@@ -6,15 +6,23 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from spacy.language import Language
 from spacy.tokens import Doc
-from spacy.training import Corpus
+from spacy.training import Corpus, Example
 from spacy.vocab import Vocab
 
 from ..compat.doc_bin import slice_doc_bin
-from .corpus import find_files, read_doc_bin
+from .corpus import read_doc_bin
+from .finding import find_inputs
 
 
 class ShardedCorpus(Corpus):
+    """Streams the `.spacy` files at `path`. Each call is an epoch, with an order of its own.
+
+    buffer: How many documents are held for shuffling. With 0, the files' order is kept.
+    options: `gold_preproc`, `max_length` and `augmenter`, as for spaCy's `Corpus`.
+    """
+
     def __init__(self, path: Path, buffer: int, seed: int, **options: Any) -> None:
         super().__init__(path, **options)
         self.buffer = buffer
@@ -23,16 +31,22 @@ class ShardedCorpus(Corpus):
         self.rank = 0
         self.n_ranks = 1
 
+    def __call__(self, nlp: Language) -> Iterator[Example]:
+        # spaCy's own method would first search the folder by other rules, and warn by those.
+        make = self.make_examples_gold_preproc if self.gold_preproc else self.make_examples
+        for example in make(nlp, self.read_docbin(nlp.vocab, [])):
+            yield from self.augmenter(nlp, example)
+
     def part(self, rank: int, n_ranks: int) -> "ShardedCorpus":
-        """One rank's share. In each epoch, the shares hold every document exactly once."""
+        """A reader of one rank's share. In each epoch, the shares hold every document once."""
         part = copy.copy(self)
         part.epoch, part.rank, part.n_ranks = 0, rank, n_ranks
         return part
 
     def read_docbin(self, vocab: Vocab, locs: Iterable[Any]) -> Iterator[Doc]:
-        """Each call is an epoch."""
+        """This rank's documents for the next epoch. `locs` is not used."""
         self.epoch += 1
-        files = find_files(self.path, (".spacy",))
+        files = find_inputs(self.path, ("spacy",))
         if self.buffer:
             random.Random(f"{self.seed} {self.epoch}").shuffle(files)
         # Ranks take whole files as long as there is one for each, and divide the rest.
@@ -48,6 +62,7 @@ class ShardedCorpus(Corpus):
 
 
 def _shuffled(docs: Iterable[Doc], size: int, generator: random.Random) -> Iterator[Doc]:
+    """The documents in a random order, with no more than `size` of them held at once."""
     buffer: list[Doc] = []
     for doc in docs:
         buffer.append(doc)

@@ -19,7 +19,7 @@ from spacy.tokens import Doc
 from tqdm import tqdm
 
 Predictions = dict[str, dict[str, list]]
-"""By component and by what it assigns: a value for each token, or for each document."""
+"""For each component and each attribute that it assigns, the values of all tokens or documents."""
 
 TOKEN_ATTRIBUTES = {
     "token.tag": "TAG",
@@ -36,7 +36,7 @@ TOKEN_ATTRIBUTES = {
 
 
 def observe(nlp: Language, texts: Sequence[str], batch_size: int | None = None) -> dict[str, Any]:
-    """The `heads`' predictions, and the `seconds` that they took."""
+    """Run the texts. Return the `Predictions` under "heads", and the time under "seconds"."""
     heads: Predictions = {name: {} for name in nlp.pipe_names}
     nlp(texts[0][:200])  # The first call prepares the weights.
     start = time.perf_counter()
@@ -50,6 +50,7 @@ def observe(nlp: Language, texts: Sequence[str], batch_size: int | None = None) 
 
 
 def _values(doc: Doc, attribute: str) -> list:
+    """A document's values for an attribute such as "token.tag", in a form that JSON can hold."""
     if attribute in TOKEN_ATTRIBUTES:
         return doc.to_array(TOKEN_ATTRIBUTES[attribute]).tolist()
     if attribute == "doc.spans":
@@ -72,11 +73,11 @@ def compare(before: Predictions, after: Predictions) -> dict[tuple[str, str], tu
 
 
 def observe_in(python: str, pipeline: str, texts: Sequence[str], code: Path | None) -> Any:
-    """Like `observe`, in a new process."""
+    """Load a pipeline in a new process of the interpreter `python`, and return its `observe`."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "messages.json")
         path.write_text(json.dumps([pipeline, texts, code and str(code)]))
-        # Through runpy, or this package's folder would shadow modules on the path.
+        # Run directly, this file would put its folder on the path and shadow other modules.
         script = f"import runpy; runpy.run_path({__file__!r}, run_name='__main__')"
         if not shutil.which(python) or subprocess.run([python, "-c", script, path]).returncode:
             raise OSError(

@@ -1,44 +1,59 @@
 """Counting what a tokenizer does to a corpus, on all cores and in flat memory."""
 
+import multiprocessing
 import os
+import signal
+import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 
 import numpy
 import spacy
 from spacy.language import Language
+from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
 
-from ..compat.cores import n_cores
+from ..compat.cores import n_threads
 from ..engine.plan import tokens_of
+from ..errors import ListenersError
 from ..pieces.splitter import Splitter, get_splitter
 from ..pieces.windows import DEFAULT_WINDOW, Tokens, even_spans
 
 CHUNK_CHARACTERS = 100_000
 N_EXAMPLES = 10
 MAX_STRINGS = 100_000
-"""A worker starts a new vocabulary after this many. A memory zone would turn the cache off."""
+"""A worker starts a new vocabulary after this many strings, which keeps its memory level.
+
+A memory zone would do that too, but it turns the tokenizer's cache off.
+"""
+
+Chunk = list[str | Tokens]
 
 
 @dataclass
 class Census:
+    """The counts of pieces in a corpus, or in a part of one."""
+
     per_token: Counter[int] = field(default_factory=Counter)
     """How many tokens have each number of pieces."""
     per_document: Counter[int] = field(default_factory=Counter)
+    """How many documents have each number of pieces."""
     n_unknown: int = 0
-    """Tokens that have an unknown piece."""
+    """How many tokens have an unknown piece."""
     unknown: list[str] = field(default_factory=list)
-    """The first few of them."""
+    """The first few tokens that have an unknown piece."""
     dropped: list[str] = field(default_factory=list)
     """The first few tokens that have no piece."""
     worst: dict[str, int] = field(default_factory=dict)
     """The few tokens that have the most pieces."""
 
     def add(self, other: "Census") -> None:
+        """Take in the counts of a later part of the corpus."""
         self.per_token += other.per_token
         self.per_document += other.per_document
         self.n_unknown += other.n_unknown
@@ -59,35 +74,60 @@ class Census:
         return n_whole / self.per_document.total(), n_run
 
     def best_window(self, limit: int) -> int:
-        """The default, unless a window of up to 512 would keep nearly all documents whole."""
+        """The window to advise: the default, unless one up to 512 keeps 95% of documents whole."""
         default = min(DEFAULT_WINDOW, limit)
         fitting = (n for n in (default, 384, 512) if n <= limit and self.window_cost(n)[0] >= 0.95)
         return next(fitting, default)
 
 
 def percentile(counts: Counter[int], percent: float) -> int:
+    """The percentile of values that are given with how often each occurs."""
     values = sorted(counts)
     ranks = numpy.cumsum([counts[value] for value in values])
     return values[ranks.searchsorted(counts.total() * percent / 100)]
 
 
 def take_census(documents: Iterable[str | Doc], splitter: Splitter, lang: str) -> Census:
-    """Texts are tokenized by spaCy's rules for the language. A `Doc` keeps its tokens."""
+    """Count a corpus. A text is tokenized by spaCy's rules for `lang`, and a `Doc` is kept."""
     _blank(lang)  # An unknown language fails here, and not in a worker.
+    chunks = _chunks(documents)
+    first = list(islice(chunks, 2))
+    if len(first) < 2 or n_threads() == 1:
+        parts = (_count(chunk, splitter, lang) for chunk in chain(first, chunks))
+        return _total(parts)
+    pool = ProcessPoolExecutor(n_threads(), initializer=_start, initargs=(splitter.json,))
+    try:
+        return _total(_count_in(pool, chain(first, chunks), lang))
+    except BrokenProcessPool as error:
+        raise ListenersError(
+            "A worker process was killed. If memory ran out, set OMP_NUM_THREADS=1 to use only one."
+        ) from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _total(parts: Iterable[Census]) -> Census:
     total = Census()
-    pending: deque[Future[Census]] = deque()
-    with ProcessPoolExecutor(n_cores(), initializer=_start, initargs=(splitter.json,)) as pool:
-        for chunk in _chunks(documents):
-            pending.append(pool.submit(_count, chunk, lang))
-            if len(pending) > 2 * n_cores():
-                total.add(pending.popleft().result())
-        for future in pending:
-            total.add(future.result())
+    for part in parts:
+        total.add(part)
     return total
 
 
-def _chunks(documents: Iterable[str | Doc]) -> Iterator[list[str | Tokens]]:
-    chunk: list[str | Tokens] = []
+def _count_in(pool: ProcessPoolExecutor, chunks: Iterable[Chunk], lang: str) -> Iterator[Census]:
+    """Each chunk's counts, in order. Unlike `pool.map`, this reads only a few chunks ahead."""
+    pending: deque[Future[Census]] = deque()
+    n_ahead = 2 * n_threads()
+    for chunk in chunks:
+        pending.append(pool.submit(_count_in_worker, chunk, lang))
+        if len(pending) > n_ahead:
+            yield pending.popleft().result()
+    for future in pending:
+        yield future.result()
+
+
+def _chunks(documents: Iterable[str | Doc]) -> Iterator[Chunk]:
+    """Group the documents into portions of work. A `Doc` becomes its text and offsets."""
+    chunk: Chunk = []
     size = 0
     for document in documents:
         each = document if isinstance(document, str) else tokens_of(document)
@@ -101,31 +141,51 @@ def _chunks(documents: Iterable[str | Doc]) -> Iterator[list[str | Tokens]]:
 
 
 _splitter: Splitter
+"""A worker process's own splitter."""
 
 
 def _start(tokenizer_json: str) -> None:
+    """Set up a worker process, which leaves Ctrl-C to its parent and never outlives it."""
     global _splitter
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     _splitter = get_splitter(tokenizer_json)
 
 
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _count_in_worker(chunk: Chunk, lang: str) -> Census:
+    return _count(chunk, _splitter, lang)
+
+
 @cache
 def _blank(lang: str) -> Language:
-    return spacy.blank(lang)
+    """A pipeline that serves only to find token boundaries, quickly."""
+    nlp = spacy.blank(lang)
+    nlp.vocab.lex_attr_getters = {}  # A new word's shape, norm and flags cost more than its pieces.
+    if isinstance(nlp.tokenizer, Tokenizer):  # Or rare words fill its cache before common ones.
+        nlp.tokenizer.max_cache_size = MAX_STRINGS  # type: ignore[attr-defined]
+    return nlp
 
 
-def _count(chunk: list[str | Tokens], lang: str) -> Census:
+def _count(chunk: Chunk, splitter: Splitter, lang: str) -> Census:
     if len(_blank(lang).vocab.strings) > MAX_STRINGS:
         _blank.cache_clear()
     tokenize = _blank(lang).tokenizer
     texts = [tokens_of(tokenize(each), each) if isinstance(each, str) else each for each in chunk]
-    split = [_splitter(each.text, each.ends) for each in texts]
+    split = [splitter(each.text, each.ends) for each in texts]
     # One array for the whole chunk. Each text has a spare place, for a space after its last token.
     firsts = numpy.cumsum([0, *(len(each.ends) + 1 for each in texts)])
     owners = numpy.concatenate([p.tokens + first for p, first in zip(split, firsts, strict=False)])
     real = numpy.delete(numpy.arange(firsts[-1]), firsts[1:] - 1)
     counts = numpy.bincount(owners, minlength=firsts[-1])
-    is_unknown = numpy.concatenate([pieces.ids for pieces in split]) == _splitter.unknown_id
+    is_unknown = numpy.concatenate([pieces.ids for pieces in split]) == splitter.unknown_id
     unknown = numpy.intersect1d(owners[is_unknown], real)
 
     def spell(place: int) -> str:
@@ -150,4 +210,5 @@ def _count(chunk: list[str | Tokens], lang: str) -> Census:
 
 
 def _first(tokens: Iterable[str]) -> list[str]:
+    """The first few distinct tokens."""
     return list(islice(dict.fromkeys(tokens), N_EXAMPLES))

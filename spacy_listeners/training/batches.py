@@ -13,13 +13,13 @@ from ..data.sharded import ShardedCorpus
 from .ranks import Ranks
 
 Batch = tuple[int, list[Example]]
-"""The epoch, and the examples."""
+"""A batch's epoch and its examples."""
 
 
 def batches_of(
     nlp: Language, corpus: Any, batcher: Callable, max_epochs: int, ranks: Ranks
 ) -> Iterator[Batch]:
-    """This rank's batches. It may have fewer than another, or none."""
+    """The batches that this rank trains on. It may have fewer than another rank, or none."""
     if not isinstance(corpus, ShardedCorpus):
         # Every rank makes the same batches, if it has the same seed at each step.
         batches = create_train_batches(nlp, corpus, batcher, max_epochs)
@@ -37,4 +37,5 @@ def batches_of(
 
 
 def seed_for(*parts: object) -> int:
+    """A 32-bit seed that depends only on the arguments, such as a job's seed and a step."""
     return random.Random(repr(parts)).getrandbits(32)

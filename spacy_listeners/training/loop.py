@@ -15,9 +15,10 @@ from spacy.training import Corpus, Example, loop
 from spacy.util import registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
-from ..data.corpus import find_files
+from ..data.finding import find_files, find_inputs, is_linked
+from ..data.sharded import ShardedCorpus
 from ..errors import ListenersError
-from ..files import replacing
+from ..files import recover, replacing
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
@@ -28,14 +29,15 @@ MAY_CHANGE = ("max_steps", "max_epochs", "patience", "eval_frequency", "logger")
 
 
 class Trainer:
+    """One rank's part in training an initialized `nlp` by its config. Rank 0 saves to `output`."""
+
     def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
         self.nlp, self.ranks, self.output = nlp, ranks, output
         config = nlp.config.interpolate()
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
         self.corpus, dev_corpus = resolve_dot_names(config, names)
-        if isinstance(dev_corpus, Corpus):
-            find_files(dev_corpus.path, (".spacy",))  # A wrong path fails before any training.
+        _files_of(dev_corpus)  # A wrong path fails before any training.
         self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
         self.optimizer = settings["optimizer"]
         self.frozen = settings["frozen_components"]
@@ -51,26 +53,35 @@ class Trainer:
 
     @property
     def parameters(self) -> Parameters:
+        """The parameters of all components that are being trained, by name."""
         return parameters_of(self.nlp, self.frozen)
 
     def _describe_job(self) -> dict[str, Any]:
+        """What must stay the same on resuming, under the words that an error uses for it."""
         config = {key: value for key, value in self.nlp.config.items() if key != "paths"}
         config["training"] = {k: v for k, v in config["training"].items() if k not in MAY_CHANGE}
-        files = find_files(self.corpus.path, (".spacy",)) if isinstance(self.corpus, Corpus) else []
+        own: list[int] = []
+        linked: list[int] = []  # These stand apart because the first checkpoints didn't list them.
+        for file in _files_of(self.corpus):
+            behind_link = is_linked(file, self.corpus.path)
+            (linked if behind_link else own).append(file.stat().st_size)
         return {
             "numbers of processes": self.ranks.size,
             "settings": config,
-            "training data": [file.stat().st_size for file in files],
+            "training data": own,
+            "training data in linked folders": linked,
             "labels": dict(self.nlp.pipe_labels),
             "sizes of weights": {name: list(p.value.shape) for name, p in self.parameters.items()},
         }
 
     def resume(self, checkpoint: Path) -> None:
+        """Take the weights, the optimizer's state and the progress from a checkpoint."""
         self.progress = saving.read_checkpoint(
-            checkpoint, self.job, self.parameters, self.optimizer
+            checkpoint, self.job, self.nlp, self.parameters, self.optimizer
         )
 
     def train(self) -> None:
+        """Train until `max_steps`, `max_epochs` or `patience` is reached, and save the result."""
         nlp, ranks, progress, settings = self.nlp, self.ranks, self.progress, self.settings
         if len(set(ranks.gather(progress.step))) > 1:
             raise ListenersError(
@@ -79,6 +90,8 @@ class Trainer:
         copy_from_first(self.parameters, ranks)
         log, finalize = (lambda info: None), (lambda: None)
         if ranks.rank == 0:
+            if self.output:
+                recover(self.output)
             with nlp.select_pipes(disable=self.frozen):
                 log, finalize = settings["logger"](nlp, sys.stdout, sys.stderr)
         started = time.monotonic() - progress.seconds
@@ -96,8 +109,9 @@ class Trainer:
         ranks.gather(None)  # No rank reports success before the pipeline is saved.
 
     def _steps(self) -> Iterator[tuple[int, int, list[Example], float]]:
-        """A resumed job passes through the steps that it has taken, without their updates.
+        """Yield the number, the epoch, this rank's batch and the dropout of each step to take.
 
+        A resumed job first passes through the steps that it has taken, without their updates.
         That puts any reader, batcher and schedule where it was.
         """
         settings, progress = self.settings, self.progress
@@ -132,6 +146,7 @@ class Trainer:
     def _update(
         self, step: int, epoch: int, batch: list[Example], drop: float, losses: dict[str, float]
     ) -> None:
+        """Take one optimizer step on the sum of all ranks' gradients, and add to `losses`."""
         nlp, settings = self.nlp, self.settings
         if settings["before_update"]:
             settings["before_update"](nlp, {"step": step, "epoch": epoch})
@@ -146,7 +161,7 @@ class Trainer:
         self.optimizer.step_schedules()
 
     def _evaluate(self, step: int, epoch: int, losses: dict[str, float]) -> dict[str, Any]:
-        """Rank 0 evaluates and saves, while the others wait. It returns what loggers take."""
+        """Evaluate and save on rank 0 while the others wait. Return the `info` for a logger."""
         nlp, progress = self.nlp, self.progress
         totals: Counter[str] = Counter(dict.fromkeys(nlp.pipe_names, 0))
         for each in self.ranks.gather(losses):
@@ -174,6 +189,7 @@ class Trainer:
         return info | ({"output_path": str(self.output / "model-last")} if self.output else {})
 
     def _save(self, *, is_best: bool) -> None:
+        """Save the pipelines and then the checkpoint, so a crash in between repeats the step."""
         if self.ranks.rank or self.output is None:
             return
         self.nlp.meta["performance"] = self.progress.performance
@@ -184,3 +200,12 @@ class Trainer:
                     nlp.to_disk(folder)
         path = self.output / saving.FILENAME
         saving.write_checkpoint(path, self.job, self.progress, self.parameters, self.optimizer)
+
+
+def _files_of(corpus: Any) -> list[Path]:
+    """The files that a reader reads, with a warning for any others. A custom one's are unknown."""
+    if isinstance(corpus, ShardedCorpus):
+        return find_inputs(corpus.path, ("spacy",))
+    if isinstance(corpus, Corpus):
+        return find_files(corpus.path, lambda file: file.name.endswith(".spacy"), ".spacy")
+    return []

@@ -1,6 +1,7 @@
 """The processes of a training job. Without `torchrun` there is one, and nothing is sent."""
 
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed
 
+from ..compat.cores import n_cores, thread_limit, torchrun_chose_the_limit
 from ..errors import ListenersError
 
 T = TypeVar("T")
@@ -17,11 +19,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's `rank` among `size` processes. All of them must call each method together."""
+
     rank: int = 0
     size: int = 1
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+        """Send a small value to all ranks, and return theirs in the order of the ranks."""
         values = [value] * self.size
         if self.size > 1:
             with self._talking():
@@ -29,13 +33,14 @@ class Ranks:
         return values
 
     def sum(self, tensors: Sequence[Tensor]) -> None:
-        """In place."""
+        """Replace each tensor, in place, by its sum over all ranks."""
         if self.size > 1:
             with self._talking():
                 for work in [distributed.all_reduce(t, async_op=True) for t in tensors]:
                     work.wait()
 
     def from_first(self, tensor: Tensor) -> Tensor:
+        """A copy of rank 0's tensor. Every rank passes one of the same shape."""
         received = tensor.clone(memory_format=torch.contiguous_format)
         if self.size > 1:
             with self._talking():
@@ -53,11 +58,24 @@ class Ranks:
             ) from error
 
 
+def threads_per_rank() -> int:
+    """This rank's share of the node's cores, but no more than the user's `OMP_NUM_THREADS`."""
+    share = max(1, n_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    if torchrun_chose_the_limit():
+        return share
+    return min(share, thread_limit() or torch.get_num_threads())
+
+
 @contextmanager
 def join_ranks(*, gpu: bool, timeout: timedelta) -> Iterator[Ranks]:
+    """Connect to the other ranks that the environment names, and size this one's threads."""
+    if not gpu:
+        torch.set_num_threads(threads_per_rank())
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks()
         return
+    # A Python handler would not run while this rank waits for another, which can take an hour.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     distributed.init_process_group("nccl" if gpu else "gloo", timeout=timeout)
     yield Ranks(distributed.get_rank(), distributed.get_world_size())
     distributed.destroy_process_group()  # After an error it could wait for a dead rank.

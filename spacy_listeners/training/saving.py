@@ -5,12 +5,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from spacy.language import Language
 from thinc.api import Optimizer, torch2xp, xp2torch
 
 from ..encoder.weights import storage
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..files import check_format, write_file
+from .defaults import without_new_defaults
 from .parameters import Parameters, assign_if_different
 
 FORMAT = 1
@@ -20,15 +22,17 @@ STATES = ("mom1", "mom2", "averages")
 
 @dataclass
 class Progress:
+    """How far a job has come. `seed` fixes the random numbers of all its steps."""
+
     seed: int
     step: int = 0
-    """The next to take."""
+    """The number of the next step to take."""
     words: int = 0
     seconds: int = 0
     scores: list[tuple[float, int]] = field(default_factory=list)
-    """Each evaluation's, with its step."""
+    """The score and the step of each evaluation."""
     performance: dict[str, Any] = field(default_factory=dict)
-    """The last evaluation's, for the pipeline's meta."""
+    """All scores of the last evaluation, for the pipeline's meta."""
 
     @property
     def best_step(self) -> int:
@@ -42,6 +46,7 @@ def write_checkpoint(
     parameters: Parameters,
     optimizer: Optimizer,
 ) -> None:
+    """Save all that resuming needs. `job` holds what must not change: see `read_checkpoint`."""
     tensors = {f"weights/{name}": parameter.value for name, parameter in parameters.items()}
     for state in STATES:
         arrays = getattr(optimizer, state) or {}
@@ -55,14 +60,20 @@ def write_checkpoint(
 
 
 def read_checkpoint(
-    path: Path, job: dict[str, Any], parameters: Parameters, optimizer: Optimizer
+    path: Path, job: dict[str, Any], nlp: Language, parameters: Parameters, optimizer: Optimizer
 ) -> Progress:
-    """`job` holds what must not change, under the words that describe it."""
+    """Restore the parameters and the optimizer, and return the progress.
+
+    `job` holds what must be as it was at saving, under the words that the error uses for it.
+    What an earlier release did not record is not compared.
+    """
     metadata, weights = storage.read_file(path)
     saved = json.loads(metadata["training"])
     check_format(saved["format"], FORMAT, str(path))
-    for what, value in json.loads(json.dumps(job)).items():
-        if _without_nulls(saved["job"].get(what)) != _without_nulls(value):
+    job = json.loads(json.dumps(job))
+    job["settings"] = without_new_defaults(job["settings"], saved["job"]["settings"], nlp)
+    for what, value in job.items():
+        if saved["job"].get(what, value) != value:
             raise ListenersError(
                 f"{path} was saved with other {what}. Resume with the same, or start anew with "
                 "another --output."
@@ -77,10 +88,3 @@ def read_checkpoint(
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
-
-
-def _without_nulls(value: Any) -> Any:
-    """A setting that is null today may not have existed when the checkpoint was saved."""
-    if not isinstance(value, dict):
-        return value
-    return {key: _without_nulls(each) for key, each in value.items() if each is not None}
