@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: demo test lint wheel-test benchmark limits
+.PHONY: demo test lint wheel-test native-test benchmark limits
 
 demo: .venv/installed
 	$(BIN)/python demo/run.py
@@ -16,6 +16,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Needs gcc, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+native-test: .venv/installed
+	tests/native/run.sh $(BIN)/python
+
 # Users get the newest dependencies, which the development tools may be holding back in .venv.
 wheel-test: .venv/installed
 	set -e; tmp=$$(mktemp -d); trap 'rm -rf "$$tmp"' EXIT; \
@@ -26,10 +30,11 @@ wheel-test: .venv/installed
 
 # Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
 benchmark: .venv/installed .venv-curated/installed
-	$(PIP) spacy-transformers==2.0.3
+	$(PIP) spacy-transformers==2.0.3 ctranslate2==4.9.4
 	$(BIN)/python -m spacy project assets . $(ASSETS)
 	$(BIN)/python -m spacy project run convert
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.encoders
 
 limits: .venv/installed
 	$(BIN)/python -m benchmarks.limits
@@ -41,7 +46,7 @@ limits: .venv/installed
 		psutil spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
 	touch $@
 
-.venv/installed: setup.cfg constraints-dev.txt
+.venv/installed: setup.cfg setup.py constraints-dev.txt $(wildcard spacy_listeners/encoder/runtimes/native/c/*)
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable '.[dev]'
 	touch $@

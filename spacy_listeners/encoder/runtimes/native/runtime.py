@@ -56,8 +56,6 @@ class NativeRuntime(Runtime):
         self._builder = Builder(config, weights, self.kernel)
         self._models: dict[bool, Model] = {}
         self._layers: dict[int, Layer] = {}
-        adapters = (w for n, w in weights.items() if n.endswith(".lora_down") and w.shape)
-        self._max_rank = max((w.shape[0] for w in adapters), default=0)
 
     def __reduce__(self) -> tuple:
         """A copy prepares itself again, because the structs hold addresses."""
@@ -134,12 +132,12 @@ class NativeRuntime(Runtime):
         return {
             "max_rows": rows,
             "max_columns": columns,
-            "max_rank": self._max_rank,
+            "max_rank": self._builder.rank,
             "attention_size": attention,
             "wide": aligned(numpy.float32, slots, rows, columns),
             "narrow": aligned(numpy.float32, slots, rows, config.width),
             "bytes": aligned(numpy.uint8, slots, rows, columns),
-            "row_data": numpy.empty((slots, rows, 2 + self._max_rank), numpy.float32),
+            "row_data": numpy.empty((slots, rows, 2 + self._builder.rank), numpy.float32),
             "attention": aligned(numpy.float32, n_threads, attention),
         }
 

@@ -12,6 +12,7 @@ import numpy
 
 from ....errors import ListenersError
 from ...config import EncoderConfig
+from ...weights import lora
 from ...weights.quantized import quantize_rows
 from ...weights.weight import Weight
 from .extension import CONSTANTS, C, Kernel
@@ -98,6 +99,7 @@ class Builder:
         self.config = config
         self.weights = dict(weights)
         self.kernel = kernel
+        self.rank = lora.rank_of(weights) or 0
 
     def model(self, with_embeddings: bool) -> Model:
         config = self.config
@@ -158,8 +160,8 @@ class Builder:
         fields = weight.prepared(key, lambda: self._pack(*self._int8(name, n_outputs, n_inputs)))
         if f"{name}.scales" in self.weights:  # Equal int8 values may come with other scales.
             fields = fields | {"scales": self._int8(name, n_outputs, n_inputs)[1]}
-        if down := self.weights.get(f"{name}.lora_down"):
-            rank = down.shape[0] if down.shape else 0
+        if f"{name}.lora_down" in self.weights or f"{name}.lora_up" in self.weights:
+            rank = self.rank
             fields = fields | {
                 "rank": rank,
                 "down": self._array(f"{name}.lora_down", rank, n_inputs),
@@ -203,7 +205,7 @@ class Builder:
 
 def _damaged(name: str, problem: str) -> ListenersError:
     return ListenersError(
-        f"The encoder's weight {name!r} {problem}. Its file is damaged: restore it, or save it again."
+        f"The encoder's weight {name!r} {problem}. Its file is damaged: restore or remake it."
     )
 
 

@@ -49,7 +49,7 @@ FUNCTION void quantize(const Linear *linear, const float *inputs, Quantized targ
     float inverse = 1 / step, zero = ceilf(below * inverse) - INPUT_OFFSET;
     for (Int i = 0; i < width; i += LANES) {
         Floats x = load(source + i, width - i, 0) * inverse + (zero + ROUNDER);
-        Bytes whole = __builtin_convertvector((Bits)x, Bytes);
+        Bytes whole = low_bytes((Bits)x);
         if (depth - i >= LANES) {
             memcpy(bytes + i, &whole, LANES);
         } else {

@@ -19,6 +19,11 @@ INLINE Ints dot(Ints sums, Ints inputs, Ints weights) {
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 
+INLINE Bytes low_bytes(Bits x) {
+    __m256i halves = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+    return (Bytes)_mm256_permutevar8x32_epi32(halves, _mm256_set_epi64x(0, 0, 0, 4LL << 32))[0];
+}
+
 static int is_usable(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
 
 const Kernel avx2_kernel = KERNEL("avx2", is_usable);

@@ -18,6 +18,7 @@ INLINE Ints dot(Ints sums, Ints inputs, Ints weights) {
 
 INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
+INLINE Bytes low_bytes(Bits x) { return (Bytes)_mm512_cvtepi32_epi8((__m512i)x); }
 
 static int is_usable(void) { return __builtin_cpu_supports("avx512bw"); }
 

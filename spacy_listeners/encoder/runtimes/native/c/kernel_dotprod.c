@@ -24,6 +24,7 @@ INLINE Ints dot(Ints sums, Ints inputs, Ints weights) {
 
 INLINE Floats larger(Floats a, Floats b) { return (Floats)vmaxq_f32((float32x4_t)a, (float32x4_t)b); }
 INLINE Floats smaller(Floats a, Floats b) { return (Floats)vminq_f32((float32x4_t)a, (float32x4_t)b); }
+INLINE Bytes low_bytes(Bits x) { return __builtin_convertvector(x, Bytes); }
 
 const Kernel dotprod_kernel = KERNEL("arm-dotprod", is_usable);
 #endif

@@ -23,6 +23,7 @@ INLINE Floats larger(Floats a, Floats b) {
 }
 
 INLINE Floats smaller(Floats a, Floats b) { return -larger(-a, -b); }
+INLINE Bytes low_bytes(Bits x) { return __builtin_convertvector(x, Bytes); }
 
 static int is_usable(void) { return 1; }
 

@@ -11,13 +11,15 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 
-/* Each kernel's file defines these three. */
+/* Each kernel's file defines these four. */
 
 /* To each lane of `sums`, add its GROUP signed weights times the GROUP bytes of `inputs`. */
 INLINE Ints dot(Ints sums, Ints inputs, Ints weights);
 /* These return `b` where it is NaN, so that a clamp hides no NaN. */
 INLINE Floats larger(Floats a, Floats b);
 INLINE Floats smaller(Floats a, Floats b);
+/* The lowest byte of each lane. */
+INLINE Bytes low_bytes(Bits x);
 
 INLINE Floats splat(float x) { return x - (Floats){0}; }
 
