@@ -88,7 +88,7 @@ def unigram():
 
 
 def make_tokenizer(family):
-    return globals()[(TOKENIZERS | OTHER_TOKENIZERS)[family]]()
+    return globals()[(TOKENIZERS | OTHER_TOKENIZERS).get(family, "byte_bpe")]()
 
 
 def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):

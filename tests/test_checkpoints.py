@@ -11,10 +11,11 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from spacy_listeners import ListenersError
+from spacy_listeners.encoder.modules.dropout import Dropout
 
 from .checkpoints import make_model, make_tokenizer
 from .test_parity import TEXTS, tiny_reference
-from .util import build, close, same, vectors
+from .util import build, close, same, train, vectors
 
 
 @pytest.fixture
@@ -133,6 +134,52 @@ def test_an_unknown_name(name, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(ListenersError, match="not a folder, and could not be fetched"):
         build(name)
+
+
+@pytest.mark.parametrize("part", ["", "transformer"])
+def test_a_pipeline_is_not_a_checkpoint(bert, tmp_path, part):
+    build(bert).to_disk(tmp_path)
+    with pytest.raises(ListenersError, match="is a spaCy pipeline.*source =.*listeners export"):
+        build(tmp_path / part)
+
+
+def test_a_broken_link_is_not_an_absent_file(folder):
+    (folder / "tokenizer_config.json").symlink_to(folder / "gone")
+    with pytest.raises(ListenersError, match="tokenizer_config.json is a link"):
+        build(folder)
+
+
+@pytest.mark.parametrize(
+    ("stated", "local_base"),
+    [
+        ({"local_rope_theta": None}, 50.0),  # transformers 4 reads null as the global base.
+        ({"local_rope_theta": 7.0}, 7.0),
+        ({"local_rope_theta": 7.0, "rope_parameters": {"sliding_attention": {}}}, 7.0),
+    ],
+)
+def test_modernbert_rotary_bases(checkpoint, tmp_path, stated, local_base):
+    folder = Path(shutil.copytree(checkpoint("modernbert"), tmp_path / "checkpoint"))
+    bases = {"full_attention": 50.0, "sliding_attention": local_base}
+    edit_config(folder, rope_parameters={k: {"rope_theta": base} for k, base in bases.items()})
+    expected = tiny_reference(folder)[-1]
+    edit_config(folder, **{"rope_parameters": None, "global_rope_theta": 50.0} | stated)
+    assert close(vectors(build(folder), texts=TEXTS), expected, 1e-4)
+
+
+@pytest.mark.parametrize("key", ["embedding_dropout", "mlp_dropout", "attention_dropout"])
+def test_modernbert_drops_where_transformers_does(checkpoint, monkeypatch, key):
+    """With dropout that halves every value in place of drawing, both give the same output."""
+    folder = checkpoint("modernbert", **{key: 0.5})
+
+    def first_losses(name, **settings):
+        return train(build(name, **settings), 2)
+
+    plain = first_losses(checkpoint("modernbert"))
+    assert first_losses(folder, dropout=0.0) == plain != first_losses(folder)
+    if key != "attention_dropout":  # That one is drawn within the attention kernel.
+        for module in (torch.nn.Dropout, Dropout):
+            monkeypatch.setattr(module, "forward", lambda self, x: x * (1 - self.p))
+        assert close(vectors(build(folder), texts=TEXTS), tiny_reference(folder)[-1], 1e-4)
 
 
 class Payload:

@@ -6,6 +6,7 @@ from spacy_listeners import replace_listeners
 
 from .checkpoints import OTHER_TOKENIZERS, TOKENIZERS
 from .test_parity import TEXTS, reference
+from .test_tokenizers import our_ids, their_ids
 from .util import build, close, run, train, trained, vectors
 
 
@@ -25,7 +26,9 @@ def test_transformers_loads_it_with_equal_output(checkpoint, family, tmp_path):
     run("export", tmp_path / "pipeline", tmp_path / "hf")
     expected = vectors(nlp, texts=TEXTS)
     assert close(exported_vectors(tmp_path / "hf"), expected, 1e-4)
-    assert close(vectors(build(tmp_path / "hf"), texts=TEXTS), expected)
+    again = build(tmp_path / "hf")
+    assert close(vectors(again, texts=TEXTS), expected)
+    assert our_ids(tmp_path / "hf") == their_ids(tmp_path / "hf") == our_ids(checkpoint(family))
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert"])

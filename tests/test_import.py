@@ -12,7 +12,7 @@ import spacy
 from spacy_listeners import replace_listeners
 from spacy_listeners.layers.listener import listeners_in
 
-from .util import annotations, close, reload, run, train, vectors
+from .util import adam, annotations, close, reload, run, same, train, vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"
 OLD = {path.name.split(".")[0]: path for path in sorted(FIXTURES.glob("spacy-*/*.tar.xz"))}
@@ -62,7 +62,10 @@ def test_other_components_and_requirements(old, tmp_path):
     nlp = spacy.load(tmp_path / "new")
     assert [line.split(">")[0] for line in nlp.meta["requirements"]] == ["spacy-listeners"]
     replace_listeners(nlp, "ner", lora_rank=2)
-    assert train(nlp)[-1]["ner"] >= 0
+    before, shared = vectors(nlp, "ner"), vectors(nlp)
+    losses = train(nlp, 8, adam(0.001), exclude=set(nlp.pipe_names) - {"ner"})
+    assert 0 < losses[-1]["ner"] < losses[0]["ner"]
+    assert not close(vectors(nlp, "ner"), before) and same(vectors(nlp), shared)
 
 
 def test_an_installed_pipeline_is_not_imported(old, tmp_path, monkeypatch):
@@ -117,6 +120,7 @@ def test_other_commands_point_to_import(old):
     run("inspect", old("wordpiece")[0], fails="`listeners import` first")
 
 
+@pytest.mark.slow
 def test_check_needs_the_old_plugin(old, tmp_path):
     source, _ = old("characters")  # Its plugin cannot be installed beside this one.
     (tmp_path / "texts.txt").write_text("the cats eat fish\n")
@@ -124,6 +128,7 @@ def test_check_needs_the_old_plugin(old, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_check_reports_each_head(old, tmp_path):
     pytest.importorskip("spacy_transformers")
     source, expected = old("roberta")

@@ -9,7 +9,9 @@ import transformers
 from spacy_listeners import ListenersError, replace_listeners
 from spacy_listeners.encoder.runtimes import networks, padded
 
-from .checkpoints import OTHER_TOKENIZERS, wordpiece
+from .checkpoints import OTHER_TOKENIZERS, byte_bpe, make_model, wordpiece
+from .test_parity import TEXTS as PLAIN_TEXTS
+from .test_parity import tiny_reference
 from .util import TEXTS, build, close, listener, reload, same, train, trained, vectors
 
 
@@ -74,3 +76,37 @@ def test_a_model_with_a_decoder_is_refused(tmp_path):
     wordpiece().save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(ListenersError, match="it has a decoder"):
         build(tmp_path)
+
+
+def test_gpt2_is_refused_in_the_users_terms(tmp_path):
+    make_model("gpt2", bos_token_id=0, eos_token_id=0).save_pretrained(tmp_path)
+    byte_bpe().model.save(str(tmp_path))
+    with pytest.raises(ListenersError, match="cannot serve as an encoder.*such as GPT-2"):
+        build(tmp_path)
+
+
+def test_big_bird_runs(checkpoint):
+    folder = checkpoint("big_bird")
+    assert close(vectors(build(folder), texts=PLAIN_TEXTS), tiny_reference(folder)[-1], 1e-4)
+
+
+def test_xmod_needs_a_language(checkpoint):
+    with pytest.raises(ListenersError, match="`default_language`"):
+        build(checkpoint("xmod"))
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize(
+    ("family", "config"), [("deberta", {}), ("xmod", {"default_language": "en_XX"})]
+)
+def test_training_in_bf16(checkpoint, family, config, checkpointing):
+    settings = {"gradient_checkpointing": checkpointing, "dropout": 0.0}
+    rounded, exact = (
+        [
+            step["tagger"]
+            for step in train(build(checkpoint(family, **config), precision=p, **settings))
+        ]
+        for p in ("bf16", "fp32")
+    )
+    assert rounded[-1] < rounded[0]
+    assert rounded != exact and rounded == pytest.approx(exact, rel=0.05)

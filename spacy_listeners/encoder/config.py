@@ -1,7 +1,7 @@
 """The shape of an encoder."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,11 @@ class EncoderConfig:
                 f"These sizes make an encoder of {total / 1e9:.0f} billion parameters, and the "
                 f"limit is {MAX_PARAMETERS / 1e9:.0f} billion. Check them."
             )
+
+    def with_dropout(self, rate: float) -> "EncoderConfig":
+        """A copy with one rate for all dropout, also under keys that only one family has."""
+        hf = self.hf | {key: rate for key in self.hf if key.endswith("_dropout")}
+        return replace(self, dropout=rate, attention_dropout=rate, hf_json=json.dumps(hf))
 
     @cached_property
     def hf(self) -> dict[str, Any]:

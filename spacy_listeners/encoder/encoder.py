@@ -80,7 +80,8 @@ class Encoder:
         `frozen_dropout` says that they should not.
         """
         config, options = self.config, self.options
-        rates = (config.dropout, config.attention_dropout) if options.dropout is None else ()
+        stated = config.dropout, config.attention_dropout, config.hf.get("embedding_dropout")
+        rates = stated if options.dropout is None else ()
         is_exact = self.precision == "fp32" and not any([options.dropout, *rates])
         if config.backend != "packed" or (options.frozen_dropout and not is_exact):
             return FROM_IDS

@@ -27,9 +27,10 @@ def get_family(name: object) -> Family:
 
 
 def parse_config(hf: Mapping[str, Any]) -> EncoderConfig:
-    """From the contents of a `config.json`."""
+    """Describe an encoder, given the contents of its `config.json`."""
     family = get_family(hf.get("model_type"))
     hf = {**family.defaults, **hf}
+    hf |= family.complete(hf)
     for key, value in family.required.items():
         if hf.get(key, value) != value:
             raise ListenersError(
@@ -42,7 +43,7 @@ def parse_config(hf: Mapping[str, Any]) -> EncoderConfig:
 
 
 def make_config(family: str, **values: Any) -> EncoderConfig:
-    """From fields of `EncoderConfig`. The others get the family's defaults."""
+    """Describe an encoder, given some fields of `EncoderConfig`. The family supplies the rest."""
     keys = get_family(family).keys
     config = parse_config(
         {"model_type": family} | {keys[n]: values[n] for n in keys if n in values}

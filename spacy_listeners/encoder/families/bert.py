@@ -1,3 +1,5 @@
+"""BERT, which most other families here are variations of."""
+
 from .family import Family
 
 EMBEDDINGS = {

@@ -1,3 +1,5 @@
+"""What a module in this folder says about its family."""
+
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,9 +18,11 @@ class Family:
     keys: Mapping[str, str]
     """The fields of `EncoderConfig` that `config.json` states, each with its key there."""
     defaults: Mapping[str, Any]
-    """For keys that `config.json` may lack."""
+    """The values of keys that `config.json` may lack."""
+    complete: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda hf: {}
+    """Computes keys to add to `config.json`, where older files write a setting in another way."""
     derive: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda hf: {}
-    """Fields that have no key, from `config.json`."""
+    """Computes, from `config.json`, the fields of `EncoderConfig` that have no key there."""
     required: Mapping[str, Any] = field(default_factory=dict)
     """Keys with the one value that is supported. Others would load, but compute something else."""
     prefix: str
@@ -29,7 +33,7 @@ class Family:
     layer: Callable[[EncoderConfig, int], nn.Module] = blocks.post_norm_layer
 
     def hf_names(self, name: str) -> list[str]:
-        """The checkpoint's tensors that make up one of ours."""
+        """The names of the checkpoint's tensors that are stacked to make our weight `name`."""
         *path, kind = name.split(".")
         numbers = [part for part in path if part.isdigit()]
         module = ".".join("{}" if part.isdigit() else part for part in path)

@@ -1,25 +1,50 @@
 """ModernBERT: norms before each block, rotary positions, gates, and mostly local attention."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from curated_transformers.layers import TransformerLayerNorms
 from torch import Tensor, nn
 
-from ...errors import ListenersError, check_int
+from ...errors import ListenersError, check_int, check_number
 from ..config import MAX_SIZES, EncoderConfig
 from ..modules import blocks
 from ..modules.attention import PackedAttention
 from ..modules.dense import Dense
+from ..modules.dropout import Dropout
 from ..modules.kernels import activate
 from .family import Family
 
 
 class Gate(nn.Module):
+    """From `[pieces, 2 * width]` to `[pieces, width]`: one half, activated, scales the other."""
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.activation = blocks.get_activation(config)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
         x, gate = x.chunk(2, -1)
-        return activate(x.contiguous(), self.activation) * gate
+        return self.dropout(activate(x.contiguous(), self.activation) * gate)
+
+
+def complete(hf: Mapping[str, Any]) -> dict[str, Any]:
+    """State both rotary bases in `rope_parameters`, as `transformers` does since version 5.
+
+    Before that, they had keys of their own, and a null local base stood for the global one.
+    """
+    check_number("embedding_dropout", hf["embedding_dropout"], 0, 1)
+    full = hf.get("global_rope_theta", 16e4)
+    bases = {"full_attention": full, "sliding_attention": hf.get("local_rope_theta", 1e4) or full}
+    stated = hf.get("rope_parameters") or {}
+    ropes = {
+        kind: {"rope_type": "default", "rope_theta": base, **(stated.get(kind) or {})}
+        for kind, base in bases.items()
+    }
+    for rope in ropes.values():
+        check_number("rope_theta", rope["rope_theta"], 1, 1e15)
+    return {"rope_parameters": ropes}
 
 
 def norm(config: EncoderConfig) -> nn.Module:
@@ -30,6 +55,7 @@ def embeddings(config: EncoderConfig) -> nn.Module:
     module = blocks.embeddings(config)
     module.position_embeddings = None
     module.embed_output_layer_norm = norm(config)
+    module.embed_output_dropout = Dropout(config.hf.get("embedding_dropout", 0.0))
     return module
 
 
@@ -40,7 +66,7 @@ def attention(config: EncoderConfig, i: int) -> PackedAttention:
     else:
         local = i % hf.get("global_attn_every_n_layers", 3) != 0
     rope = (hf.get("rope_parameters") or {}).get("sliding_attention" if local else "full_attention")
-    if rope is None:  # As `transformers` wrote it before version 5.
+    if rope is None:  # Pipelines that were saved without `complete` keep what they trained with.
         base = hf.get("local_rope_theta", 1e4) if local else hf.get("global_rope_theta", 16e4)
         rope = {"rope_theta": base}
     if rope.get("rope_type", "default") != "default":
@@ -59,6 +85,8 @@ def layer(config: EncoderConfig, i: int) -> nn.Module:
     module = blocks.layer(config, attention(config, i), norms, bias=False)
     module.ffn.intermediate = Dense(config.width, 2 * config.intermediate_width, bias=False)
     module.ffn.activation = Gate(config)
+    module.attn_output_dropout = Dropout(config.attention_dropout)
+    module.ffn_output_dropout = nn.Identity()  # `mlp_dropout` applies within the gate.
     for dense in module.modules():
         if isinstance(dense, Dense):
             dense.plain_fp32 = True  # Its activations are large, and rounding would pass 1e-4.
@@ -84,12 +112,14 @@ FAMILY = Family(
         "hidden_activation": "gelu",
         "norm_eps": 1e-5,
         "norm_bias": False,
+        "embedding_dropout": 0.0,
         "mlp_dropout": 0.0,
         "attention_dropout": 0.0,
         "local_attention": 128,
         "pad_token_id": None,
     },
     required={"attention_bias": False, "mlp_bias": False, "rope_scaling": None, "is_causal": False},
+    complete=complete,
     prefix="model.",
     names={
         "embeddings.piece_embeddings": ("embeddings.tok_embeddings",),

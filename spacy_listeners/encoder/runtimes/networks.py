@@ -1,7 +1,6 @@
 """Building the network that a config describes."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 
 import torch
@@ -20,7 +19,7 @@ def build_network(config: EncoderConfig, options: Options) -> Network:
     network: Network
     if config.backend == "packed":
         if options.dropout is not None:
-            config = replace(config, dropout=options.dropout, attention_dropout=options.dropout)
+            config = config.with_dropout(options.dropout)
         network = PackedNetwork(config, options.gradient_checkpointing)
     elif config.backend in SHORTEST_SHARE:
         network = PaddedNetwork(config, options.gradient_checkpointing, options.dropout)

@@ -35,11 +35,18 @@ def import_transformers(family: object) -> Any:
 
 
 class _FloatDense(Dense):
-    """A model's own code expects a linear layer to keep the number format."""
+    """A linear layer that may multiply in half precision, but always returns fp32.
+
+    Under autocast as a whole, some models' own code mixes number formats and fails, as DeBERTa's
+    and X-MOD's does. So autocast is on only within these layers.
+    """
+
+    autocast: torch.dtype | None = None
+    """The format that training multiplies in, unless it is fp32."""
 
     def forward(self, x: Tensor) -> Tensor:
-        y = super().forward(x)
-        return y if self.training else y.float()
+        with torch.autocast(x.device.type, self.autocast, self.training and bool(self.autocast)):
+            return super().forward(x).float()
 
 
 class PaddedNetwork(Network):
@@ -73,7 +80,15 @@ class PaddedNetwork(Network):
             if not batches or len(window) < self.shortest_share * len(batches[-1][0]):
                 batches.append([])
             batches[-1].append(window)
-        for layer in zip(*(_run(self.model, batch)[start + 1 :] for batch in batches), strict=True):
+        device = ids.device.type
+        if self.training:
+            dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+            for dense in self.modules():
+                if isinstance(dense, _FloatDense):
+                    dense.autocast = dtype
+        with torch.autocast(device, enabled=False):
+            outputs = [_run(self.model, batch)[start + 1 :] for batch in batches]
+        for layer in zip(*outputs, strict=True):
             yield torch.cat(layer)
 
 

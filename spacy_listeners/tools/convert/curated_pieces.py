@@ -1,19 +1,14 @@
 """The piece encoders of spacy-curated-transformers, as `tokenizers` tokenizers."""
 
-import struct
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from ...errors import ListenersError
 from .old import Node
-
-# From sentencepiece_model.proto.
-UNIGRAM = NORMAL = 1
-UNKNOWN, CONTROL = 2, 3
 
 
 def byte_bpe(node: Node) -> Tokenizer:
@@ -49,28 +44,31 @@ def characters(node: Node) -> Tokenizer:
 
 
 def sentencepiece(moved: Mapping[int, int], shift: int, node: Node) -> Tokenizer:
-    """A piece's id is the one in `moved`, or else its own plus `shift`."""
-    proto = _read_protobuf(node.attrs["sentencepiece_processor"])
-    trainer, normalizer = (_read_protobuf(b"".join(proto[number])) for number in (2, 3))
+    """Convert a SentencePiece model, and renumber its pieces as the old plugin's adapter did.
+
+    A piece's new id is the one that `moved` gives for its old id, or else the old id plus `shift`.
+    """
+    proto = ModelProto.FromString(node.attrs["sentencepiece_processor"])
+    trainer, normalizer = proto.trainer_spec, proto.normalizer_spec
     vocab, special = {}, {}
-    for i, piece in enumerate(map(_read_protobuf, proto[1])):
-        (text,), (kind,) = piece[1], piece[3] or [NORMAL]
-        (score,) = struct.unpack("<f", b"".join(piece[2]) or bytes(4))
-        vocab[id_ := moved.get(i, i + shift)] = text.decode(), score
-        if kind in (UNKNOWN, CONTROL):
-            special[kind == UNKNOWN, text.decode()] = id_
+    for i, piece in enumerate(proto.pieces):
+        vocab[id_ := moved.get(i, i + shift)] = piece.piece, piece.score
+        if piece.type in (piece.UNKNOWN, piece.CONTROL):
+            special[piece.type == piece.UNKNOWN, piece.piece] = id_
+    unusual = trainer.byte_fallback or trainer.treat_whitespace_as_suffix
     markers = {(False, "<s>"), (False, "</s>"), (True, "<unk>")}
-    if trainer[3] not in ([], [UNIGRAM]) or any(trainer[24] + trainer[35]) or markers - {*special}:
+    if trainer.model_type != trainer.UNIGRAM or unusual or markers - {*special}:
         raise ListenersError(
             "Its SentencePiece model cannot be converted. Only a unigram model can, with <s>, "
             "</s> and <unk>, and without `byte_fallback` or `treat_whitespace_as_suffix`."
         )
     pieces = [vocab.get(i, (f"<unused {i}>", 0.0)) for i in range(max(vocab) + 1)]
     tokenizer = Tokenizer(models.Unigram(pieces, special[True, "<unk>"]))
-    steps: list[Any] = [normalizers.Precompiled(table) for table in normalizer[2] if table]
+    table = normalizer.precompiled_charsmap
+    steps: list[Any] = [normalizers.Precompiled(table)] if table else []
     steps.append(normalizers.Replace(Regex(r"\A +| +\z|(?<= ) +"), ""))
     tokenizer.normalizer = normalizers.Sequence(steps)
-    scheme = "always" if all(normalizer[3]) else "never"
+    scheme = "always" if normalizer.add_dummy_prefix else "never"
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
     tokenizer.decoder = decoders.Metaspace(prepend_scheme=scheme)
     tokenizer.add_special_tokens([text for _, text in special])
@@ -82,38 +80,13 @@ def _special_pieces(node: Node) -> list[str]:
 
 
 def _with_markers(tokenizer: Tokenizer, start: str, end: str, unknown: str) -> Tokenizer:
+    """Make the tokenizer put `start` and `end` around a text, and mark all three as special."""
     ids: dict[str, Any] = {piece: tokenizer.token_to_id(piece) for piece in (start, end, unknown)}
     if None in ids.values():
         raise ListenersError(f"Its vocabulary lacks one of {list(ids)}. Import a trained pipeline.")
     tokenizer.post_processor = processors.BertProcessing((end, ids[end]), (start, ids[start]))
     tokenizer.add_special_tokens(list(ids))
     return tokenizer
-
-
-def _read_protobuf(data: bytes) -> dict[int, list[Any]]:
-    """Each field's values, by its number: integers for varints, and else bytes."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    position = 0
-
-    def varint() -> int:
-        nonlocal position
-        value = 0
-        for i, byte in enumerate(data[position : position + 10]):
-            value |= (byte & 127) << 7 * i
-            position += 1
-            if byte < 128:
-                return value
-        raise ValueError("a number is cut short")
-
-    while position < len(data):
-        number, wire_type = divmod(varint(), 8)
-        if wire_type == 0:
-            fields[number].append(varint())
-        else:
-            size = varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type]
-            fields[number].append(data[position : position + size])
-            position += size
-    return fields
 
 
 PIECE_ENCODERS: dict[str, tuple[str, str | None, Callable[[Node], Tokenizer]]] = {
@@ -141,4 +114,5 @@ PIECE_ENCODERS: dict[str, tuple[str, str | None, Callable[[Node], Tokenizer]]] =
         partial(sentencepiece, {0: 3}, 4),
     ),
 }
-"""The saved layer's name, that of the layer which renumbers its ids, and the conversion."""
+"""For each piece encoder of the old plugin: the name of its saved layer, the name of the layer that
+renumbers its ids (if it has one), and the function that converts it."""

@@ -19,7 +19,7 @@ from ...pipeline.component import shared_encoders
 
 
 def find_encoder(nlp: Language, component: str | None) -> Snapshot:
-    """That of the component. By default the shared one, or else the only one."""
+    """The encoder of `component`. If none is named: the shared encoder, or else the only one."""
     owners = {name: found for name, pipe in nlp.components if (found := engines_in(pipe))}
     shared = list(shared_encoders(nlp))
     names = [component] if component else shared or list(owners)

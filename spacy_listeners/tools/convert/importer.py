@@ -78,7 +78,7 @@ def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
 
 
 def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str) -> Model:
-    """Returns the head's new model, and edits its block."""
+    """Convert the head saved at `path`, edit its config block in place, and return its model."""
     olds: dict[str, OldListener] = {}
     for place, plugin, block in _old_blocks(component):
         if place.split(".")[0] != "model":

@@ -18,7 +18,7 @@ class Node:
     """A layer of the old model. Thinc saves a tree as a flat list, so its shape must be known."""
 
     name: str | None
-    """`None` where it varies."""
+    """The layer's name in the saved model, or `None` if any name will do."""
     layers: list[Any] = field(default_factory=list)
     attrs: Mapping[str, bytes] = field(default_factory=dict)
     shims: list[bytes] = field(default_factory=list)
@@ -29,28 +29,32 @@ class Node:
 
 @dataclass
 class OldEncoder:
+    """How to convert an encoder of another plugin."""
+
     block: dict[str, Any]
-    """Ours."""
+    """The config block that takes the place of the old one."""
     tree: Node
     read: Callable[[], Parts]
-    """To be called once the tree holds what was saved."""
+    """Converts the weights and the tokenizer. Call it once `tree` holds what was saved."""
 
 
 @dataclass
 class OldListener:
+    """How to convert a listener of another plugin."""
+
     block: dict[str, Any]
-    """Ours."""
+    """The config block that takes the place of the old one."""
     tree: Node
     pooling: Node
     """The node whose one layer is the pooling."""
     encoder: OldEncoder | None = None
-    """A head's own."""
+    """The encoder inside this listener, if the head has one of its own."""
     read_mix: Callable[[], dict[str, Tensor]] | None = None
-    """The parameters of scalar weighting."""
+    """Reads the parameters of scalar weighting, if the listener has it."""
 
 
 def kind_of(block: Mapping[str, Any], known: Collection[str], key: str = "@architectures") -> str:
-    """A block's registered name, without the plugin's."""
+    """A block's registered name without the plugin's prefix. It must be one of `known`."""
     plugin, _, kind = str(block.get(key)).partition(".")
     if kind not in known or plugin not in ("spacy-transformers", "spacy-curated-transformers"):
         raise ListenersError(

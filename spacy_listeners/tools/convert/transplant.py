@@ -39,7 +39,7 @@ def read_model(
 
 
 def restore(model: Model, entries: Mapping[Model, dict[str, Any]]) -> None:
-    """The layers keep their names and refs, which come from the new tree."""
+    """Load what was saved for a head's own layers. Names and refs stay those of the new model."""
     message = model.to_dict()
     for i, node in enumerate(model.walk()):
         if entry := entries.get(node):
