@@ -1,5 +1,6 @@
 """Counting what a tokenizer does to a corpus, on all cores and in flat memory."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -147,6 +148,7 @@ _splitter: Splitter
 def _start(tokenizer_json: str) -> None:
     """Set up a worker process, which leaves Ctrl-C to its parent and never outlives it."""
     global _splitter
+    gc.freeze()  # Or each full collection would walk, and so copy, all the objects of the parent.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
