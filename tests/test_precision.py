@@ -8,6 +8,7 @@ from torch.nn import functional
 from spacy_listeners.encoder import precision
 from spacy_listeners.encoder.modules import dropout, kernels, linear
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
+from spacy_listeners.encoder.modules.layer import Layer
 
 from .test_compat_torch import x86
 from .test_parity import TEXTS as PLAIN_TEXTS
@@ -165,3 +166,12 @@ def test_a_batch_size_of_one_never_reads_ahead(bert):
     texts = iter(TEXTS)
     next(build(bert).pipe(texts, batch_size=1))
     assert list(texts) == TEXTS[1:]
+
+
+@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+@pytest.mark.parametrize("name", ["fp32", "bf16"])
+def test_the_short_way_through_a_layer_equals_the_long_one(checkpoint, family, name, monkeypatch):
+    nlp = build(checkpoint(family), precision=name)
+    short = vectors(nlp), vectors(nlp, texts=TEXTS[:1])
+    monkeypatch.delattr(Layer, "forward")
+    assert all(map(same, short, (vectors(nlp), vectors(nlp, texts=TEXTS[:1]))))

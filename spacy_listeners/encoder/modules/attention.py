@@ -54,12 +54,16 @@ class StackedQkv(QkvSplit):
 
 
 class PackedAttention(AttentionScorer):
-    """Attends within each window, in one kernel call for each run of equal lengths."""
+    """Attends within each window, in one kernel call for each run of equal lengths.
+
+    dropout: The share of attention weights that training drops.
+    rotary_base: The base of the rotary position embeddings, if the model has them.
+    reach: The greatest distance at which one piece sees another, if attention is local.
+    """
 
     def __init__(
         self, dropout: float, rotary_base: float | None = None, reach: int | None = None
     ) -> None:
-        """`reach` is the greatest distance at which a piece is seen."""
         super().__init__()
         self.dropout = dropout
         self.rotary_base = rotary_base
@@ -115,6 +119,7 @@ class PackedAttention(AttentionScorer):
 
 
 def _rotate(inputs: list[Tensor], positions: Tensor, base: float) -> list[Tensor]:
+    """Apply rotary position embeddings to queries and keys, `[rows, heads, head width]`."""
     width = inputs[0].shape[-1]
     speeds = 1.0 / base ** (torch.arange(0, width, 2, device=positions.device) / width)
     angles = positions[:, None, None] * speeds
@@ -128,7 +133,10 @@ def _rotate(inputs: list[Tensor], positions: Tensor, base: float) -> list[Tensor
 def _attend_locally(
     query: Tensor, key: Tensor, value: Tensor, reach: int, dropout: float
 ) -> Tensor:
-    """A block of queries at a time, so that time and memory are linear in the length."""
+    """Attend within `reach`, for `[windows, heads, pieces, head width]`.
+
+    It takes a block of queries at a time, so that time and memory are linear in the length.
+    """
     positions = torch.arange(query.shape[2], device=query.device)
     outputs = []
     for start in range(0, len(positions), LOCAL_BLOCK):

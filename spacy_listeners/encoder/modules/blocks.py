@@ -9,6 +9,7 @@ from .attention import PackedAttention, StackedQkv
 from .dense import Dense
 from .dropout import Dropout
 from .kernels import Activation
+from .layer import Layer
 
 ACTIVATIONS: dict[str, Activation] = {
     "gelu": ("gelu", "none"),
@@ -21,6 +22,7 @@ ACTIVATIONS: dict[str, Activation] = {
 
 
 def get_activation(config: EncoderConfig) -> Activation:
+    """The checkpoint's activation function, under the name that the kernels know."""
     if config.activation not in ACTIVATIONS:
         raise ListenersError(
             f"The activation {config.activation!r} is not supported. "
@@ -30,7 +32,10 @@ def get_activation(config: EncoderConfig) -> Activation:
 
 
 def embeddings(config: EncoderConfig) -> curated.TransformerEmbeddings:
-    """A family may add `attention_bias`, which maps positions to `[heads, queries, keys]`."""
+    """The module that maps piece ids and positions, `[1, pieces]`, to `[1, pieces, width]`.
+
+    A family may add `attention_bias` to it, which maps positions to `[heads, queries, keys]`.
+    """
     module = curated.TransformerEmbeddings(
         dropouts=curated.EmbeddingDropouts(embed_output_dropout=Dropout(config.dropout)),
         embedding_width=config.embedding_width,
@@ -47,6 +52,7 @@ def embeddings(config: EncoderConfig) -> curated.TransformerEmbeddings:
 
 
 def post_norm_layer(config: EncoderConfig, i: int) -> nn.Module:
+    """Layer `i` of a model that, like BERT, normalizes after each residual sum."""
     norms = curated.TransformerLayerNorms(
         attn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
         ffn_residual_layer_norm=nn.LayerNorm(config.width, config.layer_norm_eps),
@@ -60,9 +66,10 @@ def layer(
     norms: curated.TransformerLayerNorms,
     *,
     bias: bool,
-) -> curated.EncoderLayer:
+) -> Layer:
+    """A layer with this attention and these norms, whose linear layers are `Dense`."""
     width, inner = config.width, config.intermediate_width
-    module = curated.EncoderLayer(
+    module = Layer(
         attention_layer=curated.SelfAttention(
             attention_heads=curated.AttentionHeads.uniform(config.n_heads, StackedQkv()),
             attention_scorer=attention,

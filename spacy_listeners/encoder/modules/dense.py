@@ -10,6 +10,9 @@ from .kernels import NO_ACTIVATION, Activation, activate, make_kernel
 from .linear import adapted_linear, linear
 from .rows import fill, filled_size
 
+NUMBER_FORMATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
+"""What the kernel of each precision gives."""
+
 
 class Dense(nn.Linear):
     """Maps `[..., inputs]` to `[..., outputs]`.
@@ -64,7 +67,7 @@ class Dense(nn.Linear):
         if not self._adapter_matters():
             return self._base(x, self.activation)
         # The adapter is not merged into the weight: each copy would then need a kernel of its own.
-        x = x.to(torch.bfloat16 if self.precision == "bf16" else torch.float32)
+        x = x.to(NUMBER_FORMATS[self.precision])
         y = self._base(x, NO_ACTIVATION)
         narrow = functional.linear(x.reshape(-1, self.in_features), self.lora_down.to(x.dtype))
         y.view(-1, self.out_features).addmm_(narrow, self.lora_up.to(x.dtype).T)
@@ -72,9 +75,18 @@ class Dense(nn.Linear):
 
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
         """Predict without the adapter."""
-        source, precision, bias = self.sources["weight"], self.precision, self.bias
+        source, precision = self.sources["weight"], self.precision
         if self.plain_fp32 and precision == "fp32":
-            return activate(functional.linear(x, self.weight, bias), activation)
+            return activate(functional.linear(x, self.weight, self.bias), activation)
         kernel = source.prepared(precision, lambda: make_kernel(source.tensor, precision))
-        bias = self.weight.new_zeros(self.out_features) if bias is None else bias
-        return kernel(x, bias, activation)
+        return kernel(x, self._bias(), activation)
+
+    def _bias(self) -> Tensor:
+        """The bias in the kernel's number format, or zeros if the layer has none."""
+        dtype = NUMBER_FORMATS[self.precision]
+        if (bias := self.sources.get("bias")) is not None:
+            return bias.prepared(dtype, lambda: bias.tensor.to(dtype))
+        zeros = "zero bias", dtype
+        return self.sources["weight"].prepared(
+            zeros, lambda: self.weight.new_zeros(self.out_features, dtype=dtype)
+        )

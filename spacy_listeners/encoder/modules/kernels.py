@@ -15,16 +15,19 @@ from ...compat.torch_cpu import onednn_int8, onednn_linear, onednn_pack
 from ..precision import has_bf16
 
 Activation = tuple[str, str]
-"""oneDNN's name for it, and its variant."""
+"""An activation function: oneDNN's name for it, and its variant."""
 NO_ACTIVATION = ("none", "")
 Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
 """Takes `[..., inputs]`, the bias and the activation, and gives `[..., outputs]`."""
 
 FEW_ROWS = 128
+"""Without AVX-512, the most rows that oneDNN multiplies faster than the BLAS."""
 WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""Whether the CPU has AVX-512."""
 
 
 def make_kernel(weight: Tensor, precision: str) -> Kernel:
+    """Prepare an fp32 weight, `[outputs, inputs]`, for multiplying in this precision."""
     if precision == "int8":
         return Int8Kernel(weight, onednn_int8_limit())
     if precision == "fp32":
@@ -38,7 +41,7 @@ def make_kernel(weight: Tensor, precision: str) -> Kernel:
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
-    """Works in place, unless a gradient is needed."""
+    """Apply the activation to `x`, which is overwritten unless it needs a gradient."""
     name, variant = activation
     in_place = not x.requires_grad
     if name == "gelu":
@@ -50,11 +53,14 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 
 class FloatKernel:
-    """With AVX-512, oneDNN is at least as fast as the BLAS. Without, it wins only on few rows,
-    where the BLAS spends its time packing the weights, and its fused GELU is slow."""
+    """A `Kernel` that multiplies in the weight's own number format, fp32 or bf16.
+
+    With AVX-512, oneDNN is at least as fast as the BLAS. Without, it wins only on few rows, where
+    the BLAS spends its time packing the weights, and its fused GELU is slow.
+    """
 
     def __init__(self, weight: Tensor) -> None:
-        self.weight = weight
+        self.weight, self.dtype = weight, weight.dtype
         self.onednn = weight.is_cpu and onednn_works(weight.dtype)
         if self.onednn and WIDE_VECTORS:
             self.weight = self.packed  # No other form is used, so a bf16 copy can be freed.
@@ -64,7 +70,8 @@ class FloatKernel:
         return onednn_pack(self.weight)
 
     def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
-        x, bias = x.to(self.weight.dtype), bias.to(self.weight.dtype)
+        if not x.dtype == bias.dtype == self.dtype:
+            x, bias = x.to(self.dtype), bias.to(self.dtype)
         if self.onednn and WIDE_VECTORS:
             return onednn_linear(x, self.packed, bias, activation)
         if self.onednn and x.numel() <= FEW_ROWS * x.shape[-1]:
@@ -73,9 +80,12 @@ class FloatKernel:
 
 
 class Int8Kernel:
-    """Weights have a scale for each output, and inputs a scale and an offset for each row.
+    """A `Kernel` that multiplies in int8, and gives fp32.
 
-    So nothing is calibrated, and no row depends on another.
+    Weights have a scale for each output, and inputs a scale and an offset for each row. So nothing
+    is calibrated, and no row depends on another.
+
+    onednn_limit: The largest level for a weight, or `None` to multiply without oneDNN.
     """
 
     def __init__(self, weight: Tensor, onednn_limit: int | None) -> None:
@@ -107,6 +117,7 @@ def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -
 
 @cache
 def onednn_works(dtype: torch.dtype) -> bool:
+    """Whether oneDNN's linear layer exists in this torch, and is right in this number format."""
     x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
     expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
     return _agrees(lambda: onednn_linear(x, onednn_pack(x), x[0], ("gelu", "none")), expected, 0.02)

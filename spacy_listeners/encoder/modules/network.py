@@ -10,7 +10,7 @@ from .dense import Dense
 
 
 class Network(nn.Module):
-    """Built without memory: its parameters have shapes only, until weights are put in."""
+    """An encoder's modules. Their parameters have only shapes, until weights are put in."""
 
     def forward(
         self, ids: Tensor, lengths: Sequence[int], states: Tensor | None, start: int
@@ -19,11 +19,15 @@ class Network(nn.Module):
         raise NotImplementedError
 
     def dense_layers(self) -> dict[str, Dense]:
+        """The linear layers that have a precision and can take an adapter, by name."""
         return {name: module for name, module in self.named_modules() if isinstance(module, Dense)}
 
 
 class SkipInit(TorchFunctionMode):
-    """Drawing random values, even on the meta device, makes torch import its compiler."""
+    """A context in which new modules draw no initial values.
+
+    Drawing them, even on the meta device, makes torch import its compiler, which is slow.
+    """
 
     def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
         if getattr(func, "__module__", None) == "torch.nn.init":

@@ -1,6 +1,7 @@
 """The packed backend: a family's layers on windows that lie end to end, with no padding."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,11 @@ from ..modules.rows import fill
 
 
 class PackedNetwork(Network):
+    """The embeddings and layers of one of the package's own families.
+
+    checkpointing: Keep only each layer's input in training, and compute the rest again.
+    """
+
     def __init__(self, config: EncoderConfig, checkpointing: bool) -> None:
         super().__init__()
         self.config = config
@@ -34,7 +40,7 @@ class PackedNetwork(Network):
         if states is None:
             positions = packing.positions[: len(ids)] + config.first_position
             # ALBERT's projection stays in fp32: in bf16, its unfilled rows would reach oneDNN.
-            with torch.autocast(ids.device.type, enabled=False):
+            with torch.autocast(ids.device.type, enabled=False) if self.training else nullcontext():
                 states = self.embeddings(ids[None], positions=positions[None]).squeeze(0)
             yield states
         hidden = fill(states, packing.n_rows)[None]
@@ -50,5 +56,6 @@ class PackedNetwork(Network):
 
 
 def _train(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
+    """Run one layer with dropout, on `[1, rows, width]`."""
     with in_training(layer), drawing_for(packing.n_pieces):
         return layer(hidden, packing)[0]
