@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -5,23 +6,24 @@ import spacy
 from spacy.cli.train import train as spacy_train
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.tools.recipe import STOCK_HEADS
+from spacy_listeners.tools.recipe import DEFAULT_COPY, STOCK_HEADS
 
-from .util import knowledge_base, run, same, trained, vectors, weights, write_corpus
+from .util import build, knowledge_base, run, same, tensors, trained, vectors, weights, write_corpus
 
 
-def train_config(folder, steps=4, **overrides):
-    corpus = write_corpus(folder / "corpus.spacy", copies=4)  # The parser drops rare actions.
+def train_config(folder, steps=2, copies=4, **overrides):
+    corpus = write_corpus(folder / "corpus.spacy", copies)  # The parser drops rare actions.
     overrides |= {"paths.train": corpus, "paths.dev": corpus, "training.max_steps": steps}
     spacy_train(folder / "out.cfg", folder / "trained", overrides=overrides)
     return spacy.load(folder / "trained/model-last")
 
 
+@pytest.mark.slow
 def test_the_config_learns_as_it_stands(bert, tmp_path):
     steps = 400  # The rate decays over these, and the tiny encoder starts from random weights.
     options = "-l", "en", "-p", "tagger, ner", "--checkpoint", bert, "--steps", steps
     run("init", tmp_path / "out.cfg", *options)
-    nlp = train_config(tmp_path, steps)
+    nlp = train_config(tmp_path, steps, copies=1)
     assert nlp.pipe_names == ["transformer", "tagger", "ner"]
     assert nlp.meta["performance"]["tag_acc"] == nlp.meta["performance"]["ents_f"] == 1
 
@@ -68,6 +70,49 @@ def test_heads_are_added_without_changing_the_source(bert, other_bert, tmp_path,
     assert counted == {"ents_f", "cats_score"}
 
 
+@pytest.fixture(scope="module")
+def deep_source(checkpoint, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("source")
+    build(checkpoint(num_hidden_layers=3)).to_disk(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("copy", "learners"),
+    [
+        ("frozen", set()),
+        ("top1", {"2"}),
+        ("top2", {"1", "2"}),
+        ("lora", {"lora"}),
+        ("full", {"embeddings", "0", "1", "2"}),
+    ],
+)
+def test_what_each_copy_trains(deep_source, tmp_path, copy, learners):
+    options = "-p", "entity_tagger", "--source", deep_source, "--copy", copy, "--steps", 2
+    run("init", tmp_path / "out.cfg", *options)
+    nlp = train_config(tmp_path, copies=1)
+    old, new = tensors(nlp), tensors(nlp, "entity_tagger")
+    changed = [name for name in new if name not in old or not same(old[name], new[name])]
+    parts = {"lora" if "lora" in n else re.search(r"embeddings|\d", n)[0] for n in changed}
+    assert parts == learners
+    assert same(vectors(nlp), vectors(spacy.load(deep_source)))
+
+
+def test_the_default_copy(deep_source, checkpoint, tmp_path):
+    def settings(source, *options):
+        text = run("init", "-", "-p", "ner", "--source", source, *options)
+        return spacy.util.load_config_from_str(text)["initialize"]["after_init"]["components"]
+
+    corpus = "--train", write_corpus(tmp_path / "corpus.spacy")
+    full = {"ner": {"frozen": False, "frozen_layers": None, "learn_rate_factor": 0.3}}
+    assert settings(deep_source) == full
+    assert settings(deep_source, *corpus) == settings(deep_source, "--copy", DEFAULT_COPY)
+    albert = tmp_path / "albert"
+    build(checkpoint("albert")).to_disk(albert)
+    assert settings(albert, *corpus)["ner"]["frozen_layers"] is None
+    run("init", "-", "-p", "ner", "--source", albert, "--copy", "top1", fails="share their weights")
+
+
 def test_a_path_with_special_characters(bert, tmp_path):
     folder = shutil.copytree(bert, tmp_path / "my modèle #1 100%")
     run("init", tmp_path / "out.cfg", "-p", "tagger", "--checkpoint", folder)
@@ -85,6 +130,8 @@ def test_mistakes(bert, tmp_path):
     run("init", out, "--checkpoint", bert, "-p", "taggr", fails="'taggr' is not a component")
     run("init", out, "--checkpoint", bert, "-p", "sentencizer", fails="at least one")
     run("init", out, "--checkpoint", bert, "-l", "elvish", fails="elvish")
+    run("init", out, "--checkpoint", bert, "--copy", "lora", fails="Leave out --checkpoint")
+    run("init", out, "--source", source, "--copy", "top3", fails="Write one of: frozen, top1")
     run("init", out, "--source", source, "-p", "tagger", fails="already")
     run("init", out, "--source", source, "-p", "ner", fails="no shared encoder")
     run("init", out, "--source", source, "-p", "ner", "-l", "de", fails="Leave out --lang")

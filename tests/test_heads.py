@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,6 @@ from .util import (
 MAX = {"@layers": "reduce_max.v1"}
 CASES = [
     ("tagger", "bert", listener()),
-    ("tagger", "roberta", listener("Layers")),
     ("morphologizer", "roberta", listener("ScalarWeighting")),
     ("senter", "xlm-roberta", listener()),
     ("trainable_lemmatizer", "camembert", listener(pooling=MAX)),
@@ -39,22 +39,59 @@ CASES = [
     ("textcat", "mpnet", listener()),
     ("textcat_multilabel", "albert", listener("ScalarWeighting")),
     ("entity_linker", "bert", listener()),
+    ("entity_tagger", "roberta", listener(pooling={"@layers": "reduce_first.v1"})),
+    ("tagger", "roberta", listener("Layers")),
 ]
 SERVE = """
 import json, sys, spacy
-if sys.argv[2] == "custom":
-    import tests.util
-nlp = spacy.load(sys.argv[1])
-print(json.dumps([doc.to_json() for doc in nlp.pipe(json.load(sys.stdin))]))
+texts, results = json.load(sys.stdin), []
+for folder in sys.argv[1:]:
+    if "test." in open(f"{folder}/config.cfg").read():
+        import tests.util
+    results.append([doc.to_json() for doc in spacy.load(folder).pipe(texts)])
+print(json.dumps(results))
 """
 
 
-@pytest.mark.parametrize(
-    ("head", "family", "tok2vec"), CASES, ids=[f"{c[0]}-{c[1]}" for c in CASES]
-)
-def test_train_replace_serve_train(head, family, tok2vec, checkpoint, tmp_path):
+@pytest.fixture(scope="module")
+def life(checkpoint, tmp_path_factory):
+    """Takes a case through `live` once, for both tests. Gives its folder and its annotations."""
+
+    @cache
+    def run(case):
+        head, family, tok2vec = CASES[case]
+        folder = tmp_path_factory.mktemp(head)
+        return folder / "alone", live(head, checkpoint(family), tok2vec, folder)
+
+    return run
+
+
+@pytest.mark.parametrize("case", range(len(CASES)), ids=[f"{c[0]}-{c[1]}" for c in CASES])
+def test_train_replace_serve_train(life, case):
+    folder, expected = life(case)
+    assert annotations(spacy.load(folder)) == expected
+
+
+@pytest.mark.slow
+def test_a_new_process_serves_each_head_alone(life):
+    # The one custom head comes last, so that the stock ones load with nothing imported for them.
+    folders, expected = zip(*map(life, range(len(CASES))), strict=True)
+    served = subprocess.run(
+        [sys.executable, "-c", SERVE, *folders],
+        input=json.dumps(TEXTS),
+        capture_output=True,
+        text=True,
+        cwd=Path(__file__).parent.parent,
+    )
+    assert served.returncode == 0, served.stderr
+    assert json.loads(served.stdout) == list(expected)
+
+
+def live(head, checkpoint, tok2vec, tmp_path):
+    """Train, replace, save alone and train on. Gives what the head annotates when it is alone."""
+    spacy.util.fix_random_seed(0)
     nlp = spacy.blank("en")
-    add_encoder(nlp, checkpoint(family), dropout=0.0)
+    add_encoder(nlp, checkpoint, dropout=0.0)
     if head == "entity_linker":
         nlp.add_pipe("sentencizer")
         ruler = nlp.add_pipe("entity_ruler")
@@ -81,15 +118,6 @@ def test_train_replace_serve_train(head, family, tok2vec, checkpoint, tmp_path):
     nlp.remove_pipe("other")
     alone = annotations(nlp)
     nlp.to_disk(tmp_path / "alone")
-    served = subprocess.run(
-        [sys.executable, "-c", SERVE, tmp_path / "alone", "custom" if custom else "stock"],
-        input=json.dumps(TEXTS),
-        capture_output=True,
-        text=True,
-        cwd=Path(__file__).parent.parent,
-    )
-    assert served.returncode == 0, served.stderr
-    assert json.loads(served.stdout) == alone
     assert same(vectors(nlp, head), features)
 
     nlp = spacy.load(tmp_path / "both")
@@ -98,3 +126,4 @@ def test_train_replace_serve_train(head, family, tok2vec, checkpoint, tmp_path):
     assert not same(weights(nlp, head), weights(nlp))
     assert not close(vectors(nlp, head), features)
     assert same(vectors(nlp, "other"), others)
+    return alone

@@ -1,3 +1,5 @@
+"""`listeners init`: write a training config."""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +12,15 @@ from .common import Code, say, split_names
 
 
 def init(
+    context: typer.Context,
     output: Annotated[Path, typer.Argument(help="The config to write, or - for stdout")],
     pipeline: Annotated[
-        str, typer.Option("--pipeline", "-p", help="The heads, with commas")
+        str,
+        typer.Option(
+            "--pipeline",
+            "-p",
+            help="The heads, with commas. With --train, those it has annotation for",
+        ),
     ] = "tagger,parser,ner",
     lang: Annotated[
         str | None,
@@ -24,27 +32,57 @@ def init(
     source: Annotated[
         str | None, typer.Option(help="A trained pipeline to add the heads to, without changing it")
     ] = None,
-    steps: Annotated[int, typer.Option(help="How many batches of 1,000 words to train on")] = 2000,
+    copy: Annotated[
+        str | None,
+        typer.Option(
+            help="What a new head trains of the source's encoder: frozen, top1, top2, lora or full"
+        ),
+    ] = None,
+    train: Annotated[
+        Path | None,
+        typer.Option(help="A .spacy file or a folder of them, to fit the heads and schedule to"),
+    ] = None,
+    steps: Annotated[
+        int, typer.Option(help="How many batches to train on. With --train, its size says")
+    ] = 2000,
     force: Annotated[bool, typer.Option("--force", "-F", help="Overwrite the file")] = False,
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..tools.recipe import LONGEST_SPAN, make_config
+    from ..tools.recipe import CLASSIFIERS, LONGEST_SPAN, make_config
 
     check_int("--steps", steps, 1, 10**9)
     import_code(code)
     if output.exists() and not force:
         raise ListenersError(f"{output} exists already. Name another file, or add --force.")
-    config = make_config(lang, split_names(pipeline), checkpoint, source, steps)
+    config = make_config(
+        lang=lang,
+        heads=None if train and _is_default(context, "pipeline") else split_names(pipeline),
+        checkpoint=checkpoint,
+        source=source,
+        steps=None if train and _is_default(context, "steps") else steps,
+        train=train,
+        copy=copy,
+    )
     if str(output) == "-":
         print(config.to_str(interpolate=False))
         return
     output.parent.mkdir(parents=True, exist_ok=True)
     config.to_disk(output, interpolate=False)
     say("good", f"Wrote {output}, for {', '.join(config['nlp']['pipeline'])}")
+    training = config["training"]
+    say("info", f"{training['max_steps']:,} batches of {training['batcher']['size']:,} words")
+    if not train and CLASSIFIERS & config["components"].keys():
+        say("info", "Long documents need larger batches to be classified: --train sizes them")
     for name, block in config["components"].items():
         if "max_size" in block.get("suggester", {}):
             say("info", f"{name} sees spans of up to {LONGEST_SPAN} tokens: `max_size` sets that")
-    paths = "--paths.train train.spacy --paths.dev dev.spacy"
+    paths = "--paths.dev dev.spacy" if train else "--paths.train train.spacy --paths.dev dev.spacy"
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
     print(f"python -m spacy train {shlex.quote(str(output))} --output trained {paths}")
+
+
+def _is_default(context: typer.Context, option: str) -> bool:
+    """Whether the user left the option out."""
+    origin = context.get_parameter_source(option)
+    return origin is not None and origin.name == "DEFAULT"

@@ -1,6 +1,8 @@
 """A complete training config for stock heads."""
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import spacy
@@ -8,15 +10,24 @@ from spacy.language import Language
 from thinc.api import Config
 
 from ..encoder.checkpoint import Checkpoint
+from ..encoder.config import EncoderConfig
 from ..encoder.families import FAMILIES
 from ..encoder.runtimes.padded import import_transformers
-from ..errors import ListenersError
+from ..errors import ListenersError, ListenersWarning
 from ..pipeline.component import shared_encoders
+from .schedule import CLASSIFIER_PACE, TOKEN_PACE, Pace, fit_schedule, fixed_schedule
+from .survey import LEARN_ALIKE, SPANS_KEY, Survey, survey_corpus
 
 ENCODER = "transformer"
-HEADS_RATE = 1e-3
 LONGEST_SPAN = 8
+COPIES = ("frozen", "top1", "top2", "lora", "full")
+"""How much of its copy of a source's encoder a new head trains."""
+DEFAULT_COPY = "top2"
+"""For a config that is fitted to a corpus. Without one it is "full"."""
+LORA_RANK = 8
 SENTENCE_MAKERS = {"parser", "senter", "sentencizer"}
+CLASSIFIERS = {"textcat", "textcat_multilabel"}
+_CLASSIFIER = {"@architectures": "spacy-listeners.TextClassifier.v1"}
 STOCK_HEADS: dict[str, dict[str, Any]] = {
     "tagger": {},
     "morphologizer": {},
@@ -24,81 +35,102 @@ STOCK_HEADS: dict[str, dict[str, Any]] = {
     "trainable_lemmatizer": {},
     "parser": {"hidden_width": 128, "maxout_pieces": 3, "use_upper": False},
     "ner": {"use_upper": False},
+    "entity_tagger": {},
     "spancat": {},
     "spancat_singlelabel": {},
     "span_finder": {},
-    "textcat": {},
-    "textcat_multilabel": {},
+    "textcat": _CLASSIFIER | {"exclusive_classes": True},
+    "textcat_multilabel": _CLASSIFIER | {"exclusive_classes": False},
     "entity_linker": {},
 }
-"""With what differs from spaCy's default model block."""
+"""For each head, what differs from its factory's default model block."""
 
 
 def make_config(
-    lang: str | None, heads: Sequence[str], checkpoint: str | None, source: str | None, steps: int
+    *,
+    lang: str | None,
+    heads: Sequence[str] | None,
+    checkpoint: str | None,
+    source: str | None,
+    steps: int | None,
+    train: Path | None,
+    copy: str | None,
 ) -> Config:
-    """New heads share a new encoder. Added to a `source` pipeline, each has its own."""
+    """New heads share a new encoder. Added to a `source` pipeline, each has its own.
+
+    With a `train` corpus, `heads` and `steps` may be `None`, and then follow from it.
+    """
+    _check_origin(checkpoint, source, copy)
     base = spacy.load(source) if source else spacy.blank(lang or "en")
     if source and lang not in (None, base.lang):
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
-    heads = [name for name in heads if name != ENCODER]
-    _check_heads(base, heads)
-    sourced = base.component_names
-    earlier = {base.get_pipe_meta(name).factory for name in base.pipe_names}
-    if "entity_linker" in heads and not SENTENCE_MAKERS & {*earlier, *heads}:
-        heads.insert(0, "sentencizer")
+    survey = survey_corpus(train) if train else None
+    if survey and heads is None:
+        heads = _heads_for(survey, base)
+    heads = _complete_heads(base, heads or ())
+    stock = [name for name in heads if name in STOCK_HEADS]
+    pace = CLASSIFIER_PACE if CLASSIFIERS.issuperset(stock) else TOKEN_PACE
+    if survey:
+        schedule = fit_schedule(pace, survey, not CLASSIFIERS.isdisjoint(stock), steps)
+    else:
+        schedule = fixed_schedule(pace, steps or 0)
 
-    config = _skeleton(base, steps)
+    config: dict[str, Any] = {
+        "paths": {"train": str(train) if train else None, "dev": None},
+        "system": {"seed": 0, "gpu_allocator": "pytorch"},
+        "nlp": {"lang": base.lang, "batch_size": 128},
+        "components": {},
+        "training": schedule.to_config() | {"annotating_components": []},
+        "initialize": {"components": {}},
+    }
     components = config["components"]
-    tok2vec: dict[str, Any] = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
     if source:
         _add_source(config, base, source)
+    for name in heads:
+        _add_head(config, name)
     if checkpoint:
-        family, width, _ = Checkpoint(checkpoint).read_outline()
-        if family not in FAMILIES:
-            import_transformers(family)  # So that it fails now, and not in training.
-        config["paths"]["checkpoint"] = checkpoint
-        encoder = {
-            "@architectures": "spacy-listeners.PretrainedTransformer.v1",
-            "name": "${paths.checkpoint}",
-            "learn_rate_factor": _rate_factor(width),
-        }
-        if source:
-            tok2vec = encoder | {"wrapped_listener": tok2vec | {"width": width}}
-        else:
-            components[ENCODER] = {"factory": "shared_encoder", "model": encoder}
-    elif encoders := shared_encoders(base):
-        tok2vec["upstream"], shared = encoders.popitem()
-        width = shared.source.engine.snapshot.encoder.config.width
-        settings = {
-            "frozen": False,
-            "frozen_layers": None,
-            "learn_rate_factor": _rate_factor(width),
-        }
-        config["initialize"]["after_init"] = {
-            "@callbacks": "spacy-listeners.configure.v1",
-            "components": {name: dict(settings) for name in heads if name in STOCK_HEADS},
-        }
-    elif source:
-        raise ListenersError(
-            f"{source} has no shared encoder to copy. Name the pipeline from before its listeners "
-            "were replaced, or set --checkpoint."
-        )
+        _add_encoder(config, stock, checkpoint, pace, shared=not source)
     else:
+        _add_copies(config, stock, base, pace, copy or (None if survey else "full"))
+    if survey:
+        _mind_missing_annotation(config, stock, survey)
+    config["nlp"]["pipeline"] = list(config["components"])
+
+    filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
+    filled["components"].update({name: components[name] for name in base.component_names})
+    return filled
+
+
+def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) -> None:
+    if not checkpoint and not source:
         raise ListenersError(
             "Set --checkpoint to a Hub id or a folder, such as FacebookAI/roberta-base or the "
             "much faster sentence-transformers/all-MiniLM-L6-v2."
         )
-    for name in heads:
-        _add_head(config, name, tok2vec)
-    config["nlp"]["pipeline"] = list(components)
+    if copy not in (None, *COPIES):
+        raise ListenersError(f"--copy is {copy!r}. Write one of: {', '.join(COPIES)}.")
+    if copy and checkpoint:
+        raise ListenersError(
+            "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
+        )
 
-    filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
-    filled["components"].update({name: components[name] for name in sourced})
-    return filled
+
+def _heads_for(survey: Survey, base: Language) -> list[str]:
+    """The heads that the corpus has annotation for, less those that the source has."""
+    heads = [name for name in survey.heads() if name not in base.component_names]
+    if not heads:
+        new = " that the source lacks" if survey.heads() else ""
+        raise ListenersError(
+            f"The corpus has no annotation for a head{new}. It needs tags, morphology, lemmas, "
+            f"a parse, entities, `spans[{SPANS_KEY!r}]`, `cats` or sentence starts. For any "
+            "other, name the heads with --pipeline."
+        )
+    return heads
 
 
-def _check_heads(base: Language, heads: Sequence[str]) -> None:
+def _complete_heads(base: Language, names: Sequence[str]) -> list[str]:
+    """Check the components to add, and put in a sentencizer if they need one."""
+    heads = [name for name in names if name != ENCODER]
     for name in heads:
         if name in base.component_names:
             raise ListenersError(f"The source has a {name!r} already. Name only the heads to add.")
@@ -108,37 +140,14 @@ def _check_heads(base: Language, heads: Sequence[str]) -> None:
             )
     if not STOCK_HEADS.keys() & heads:
         raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(STOCK_HEADS)}.")
-
-
-def _skeleton(base: Language, steps: int) -> dict[str, Any]:
-    return {
-        "paths": {"train": None, "dev": None},
-        "system": {"seed": 0, "gpu_allocator": "pytorch"},
-        "nlp": {"lang": base.lang, "batch_size": 128},
-        "components": {},
-        "training": {
-            "max_steps": steps,
-            "eval_frequency": max(1, steps // 10),
-            "patience": steps // 2 + 1,
-            "annotating_components": [],
-            "batcher": {"@batchers": "spacy.batch_by_words.v1", "size": 1000, "tolerance": 0.2},
-            "optimizer": {
-                "@optimizers": "Adam.v1",
-                "learn_rate": {
-                    "@schedules": "warmup_linear.v1",
-                    "initial_rate": HEADS_RATE,
-                    "warmup_steps": steps // 20,
-                    # `spacy assemble` and `debug data` cannot resolve a variable here.
-                    "total_steps": steps + 1,
-                },
-            },
-        },
-        "initialize": {"components": {}},
-    }
+    earlier = {base.get_pipe_meta(name).factory for name in base.pipe_names}
+    if "entity_linker" in heads and not SENTENCE_MAKERS & {*earlier, *heads}:
+        heads.insert(0, "sentencizer")
+    return heads
 
 
 def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
-    """All of it is frozen, and none of its scores chooses the best model."""
+    """Take over the source's components, frozen. None of their scores chooses the best model."""
     path = "${paths.source}"
     config["paths"]["source"] = source
     config["nlp"].update(tokenizer=base.config.interpolate()["nlp"]["tokenizer"])
@@ -150,13 +159,15 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
     config["initialize"]["before_init"] = copy
 
 
-def _add_head(config: dict[str, Any], name: str, tok2vec: dict[str, Any]) -> None:
+def _add_head(config: dict[str, Any], name: str) -> None:
     components, training = config["components"], config["training"]
     block: dict[str, Any] = {"factory": name}
     if name in STOCK_HEADS:
-        block["model"] = {**STOCK_HEADS[name], "tok2vec": tok2vec}
+        kind = "Document" if name in CLASSIFIERS else "LastLayer"
+        listener = {"@architectures": f"spacy-listeners.{kind}Listener.v1"}
+        block["model"] = {**STOCK_HEADS[name], "tok2vec": listener}
     if name.startswith("spancat") and "span_finder" in components:
-        block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": "sc"}
+        block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": SPANS_KEY}
         training["annotating_components"].append("span_finder")
     elif name.startswith("spancat"):
         suggester = "spacy.ngram_range_suggester.v1"
@@ -172,6 +183,94 @@ def _add_head(config: dict[str, Any], name: str, tok2vec: dict[str, Any]) -> Non
     components[name] = block
 
 
-def _rate_factor(width: int) -> float:
-    """Wider encoders need lower rates: 3e-4 for MiniLM, 8e-5 for base models, 2e-5 for large."""
-    return 0.3 if width <= 384 else 0.08 if width <= 768 else 0.02
+def _add_encoder(
+    config: dict[str, Any], heads: Sequence[str], checkpoint: str, pace: Pace, shared: bool
+) -> None:
+    """Put a checkpoint's encoder before all the heads, or one inside each of them."""
+    family, width, _ = Checkpoint(checkpoint).read_outline()
+    if family not in FAMILIES:
+        import_transformers(family)  # So that it fails now, and not in training.
+    config["paths"]["checkpoint"] = checkpoint
+    encoder = {
+        "@architectures": "spacy-listeners.PretrainedTransformer.v1",
+        "name": "${paths.checkpoint}",
+        "learn_rate_factor": pace.rate_factor(width),
+    }
+    if shared:
+        block = {"factory": "shared_encoder", "model": encoder}
+        config["components"] = {ENCODER: block, **config["components"]}
+        return
+    for name in heads:
+        model = config["components"][name]["model"]
+        model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
+
+
+def _add_copies(
+    config: dict[str, Any], heads: Sequence[str], base: Language, pace: Pace, copy: str | None
+) -> None:
+    """Have each head get its own copy of the source's last shared encoder, once initialized."""
+    encoders = shared_encoders(base)
+    if not encoders:
+        raise ListenersError(
+            f"{config['paths']['source']} has no shared encoder to copy. Name the pipeline from "
+            "before its listeners were replaced, or set --checkpoint."
+        )
+    upstream, shared = encoders.popitem()
+    settings = _copy_settings(copy, shared.source.engine.snapshot.encoder.config, pace)
+    for name in heads:
+        config["components"][name]["model"]["tok2vec"]["upstream"] = upstream
+    config["initialize"]["after_init"] = {
+        "@callbacks": "spacy-listeners.configure.v1",
+        "components": {name: dict(settings) for name in heads},
+    }
+
+
+def _copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict[str, Any]:
+    """The encoder settings for one of `COPIES`, or for the default that fits this encoder."""
+    n_top_layers = {"top1": 1, "top2": 2}.get(copy or DEFAULT_COPY)
+    if n_top_layers and encoder.n_groups != encoder.n_layers:
+        if copy:
+            raise ListenersError(
+                "The source's layers share their weights, so the top ones cannot learn alone. "
+                "Write --copy lora or --copy full."
+            )
+        return _copy_settings("full", encoder, pace)
+    copy = copy or DEFAULT_COPY
+    settings: dict[str, Any] = {
+        "frozen": copy == "frozen",
+        "frozen_layers": n_top_layers and max(0, encoder.n_layers - n_top_layers),
+        "learn_rate_factor": pace.rate_factor(encoder.width, lora=copy == "lora"),
+    }
+    if copy == "lora":
+        settings["lora_rank"] = LORA_RANK
+    if copy != "full":
+        settings["frozen_dropout"] = False
+    return settings
+
+
+def _mind_missing_annotation(config: dict[str, Any], heads: Sequence[str], survey: Survey) -> None:
+    """Keep each head from learning, or being scored, on documents that weren't meant for it."""
+    for name in heads:
+        needs = LEARN_ALIKE.get(name, name)
+        if not survey.teaches(name):
+            _warn(f"The corpus has no annotation for {name!r}. Take it out of --pipeline.")
+        elif needs == "spancat" and (n_docs := survey.n_docs - survey.n_docs_with_spans):
+            _warn(
+                f"{n_docs:,} documents have no `spans[{SPANS_KEY!r}]`, and {name!r} will learn "
+                "that they hold no span. If they do, add it later with --source and its own corpus."
+            )
+        elif name == "textcat" and survey.n_classified_docs < survey.n_docs:
+            config["components"][name]["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
+        elif needs == "ner" and survey.all_outside and "corpora" not in config:
+            reader = {"@readers": "spacy-listeners.SeparateCorpora.v1"}
+            parts = ("train", "dev")
+            config["corpora"] = {part: reader | {"path": f"${{paths.{part}}}"} for part in parts}
+            _warn(
+                f"Files without any entity, such as {survey.all_outside[0]}, count as not "
+                "annotated for entities. If their texts truly have none, write "
+                '@readers = "spacy.Corpus.v1" in [corpora.train] and [corpora.dev].'
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ListenersWarning, stacklevel=2)

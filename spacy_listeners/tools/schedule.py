@@ -1,0 +1,89 @@
+"""How long to train, in what batches and at what rates."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .survey import Survey
+
+BATCH_WORDS = 1000
+"""The batch of a large corpus, and of one that is unknown."""
+SMALLEST_BATCH_WORDS = 100
+BATCHES_PER_EPOCH = 200
+BATCH_DOCUMENTS = 8
+"""A classifier gets one label from a document, however long. A batch with one label only teaches
+the encoder to give that label to everything, so a batch has room for this many documents."""
+WORDS_AT_ONCE = 2000
+"""A larger batch goes through the encoder in parts, which bounds the memory."""
+FEWEST_STEPS, MOST_STEPS = 100, 20_000
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The peak rates and the duration that suit a kind of head."""
+
+    heads_rate: float
+    encoder_rate: float
+    """For an encoder up to width 384. Wider ones need less."""
+    epochs: int
+
+    def rate_factor(self, width: int, lora: bool = False) -> float:
+        """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
+        by_width = 1 if width <= 384 else 4 / 15 if width <= 768 else 1 / 15
+        rate = self.encoder_rate * by_width * (20 / 3 if lora else 1)
+        return float(f"{rate / self.heads_rate:.2g}")
+
+
+TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
+CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
+"""For classifiers alone. Their head is one layer that starts at zero and sees few labels."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    pace: Pace
+    steps: int
+    warmup_steps: int
+    eval_frequency: int
+    batch_words: int
+
+    def to_config(self) -> dict[str, Any]:
+        """Its part of the `[training]` block."""
+        return {
+            "max_steps": self.steps,
+            "eval_frequency": self.eval_frequency,
+            "patience": self.steps // 2 + 1,
+            "accumulate_gradient": min(BATCH_DOCUMENTS, -(-self.batch_words // WORDS_AT_ONCE)),
+            "batcher": {
+                "@batchers": "spacy.batch_by_words.v1",
+                "size": self.batch_words,
+                "tolerance": 0.2,
+            },
+            "optimizer": {
+                "@optimizers": "Adam.v1",
+                "learn_rate": {
+                    "@schedules": "warmup_linear.v1",
+                    "initial_rate": self.pace.heads_rate,
+                    "warmup_steps": self.warmup_steps,
+                    # `spacy assemble` and `debug data` cannot resolve a variable here.
+                    "total_steps": self.steps + 1,
+                },
+            },
+        }
+
+
+def fixed_schedule(pace: Pace, steps: int) -> Schedule:
+    """The schedule for a corpus that is unknown."""
+    return Schedule(pace, steps, steps // 20, max(1, steps // 10), BATCH_WORDS)
+
+
+def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None) -> Schedule:
+    """The schedule for a corpus. If `steps` is `None`, it runs for the pace's epochs."""
+    words = min(max(survey.n_words // BATCHES_PER_EPOCH, SMALLEST_BATCH_WORDS), BATCH_WORDS)
+    if classifies and survey.n_classified_docs:
+        words = max(words, BATCH_DOCUMENTS * survey.n_classified_words // survey.n_classified_docs)
+    if steps is None:
+        epoch = survey.n_words / words
+        wanted = max(min(pace.epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS)
+        steps = pace.epochs * math.ceil(wanted / pace.epochs)  # So the last step is evaluated.
+    return Schedule(pace, steps, min(steps // 10, 1000), max(1, steps // pace.epochs), words)
