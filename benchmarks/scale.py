@@ -1,11 +1,13 @@
 """Time and peak memory of the streaming commands, on a corpus and on ten times as much."""
 
 import argparse
+import csv
 import json
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -88,12 +90,24 @@ def pieces(folder, scale):
     return f"{35_000 * scale:,} sentences", *run("pieces", MINILM, path), ""
 
 
+def utterances(path, folder, scale):
+    """`pieces` on the short texts of a CSV file with a `text` column, such as Banking77's."""
+    with path.open(encoding="utf-8", newline="") as file:
+        texts = [row["text"] for row in csv.DictReader(file)]
+    corpus = write_texts(folder / "in.jsonl", texts, 35_000 * scale)
+    return f"{35_000 * scale:,} utterances", *run("pieces", MINILM, corpus), ""
+
+
 if __name__ == "__main__":
     commands = {command.__name__: command for command in (annotate, train, pieces)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commands", nargs="*", default=list(commands))
+    parser.add_argument("--utterances", type=Path, help="A CSV file for `pieces`, in place of EWT")
+    arguments = parser.parse_args()
+    if arguments.utterances:
+        commands["pieces"] = partial(utterances, arguments.utterances)
     rows = []
-    for name in parser.parse_args().commands:
+    for name in arguments.commands:
         for scale in (1, 10):
             with tempfile.TemporaryDirectory() as folder:
                 size, seconds, peak, note = commands[name](Path(folder), scale)
