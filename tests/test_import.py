@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy
 import pytest
 import spacy
+from spacy.util import fix_random_seed
 
 from spacy_listeners import replace_listeners
 from spacy_listeners.layers.listener import listeners_in
@@ -63,7 +64,10 @@ def test_other_components_and_requirements(old, tmp_path):
     assert [line.split(">")[0] for line in nlp.meta["requirements"]] == ["spacy-listeners"]
     replace_listeners(nlp, "ner", lora_rank=2)
     before, shared = vectors(nlp, "ner"), vectors(nlp)
-    losses = train(nlp, 8, adam(0.001), exclude=set(nlp.pipe_names) - {"ner"})
+    losses, optimizer = [], adam()
+    for _ in range(10):
+        fix_random_seed(0)  # The ner's loss also depends on where it happens to cut documents.
+        losses += train(nlp, 1, optimizer, exclude=set(nlp.pipe_names) - {"ner"})
     assert 0 < losses[-1]["ner"] < losses[0]["ner"]
     assert not close(vectors(nlp, "ner"), before) and same(vectors(nlp), shared)
 
