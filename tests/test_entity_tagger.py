@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from pathlib import Path
 
 import numpy
 import pytest
@@ -167,6 +168,14 @@ def test_init_labels(bert, tmp_path):
     nlp = spacy.training.initialize.init_nlp(config)
     assert nlp.get_pipe("entity_tagger").tags == ("I-GPE", "B-GPE", "B-ORG", "O")
     assert train(nlp, 1)[0]["entity_tagger"] > 0
+
+
+def test_format_1_loads():
+    tagger = tagger_for(["O", "B-X", "I-X", "L-X", "U-X"], "BILOU")
+    tagger.from_disk(Path(__file__).parent / "fixtures/entity-tagger-1", exclude=["vocab"])
+    assert tagger.tags == ("I-ORG", "O", "B-PER", "I-PER", "B-ORG")
+    doc = tagger(Doc(tagger.vocab, ["dogs", "visit", "New", "York", "today"]))
+    assert scored(doc) == [("dogs visit New", "ORG", 0.6337), ("today", "ORG", 0.8573)]
 
 
 def test_mistakes(nlp, bert, tmp_path):

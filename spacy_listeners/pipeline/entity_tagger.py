@@ -218,6 +218,5 @@ def _add_entities(doc: Doc, scored: list[tuple[Span, float]]) -> None:
         blocked = [doc[i : i + 1] for i in ((iob == IOB_BEGIN) & (labels == 0)).nonzero()[0]]
     spans = [span for span, _ in scored]
     doc.set_ents(spans, blocked=blocked)
-    # Plain floats, unlike an array, also pass through JSON.
     attrs = {"scores": [score for _, score in scored]}
     doc.spans[SPANS_KEY] = SpanGroup(doc, name=SPANS_KEY, spans=spans, attrs=attrs)
