@@ -1,64 +1,64 @@
-"""Add an ner to the trained EWT pipeline in four ways, and print a table that compares them."""
+"""Add an ner to the trained EWT pipeline on each kind of copy, and compare accuracy with cost."""
 
-import hashlib
 import resource
 import time
+from pathlib import Path
 
 import spacy
 from spacy.training import Corpus
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 
-from .measure import in_new_process, resident_mib
+from spacy_listeners import load_head, save_head
+from spacy_listeners.tools.wiring import describe
+
+from .measure import in_new_process
 from .report import table
 
 BASE = "training/shared/model-best"
-HEADS = ["tagger", "morphologizer", "parser"]
-SETTINGS = "initialize.after_init.components"
-FULL_RATE = {"learn_rate_factor": 0.1}
-WAYS = {
-    "shared": {SETTINGS: {"transformer": FULL_RATE}, "training.frozen_components": HEADS},
-    "frozen": {SETTINGS: {}},
-    "copy": {SETTINGS: {"ner": FULL_RATE}},
-    "lora": {},
+TOP = {"frozen_dropout": False, "learn_rate_factor": 0.3}
+COPIES = {
+    "frozen": {"frozen": True},
+    "top1": {"frozen_layers": 5, **TOP},
+    "top2": {"frozen_layers": 4, **TOP},
+    "lora": {"lora_rank": 8, "frozen_dropout": False},
+    "full": {"learn_rate_factor": 0.1},
 }
 
 
-def run_training(overrides, folder):
+def run_training(settings, file):
+    """CPU seconds and peak MiB."""
     config = spacy.util.load_config("configs/add_ner.cfg")
-    for key, value in overrides.items():
-        spacy.util.set_dot_to_object(config, key, value)
+    config["initialize"]["after_init"]["components"] = {"ner": settings}
     nlp = init_nlp(config)
-    start = time.perf_counter()
+    start = time.process_time()
     train(nlp)
-    seconds = time.perf_counter() - start
-    nlp.to_disk(folder)
+    seconds = time.process_time() - start
+    save_head(nlp, "ner", file)
     return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def evaluate(folder):
-    nlp = spacy.load(folder)
-    resident = resident_mib(nlp)
-    ner = nlp.evaluate(Corpus("corpus/wnut17-dev.spacy")(nlp)).get("ents_f")
-    examples = list(Corpus("corpus/en_ewt-ud-dev.spacy")(nlp))
-    scores = nlp.evaluate(examples)
-    digest = hashlib.sha256()
-    start, n_words = time.perf_counter(), 0
-    for doc in nlp.pipe(example.text for example in examples):
-        n_words += len(doc)
-        digest.update(doc.tensor.tobytes() + doc.to_array(["HEAD", "DEP"]).tobytes())
-    speed = n_words / (time.perf_counter() - start)
-    return ner, scores["dep_las"], digest.hexdigest(), *resident, speed
+def evaluate(file):
+    """The ner's F, and the passes that it adds to the base."""
+    nlp = spacy.load(BASE, exclude=["tagger", "morphologizer", "parser"])
+    load_head(nlp, file)
+    return nlp.evaluate(Corpus("corpus/wnut17-dev.spacy")(nlp))["ents_f"], describe(nlp)[
+        "passes"
+    ] - 1
 
 
 if __name__ == "__main__":
-    _, las, parses, *costs = in_new_process(evaluate, BASE)
-    rows = [["no ner", "", f"{100 * las:.2f}", "", "", "", *(f"{x:,.0f}" for x in costs)]]
-    for way, overrides in WAYS.items():
-        folder = f"training/ner-{way}"
-        seconds, peak = in_new_process(run_training, overrides, folder)
-        ner, las, digest, *costs = in_new_process(evaluate, folder)
-        scores = [f"{100 * ner:.1f}", f"{100 * las:.2f}", "yes" if digest == parses else "no"]
-        rows.append([way, *scores, *(f"{x:,.0f}" for x in (seconds, peak, *costs))])
-    header = ["", "ner F", "LAS", "Parses identical", "Training, s", "Training peak, MiB"]
-    print(table([*header, "Loaded, MiB", "In use, MiB", "Words/s"], rows))
+    rows = []
+    for name, settings in COPIES.items():
+        file = Path(f"training/heads/{name}.head")
+        seconds, peak = in_new_process(run_training, settings, file)
+        score, passes = in_new_process(evaluate, file)
+        costs = (
+            f"{passes:.2f}",
+            f"{file.stat().st_size / 1e6:.1f}",
+            f"{seconds:.0f}",
+            f"{peak:,.0f}",
+        )
+        rows.append([name, f"{100 * score:.1f}", *costs])
+    header = ["Copy", "F", "Added passes", "File, MB", "Training, CPU seconds", "Peak, MiB"]
+    print(table(header, rows))

@@ -9,6 +9,11 @@ import numpy
 import pytest
 import spacy
 
+from spacy_listeners import load_head
+from spacy_listeners.encoder.weights import storage
+from spacy_listeners.layers import link
+from spacy_listeners.training import saving
+
 from .util import annotations, close, run, train, vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -44,6 +49,26 @@ def test_a_pipelines_bytes_load(folder):
     check(nlp.from_bytes((folder / "pipeline.bytes").read_bytes()), folder / "expected.json")
 
 
+@each("*/lora.head")
+def test_a_head_file_loads(folder):
+    nlp = spacy.load(folder / "pipeline", exclude=["lora"])
+    load_head(nlp, folder / "lora.head")
+    check(nlp, folder / "expected.json")
+
+
+@each("*/expected-int8.json")
+def test_a_pipeline_in_int8_loads(folder):
+    nlp = spacy.load(folder / "pipeline")
+    expected = json.loads((folder / "expected-int8.json").read_text())
+    for head, features in expected["vectors"].items():
+        # On another CPU, a value that lies between two levels may be rounded the other way.
+        assert close(vectors(nlp, head), numpy.array(features), 0.05)
+
+
+def test_the_current_formats_have_a_fixture():
+    assert (FIXTURES / f"format-{max(storage.FORMAT, link.FORMAT, saving.FORMAT)}").is_dir()
+
+
 @each("*/doc.pickle")
 def test_a_pickled_doc_loads_with_its_similarity(folder):
     doc = pickle.loads((folder / "doc.pickle").read_bytes())
@@ -63,3 +88,4 @@ def test_a_training_job_resumes(folder, checkpoint, tmp_path):
     expected = json.loads((folder / "expected-at-step-4.json").read_text())
     # Adam turns another CPU's rounding into whole steps for weights that have no true gradient.
     assert close(vectors(nlp), numpy.array(expected["vectors"]["tagger"]), 1e-3)
+    assert not nlp.get_pipe("transformer").source.engine.history.state.startswith("untrained")

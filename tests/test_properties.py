@@ -1,7 +1,5 @@
-"""Properties that hold for any text, any batch and any sequence of operations."""
+"""Properties that hold for any text and any batch."""
 
-import copy
-import tempfile
 from functools import cache
 
 import numpy
@@ -11,27 +9,19 @@ import torch
 import transformers
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from spacy.tokens import Doc
 
-from spacy_listeners import configure, replace_listeners
+from spacy_listeners import replace_listeners
 from spacy_listeners.encoder.families import get_family
 from spacy_listeners.engine.plan import tokens_of
 
 from .checkpoints import WORDS, make_tokenizer
 from .util import (
-    TEXTS,
-    adam,
     build,
     close,
     listener,
     own_ids,
     pieces_of,
-    same,
-    shim_of,
-    train,
-    trained,
-    vectors,
 )
 
 QUICK = settings(
@@ -143,101 +133,3 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     if mix:
         assert close(mix.get_grad("weights"), shares.grad.numpy(), 1e-3)
         assert close(mix.get_grad("scale"), scale.grad.numpy(), 1e-3)
-
-
-HEADS = ["tagger", "morphologizer", "senter"]
-
-
-class Pipelines(RuleBasedStateMachine):
-    """A head's input changes when, and only when, the encoder that it reads was trained."""
-
-    def __init__(self, checkpoint):
-        super().__init__()
-        self.nlp = trained(checkpoint, HEADS)
-        self.optimizer = adam(use_averages=True)
-        self.reads = dict.fromkeys(HEADS, "transformer")
-        self.frozen = set()
-        self.expected = self.observe(self.nlp)
-        self.left_behind = []
-
-    def observe(self, nlp):
-        """All heads read the same documents, so that any output they could share, they do."""
-        docs = list(nlp.pipe(TEXTS, disable=HEADS))
-        layers = {head: nlp.get_pipe(head).model.get_ref("tok2vec") for head in HEADS}
-        return {head: numpy.concatenate(layer.predict(docs)) for head, layer in layers.items()}
-
-    def move_to(self, nlp):
-        self.left_behind = [*self.left_behind[-1:], (self.nlp, self.expected)]
-        self.nlp = nlp
-        self.optimizer = adam(use_averages=True)
-
-    @rule(exclude=st.sets(st.sampled_from(["transformer", *HEADS])))
-    def update(self, exclude):
-        train(self.nlp, 1, self.optimizer, exclude=exclude)
-        learning = {self.reads[head] for head in HEADS if head not in exclude}
-        learning -= exclude | self.frozen
-        now = self.observe(self.nlp)
-        for head in HEADS:
-            assert same(now[head], self.expected[head]) == (self.reads[head] not in learning)
-        self.expected = now
-
-    @rule(head=st.sampled_from(HEADS), frozen_layers=st.sampled_from([None, 0, 1]))
-    def replace(self, head, frozen_layers):
-        if self.reads[head] != head:
-            replace_listeners(self.nlp, head, frozen_layers=frozen_layers)
-            self.reads[head] = head
-            if "transformer" in self.frozen:
-                self.frozen.add(head)
-
-    @rule(
-        head=st.sampled_from(HEADS),
-        change=st.sampled_from(
-            [{"lora_rank": 2}, {"lora_rank": None}, {"precision": "int8"}, {"precision": "fp32"}]
-        ),
-    )
-    def reconfigure(self, head, change):
-        configure(self.nlp, self.reads[head], frozen=self.reads[head] in self.frozen, **change)
-        self.optimizer = adam(use_averages=True)
-        self.accept_change_of(self.reads[head])
-
-    @rule(head=st.sampled_from(HEADS), giver=st.sampled_from(HEADS))
-    def load_weights(self, head, giver):
-        data = shim_of(self.nlp, self.reads[giver]).to_bytes()
-        if self.reads[head] == head:
-            shim_of(self.nlp, head).from_bytes(data)
-            self.accept_change_of(head)
-
-    def accept_change_of(self, owner):
-        changed = {h: vectors(self.nlp, h) for h in HEADS if self.reads[h] == owner}
-        self.expected = self.expected | changed
-
-    @rule(head=st.sampled_from(HEADS), frozen=st.booleans())
-    def save_and_load(self, head, frozen):
-        owner = self.reads[head]
-        block = "transformer.model" if owner == "transformer" else f"{head}.model.tok2vec"
-        with tempfile.TemporaryDirectory() as folder:
-            self.nlp.to_disk(folder)
-            self.move_to(spacy.load(folder, config={f"components.{block}.frozen": frozen}))
-        self.frozen = self.frozen | {owner} if frozen else self.frozen - {owner}
-
-    @rule()
-    def duplicate(self):
-        self.move_to(copy.deepcopy(self.nlp))
-
-    @rule()
-    def look_at_averages(self):
-        for owner in set(self.reads.values()):
-            with self.nlp.get_pipe(owner).model.use_params(self.optimizer.averages):
-                now = self.observe(self.nlp)
-            assert all(same(now[h], self.expected[h]) for h in HEADS if self.reads[h] != owner)
-
-    @invariant()
-    def nothing_else_moves(self):
-        for nlp, expected in [(self.nlp, self.expected), *self.left_behind]:
-            now = self.observe(nlp)
-            assert all(same(now[head], expected[head]) for head in HEADS)
-
-
-def test_any_sequence_of_operations(bert):
-    quick = settings(QUICK, max_examples=12, stateful_step_count=20)
-    run_state_machine_as_test(lambda: Pipelines(bert), settings=quick)

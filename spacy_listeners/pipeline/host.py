@@ -4,6 +4,7 @@ spaCy has no hook for these: heads are its own classes, and cannot be extended. 
 gets one of our encoders becomes an instance of a subclass of its own class.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -38,6 +39,16 @@ class Host(Language):
                 size = options.get("batch_size") or self.batch_size
                 texts = _announced(docs, size, list(snapshots.values()))
         yield from super().pipe(texts, **options)
+
+    def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
+        """Leave a skipped batch's loss out of the running sums: spaCy cannot save NaN."""
+        given = options.get("losses")
+        before = dict(given or {})
+        losses = super().update(*arguments, **options)
+        for name, loss in (given or {}).items():
+            if not math.isfinite(loss):
+                given[name] = before.get(name, 0.0)  # type: ignore[index]
+        return losses
 
     def from_disk(self, path: str | Path, **options: Any) -> Language:
         """Map a compacted pipeline's tensors first, since Thinc gives a head's layers no path.

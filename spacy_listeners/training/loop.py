@@ -19,6 +19,7 @@ from ..data.finding import find_files, find_inputs, is_linked
 from ..data.sharded import ShardedCorpus
 from ..errors import ListenersError
 from ..files import recover, replacing
+from ..pipeline.host import host
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
@@ -33,6 +34,7 @@ class Trainer:
 
     def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
         self.nlp, self.ranks, self.output = nlp, ranks, output
+        host(nlp)  # A pipeline of sourced components alone has not become one yet.
         config = nlp.config.interpolate()
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
@@ -199,7 +201,9 @@ class Trainer:
                 with replacing(self.output / name) as folder:
                     nlp.to_disk(folder)
         path = self.output / saving.FILENAME
-        saving.write_checkpoint(path, self.job, self.progress, self.parameters, self.optimizer)
+        saving.write_checkpoint(
+            path, self.job, self.progress, self.nlp, self.parameters, self.optimizer
+        )
 
 
 def _files_of(corpus: Any) -> list[Path]:

@@ -9,9 +9,12 @@ from torch import Tensor
 
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
+from ..engine.history import Follower
 from ..errors import ListenersError
 from ..layers.head import HeadShim
+from ..layers.link import Link
 from ..layers.shim import EncoderShim
+from ..layers.transformer import get_engine, is_transformer, nodes_of
 from .ranks import Ranks
 
 
@@ -73,8 +76,7 @@ def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
     """Every parameter of the pipeline, by names that are the same in every process."""
     found: Parameters = {}
     for component, pipe in nlp.pipeline:
-        model = getattr(pipe, "model", None)
-        for i, node in enumerate(model.walk() if isinstance(model, Model) else []):
+        for i, node in enumerate(nodes_of(pipe)):
             for name in filter(node.has_param, node.param_names):
                 found[f"{component}/{i}/{name}"] = HeadParameter(node, name)
             for shim in node.shims:
@@ -86,6 +88,18 @@ def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
                         f"{component!r} wraps another library's model, whose gradients cannot be "
                         "summed across ranks. Put it in `frozen_components`, or use `spacy train`."
                     )
+    return found
+
+
+def state_holders(nlp: Language) -> dict[str, Follower]:
+    """Each encoder and each listener, as the object whose `state` is its state id."""
+    found: dict[str, Follower] = {}
+    for component, pipe in nlp.pipeline:
+        for i, node in enumerate(nodes_of(pipe)):
+            if is_transformer(node):
+                found[f"{component}/{i}"] = get_engine(node).history
+            elif isinstance(link := node.attrs.get("link"), Link):
+                found[f"{component}/{i}"] = link.saved
     return found
 
 

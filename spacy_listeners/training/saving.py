@@ -12,10 +12,11 @@ from ..encoder.weights import storage
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..files import check_format, write_file
+from ..layers.head import links_in
 from .defaults import without_new_defaults
-from .parameters import Parameters, assign_if_different
+from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders
 
-FORMAT = 1
+FORMAT = 2
 FILENAME = "checkpoint.safetensors"
 STATES = ("mom1", "mom2", "averages")
 
@@ -43,6 +44,7 @@ def write_checkpoint(
     path: Path,
     job: dict[str, Any],
     progress: Progress,
+    nlp: Language,
     parameters: Parameters,
     optimizer: Optimizer,
 ) -> None:
@@ -55,6 +57,7 @@ def write_checkpoint(
                 tensors[f"{state}/{name}"] = xp2torch(arrays[parameter.key])
     counts = {name: optimizer.nr_update.get(p.key, 0) for name, p in parameters.items()}
     saved = {"format": FORMAT, "job": job, "progress": asdict(progress), "updates": counts}
+    saved["states"] = {name: holder.state for name, holder in state_holders(nlp).items()}
     weights = {name: Weight(tensor) for name, tensor in tensors.items()}
     write_file(path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights))
 
@@ -85,6 +88,28 @@ def read_checkpoint(
             if weight := weights.get(f"{state}/{name}"):
                 own = weight.tensor.to(parameter.value.device, copy=True)
                 getattr(optimizer, state)[parameter.key] = torch2xp(own)
+    if "states" not in saved:
+        _name_trained_states(nlp, parameters, saved["updates"], saved["progress"])
+    for name, state_id in saved.get("states", {}).items():
+        state_holders(nlp)[name].state = state_id
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
+
+
+def _name_trained_states(
+    nlp: Language, parameters: Parameters, updates: dict[str, int], progress: dict
+) -> None:
+    """Format 1 has no state ids. Give one to each encoder that took steps, and to its heads."""
+    frozen = nlp.config.interpolate()["training"]["frozen_components"]
+    stepped = {
+        parameter.engine
+        for name, parameter in parameters.items()
+        if isinstance(parameter, EncoderParameter) and updates[name]
+    }
+    for name, pipe in nlp.pipeline:
+        for link, engine in links_in(pipe):
+            if engine in stepped and name not in frozen:
+                engine.history.enrol(link.saved)
+    for engine in stepped:
+        engine.history.advance(progress)
