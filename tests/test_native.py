@@ -188,6 +188,19 @@ def test_a_long_window_and_the_smallest_sizes(kernel, set_threads):
         assert worst_error(actual, reference(config, weights, windows[0])) < 0.1
 
 
+def test_outliers_leave_the_other_values_their_precision(kernel):
+    sizes = {"width": 96, "embedding_width": 96, "n_heads": 2, "n_layers": 1, "n_groups": 1}
+    config, weights, windows = make_case(0, rank=0, **sizes)
+    outliers, norms = [5, 70], ["embeddings.embed_output", "layers.0.attn_residual"]
+    for norm, reader in zip(norms, ["mha.input", "ffn.intermediate"], strict=True):
+        weights = changed(weights, f"{norm}_layer_norm.bias", [300, -150], outliers)
+        weights = changed(weights, f"layers.0.{reader}.weight", 0.004, (..., outliers))
+    for writer in ("mha", "ffn"):  # These take the outliers out of the residual again.
+        weights = changed(weights, f"layers.0.{writer}.output.bias", [-300, 150], outliers)
+    expected = reference(config, dequantize(quantize(weights)), windows[0])
+    assert worst_error(encode(NativeRuntime(config, weights), windows[:1]), expected) < 0.03
+
+
 def test_an_empty_batch():
     config, weights, _ = make_case(0)
     (states,) = NativeRuntime(config, weights).run(numpy.zeros(0, int), [], None, -1, [1])

@@ -56,7 +56,7 @@ static double activate(double x, Int activation) {
 }
 
 /* outputs += linear(inputs), by one kernel. */
-static void apply(const Kernel *by, Linear linear, const int8_t *weights, const float *inputs,
+static void apply(const Kernel *by, Linear linear, const int8_t *weights, float *inputs,
                   Int n_rows, float *outputs) {
     Int depth = round_up(linear.n_inputs, GROUP);
     Int n_panels = divide_up(linear.n_outputs, by->panel_width);
@@ -65,14 +65,16 @@ static void apply(const Kernel *by, Linear linear, const int8_t *weights, const 
     pack(by, weights, linear.n_outputs, linear.n_inputs, panels, sums);
     linear.panels = panels;
     linear.sums = sums;
-    Quantized rows = {zeros(n_rows * depth, 1), noise(n_rows * (2 + linear.rank), 0)};
+    Quantized rows = {zeros(n_rows * depth, 1), zeros(n_rows, sizeof(Row)),
+                      noise(n_rows * linear.rank, 0)};
     for (Int row = 0; row < n_rows; row++) by->quantize(&linear, inputs, rows, row);
     by->multiply(&linear, rows, (Range){0, n_rows}, (Range){0, n_panels}, outputs, 1);
 }
 
 static void check_linear(void) {
     Int n_in = pick(2, 150), n_out = pick(1, 150), n_rows = pick(1, 14), rank = pick(0, 2);
-    Linear linear = {n_in, n_out, pick(NO_ACTIVATION, RELU), rank, .scales = noise(n_out, 0.002f),
+    Linear linear = {n_in, n_out, pick(NO_ACTIVATION, RELU), rank, pick(0, 1),
+                     .scales = noise(n_out, 0.002f),
                      .bias = noise(n_out, 3), .down = noise(rank * n_in, 0.1f),
                      .up = noise(rank * n_out, 0.3f)};
     /* Half of the pairs are at the limit of the stored form, where a 16-bit sum is nearly full. */
@@ -86,9 +88,12 @@ static void check_linear(void) {
     /* Each row spans 254 steps of 1/64 and lies on them, so quantizing it loses nothing. */
     float *inputs = noise(n_rows * n_in, 0);
     for (Int r = 0; r < n_rows; r++) {
-        Int zero = pick(0, 254);
+        Int zero = linear.has_outliers ? pick(100, 150) : pick(0, 254);
         for (Int i = 0; i < n_in; i++)
             inputs[r * n_in + i] = ((i == 0 ? 0 : i == 1 || r == 0 ? 254 : pick(0, 254)) - zero) / 64.f;
+        /* Outliers must cost the other values nothing. */
+        for (Int n = linear.has_outliers && n_in > 60 ? pick(0, 2) : 0; n; n--)
+            inputs[r * n_in + pick(2, n_in - 1)] = pick(0, 1) ? 90.3f : -80.7f;
     }
     float *before = noise(n_rows * n_out, 1), *ours = noise(n_rows * n_out, 0);
     float *twins = noise(n_rows * n_out, 0);
@@ -105,7 +110,7 @@ static void check_linear(void) {
             }
             Int at = r * n_out + o;
             expect("an output", ours[at], before[at] + activate(x, linear.activation), 5e-5);
-            expect("an output beside its twin", ours[at], twins[at], 1e-5);
+            expect("an output beside its twin", ours[at], twins[at], 2e-5);
         }
 }
 

@@ -137,7 +137,8 @@ class NativeRuntime(Runtime):
             "wide": aligned(numpy.float32, slots, rows, columns),
             "narrow": aligned(numpy.float32, slots, rows, config.width),
             "bytes": aligned(numpy.uint8, slots, rows, columns),
-            "row_data": numpy.empty((slots, rows, 2 + self._builder.rank), numpy.float32),
+            "rows": aligned(numpy.uint8, slots, rows, CONSTANTS["Row"]),
+            "adapted": numpy.empty((slots, rows, self._builder.rank), numpy.float32),
             "attention": aligned(numpy.float32, n_threads, attention),
         }
 

@@ -44,7 +44,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 
 class Linear(Struct):
     _fields_ = [
-        *_fields(ctypes.c_int64, "n_inputs n_outputs activation rank"),
+        *_fields(ctypes.c_int64, "n_inputs n_outputs activation rank has_outliers"),
         *_fields(ctypes.c_void_p, "panels sums scales bias down up"),
     ]
 
@@ -77,7 +77,7 @@ class Call(Struct):
         *_fields(ctypes.c_int64, "start stop n_threads n_chunks"),
         *_fields(ctypes.c_int64, "max_rows max_columns max_rank attention_size"),
         *_fields(ctypes.c_void_p, "model layers ids windows chunks states outputs"),
-        *_fields(ctypes.c_void_p, "wide narrow bytes row_data attention"),
+        *_fields(ctypes.c_void_p, "wide narrow bytes rows adapted attention"),
     ]
 
 
@@ -121,9 +121,11 @@ class Builder:
         width, inner = config.width, config.intermediate_width
         activation = ACTIVATIONS[config.activation]
         return Layer(
-            qkv=self._linear(f"{name}.mha.input", 3 * width, width),
+            qkv=self._linear(f"{name}.mha.input", 3 * width, width, has_outliers=True),
             mix=self._linear(f"{name}.mha.output", width, width),
-            expand=self._linear(f"{name}.ffn.intermediate", inner, width, activation),
+            expand=self._linear(
+                f"{name}.ffn.intermediate", inner, width, activation=activation, has_outliers=True
+            ),
             contract=self._linear(f"{name}.ffn.output", width, inner),
             attention_norm=self._norm(f"{name}.attn_residual_layer_norm", width),
             output_norm=self._norm(f"{name}.ffn_residual_layer_norm", width),
@@ -154,7 +156,7 @@ class Builder:
         gain, bias = (self._array(f"{name}.{part}", width) for part in ("weight", "bias"))
         return Norm(gain=gain, bias=bias)
 
-    def _linear(self, name: str, n_outputs: int, n_inputs: int, activation: int = 0) -> Linear:
+    def _linear(self, name: str, n_outputs: int, n_inputs: int, **settings: int) -> Linear:
         weight = self._weight(f"{name}.weight", n_outputs, n_inputs)
         key = ("panels", self.kernel.panel_width)
         fields = weight.prepared(key, lambda: self._pack(*self._int8(name, n_outputs, n_inputs)))
@@ -168,9 +170,7 @@ class Builder:
                 "up": self._array(f"{name}.lora_up", n_outputs, rank).T.copy(),
             }
         bias = self._array(f"{name}.bias", n_outputs)
-        return Linear(
-            n_inputs=n_inputs, n_outputs=n_outputs, activation=activation, bias=bias, **fields
-        )
+        return Linear(n_inputs=n_inputs, n_outputs=n_outputs, bias=bias, **settings, **fields)
 
     def _pack(self, values: numpy.ndarray, scales: numpy.ndarray) -> dict[str, Any]:
         n_outputs, n_inputs = values.shape

@@ -7,6 +7,7 @@
  *   INPUT_OFFSET  128 if its `dot` takes signed inputs, and 0 if unsigned */
 #include "vectors.h"
 
+#define OUTLIER_RATIO 10 /* To the mean size. For normal values that is 8 standard deviations. */
 #define PANEL_WIDTH (TILE_VECTORS * LANES)
 #define KERNEL(name, is_usable) \
     {name, is_usable, PANEL_WIDTH, TILE_HEIGHT, normalize, quantize, multiply, attend}
@@ -28,27 +29,58 @@ FUNCTION void normalize(float *row, Int width, const Norm *norm, float epsilon) 
     }
 }
 
-/* Map one row of [rows][n_inputs] onto bytes, with a step and a zero of its own. */
-FUNCTION void quantize(const Linear *linear, const float *inputs, Quantized target, Int row) {
-    Int width = linear->n_inputs, depth = round_up(width, GROUP);
-    const float *source = inputs + row * width;
-    uint8_t *bytes = target.bytes + row * depth;
-    float *data = target.data + row * (2 + linear->rank);
+typedef struct {
+    float low, high, mean_size; /* The range includes 0. The mean isn't finite unless all are. */
+} Spread;
 
-    Floats low = {0}, high = {0};
-    Bits not_finite = {0};
+INLINE Spread spread_of(const float *values, Int width) {
+    Floats low = {0}, high = {0}, sizes = {0};
     for (Int i = 0; i < width; i += LANES) {
-        Floats x = load(source + i, width - i, 0);
+        Floats x = load(values + i, width - i, 0);
         low = smaller(low, x);
         high = larger(high, x);
-        not_finite |= (Bits)(x - x);
+        sizes += absolute(x);
     }
+    return (Spread){-largest_of(-low), largest_of(high), sum_of(sizes) / width};
+}
+
+/* The last column that holds `value`, which isn't 0. */
+INLINE Int column_of(const float *values, Int width, float value) {
+    Floats columns, found = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) columns[i] = i;
+    for (Int i = 0; i < width; i += LANES, columns += LANES)
+        found = larger(found, (Floats)((Ints)columns & (load(values + i, width - i, 0) == value)));
+    return largest_of(found);
+}
+
+/* Map one row of [rows][n_inputs] onto bytes, with a step and a zero of its own.
+ *
+ * In encoders such as RoBERTa, a few values in each state are tens of times the others, and would
+ * leave those only a few steps. Such outliers stay in fp32: they are set to 0 in `inputs` while the
+ * rest is rounded, and are then put back. */
+FUNCTION void quantize(const Linear *linear, float *inputs, Quantized target, Int number) {
+    Int width = linear->n_inputs, depth = round_up(width, GROUP);
+    float *values = inputs + number * width;
+    uint8_t *bytes = target.bytes + number * depth;
+    Row row = {0};
+
+    Spread spread = spread_of(values, width);
+    while (linear->has_outliers && row.n_outliers < MAX_OUTLIERS) {
+        float extreme = spread.high > -spread.low ? spread.high : spread.low;
+        if (!(fabsf(extreme) > OUTLIER_RATIO * spread.mean_size)) break;
+        Int column = column_of(values, width, extreme);
+        row.columns[row.n_outliers] = column;
+        row.outliers[row.n_outliers++] = values[column];
+        values[column] = 0;
+        spread = spread_of(values, width);
+    }
+
     /* 254 steps, so that the top fits after the zero is rounded up. A NaN step marks the row. */
-    float below = largest_of(-low);
-    float step = (largest_of(high) + below + 1e-20f) / 254 + sum_of((Floats)not_finite);
-    float inverse = 1 / step, zero = ceilf(below * inverse) - INPUT_OFFSET;
+    row.step = (spread.high - spread.low + 1e-20f) / 254 + 0 * spread.mean_size;
+    float inverse = 1 / row.step;
+    row.zero = ceilf(-spread.low * inverse) - INPUT_OFFSET;
     for (Int i = 0; i < width; i += LANES) {
-        Floats x = load(source + i, width - i, 0) * inverse + (zero + ROUNDER);
+        Floats x = load(values + i, width - i, 0) * inverse + (row.zero + ROUNDER);
         Bytes whole = low_bytes((Bits)x);
         if (depth - i >= LANES) {
             memcpy(bytes + i, &whole, LANES);
@@ -57,14 +89,14 @@ FUNCTION void quantize(const Linear *linear, const float *inputs, Quantized targ
             memcpy(bytes + i, &part, depth - i);
         }
     }
-    data[0] = step;
-    data[1] = zero;
+    for (Int i = row.n_outliers; i--;) values[row.columns[i]] = row.outliers[i];
+    target.rows[number] = row;
 
     for (Int r = 0; r < linear->rank; r++) {
         Floats sums = {0};
         for (Int i = 0; i < width; i += LANES)
-            sums += load(source + i, width - i, 0) * load(linear->down + r * width + i, width - i, 0);
-        data[2 + r] = sum_of(sums);
+            sums += load(values + i, width - i, 0) * load(linear->down + r * width + i, width - i, 0);
+        target.adapted[number * linear->rank + r] = sum_of(sums);
     }
 }
 
@@ -122,30 +154,35 @@ FUNCTION __attribute__((noinline)) void sum_tile(Int height, const uint8_t *byte
     HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6) HEIGHT(7) HEIGHT(8)
 }
 
-/* Turn a tile's sums into `n_columns` outputs from `column` on. `data` and `outputs` start at the
- * tile's first row. */
-INLINE void finish_tile(const Linear *linear, Tile tile, Int height, Int column, Int n_columns,
-                        const float *data, float *outputs, int add) {
-    const Linear l = *linear; /* A copy, which the stores can't alias. */
-    for (Int v = 0; v * LANES < n_columns; v++, column += LANES) {
-        Int n = n_columns == PANEL_WIDTH ? LANES : n_columns - v * LANES;
-        Floats sums = __builtin_convertvector((Ints)load(l.sums + column, n, 0), Floats);
-        Floats scales = load(l.scales + column, n, 0), bias = load(l.bias + column, n, 0);
-        for (Int r = 0; r < height; r++) {
-            const float *row = data + r * (2 + l.rank);
-            float *target = outputs + r * l.n_outputs + column;
-            Floats x = __builtin_convertvector(tile[r][v], Floats) - row[1] * sums;
-            x = x * (row[0] * scales) + bias;
-            for (Int k = 0; k < l.rank; k++)
-                x += row[2 + k] * load(l.up + k * l.n_outputs + column, n, 0);
-            x = activate(x, l.activation);
-            store(target, n, add ? x + load(target, n, 0) : x);
+#define EACH_VECTOR UNROLLED for (int v = 0, i = 0; v < TILE_VECTORS; v++, i += LANES) if (i < n)
+
+/* Turn one row's sums with a panel into the `n` outputs from `column` on. */
+INLINE void finish_row(const Linear *linear, const Ints *sums, const Row *row, const float *adapted,
+                       const int8_t *panel, Int column, Int n, float *outputs, int add) {
+    Floats x[TILE_VECTORS] = {0};
+    EACH_VECTOR {
+        Floats offsets = to_floats((Ints)load(linear->sums + column + i, n - i, 0));
+        x[v] = (to_floats(sums[v]) - row->zero * offsets) * row->step;
+    }
+    for (Int k = 0; k < row->n_outliers; k++) {
+        uint32_t input = row->columns[k], shift = 24 - input % GROUP * 8;
+        const int8_t *group = panel + input / GROUP * GROUP * PANEL_WIDTH;
+        EACH_VECTOR { /* The shifts pick this input's weight out of each lane. */
+            Ints weights = (Ints)((Bits)load(group + i * GROUP, LANES, 0) << shift) >> 24;
+            x[v] += row->outliers[k] * to_floats(weights);
         }
     }
+    EACH_VECTOR x[v] = x[v] * load(linear->scales + column + i, n - i, 0) +
+                       load(linear->bias + column + i, n - i, 0);
+    for (Int k = 0; k < linear->rank; k++)
+        EACH_VECTOR x[v] += adapted[k] * load(linear->up + k * linear->n_outputs + column + i, n - i, 0);
+    if (linear->activation) EACH_VECTOR x[v] = activate(x[v], linear->activation);
+    if (add) EACH_VECTOR x[v] += load(outputs + i, n - i, 0);
+    EACH_VECTOR store(outputs + i, n - i, x[v]);
 }
 
 /* Store, or add, a linear layer's result at these rows and panels of [rows][n_outputs]. */
-FUNCTION void multiply(const Linear *linear, Quantized inputs, Range rows, Range panels,
+FUNCTION void multiply(const Linear *restrict linear, Quantized inputs, Range rows, Range panels,
                        float *outputs, int add) {
     Int depth = round_up(linear->n_inputs, GROUP), panel_size = depth * PANEL_WIDTH;
     Int n_tiles = divide_up(rows.end - rows.first, TILE_HEIGHT);
@@ -154,17 +191,18 @@ FUNCTION void multiply(const Linear *linear, Quantized inputs, Range rows, Range
         const int8_t *ahead = p + 1 < panels.end ? panel + panel_size : panel;
         Int ahead_step = PANEL_WIDTH * GROUP / n_tiles;
         Int column = p * PANEL_WIDTH, n_columns = linear->n_outputs - column;
-        for (Int row = rows.first; row < rows.end; row += TILE_HEIGHT) {
+        for (Int first = rows.first; first < rows.end; first += TILE_HEIGHT) {
             Tile tile;
-            Int height = min(TILE_HEIGHT, rows.end - row);
-            const float *data = inputs.data + row * (2 + linear->rank);
-            float *target = outputs + row * linear->n_outputs;
-            sum_tile(height, inputs.bytes + row * depth, depth, panel, ahead, ahead_step, tile);
+            Int height = min(TILE_HEIGHT, rows.end - first);
+            sum_tile(height, inputs.bytes + first * depth, depth, panel, ahead, ahead_step, tile);
             ahead += ahead_step * (depth / GROUP);
-            if (n_columns >= PANEL_WIDTH) /* The usual case gets a copy without partial vectors. */
-                finish_tile(linear, tile, height, column, PANEL_WIDTH, data, target, add);
-            else
-                finish_tile(linear, tile, height, column, n_columns, data, target, add);
+            for (Int r = first; r < first + height; r++) {
+                const float *adapted = inputs.adapted + r * linear->rank;
+                float *target = outputs + r * linear->n_outputs + column;
+#define FINISH(n) finish_row(linear, tile[r - first], inputs.rows + r, adapted, panel, column, n, target, add)
+                if (n_columns >= PANEL_WIDTH) FINISH(PANEL_WIDTH); /* A copy with whole vectors. */
+                else FINISH(n_columns);
+            }
         }
     }
 }

@@ -160,7 +160,8 @@ static void run_chunk(const void *job, Int number, Int slot) {
     chunk.wide = call->wide + rows_before * call->max_columns;
     chunk.narrow = call->narrow + rows_before * width;
     chunk.quantized.bytes = call->bytes + rows_before * call->max_columns;
-    chunk.quantized.data = call->row_data + rows_before * (2 + call->max_rank);
+    chunk.quantized.rows = call->rows + rows_before;
+    chunk.quantized.adapted = call->adapted + rows_before * call->max_rank;
     chunk.attention = call->attention + slot * call->attention_size;
 
     Int offset = chunk.windows[0] * width;

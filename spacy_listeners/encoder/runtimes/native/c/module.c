@@ -23,9 +23,9 @@ static PyObject *py_kernels(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *py_constants(PyObject *module, PyObject *unused) {
-    return Py_BuildValue("{sisisisisisisi}", "GROUP", GROUP, "QUERIES", QUERIES, "PAD", PAD,
+    return Py_BuildValue("{sisisisisisisisi}", "GROUP", GROUP, "QUERIES", QUERIES, "PAD", PAD,
                          "MAX_THREADS", MAX_THREADS, "Layer", (int)sizeof(Layer), "Model",
-                         (int)sizeof(Model), "Call", (int)sizeof(Call));
+                         (int)sizeof(Model), "Call", (int)sizeof(Call), "Row", (int)sizeof(Row));
 }
 
 static PyObject *py_pack(PyObject *module, PyObject *arguments) {

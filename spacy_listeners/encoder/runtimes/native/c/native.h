@@ -13,12 +13,14 @@ typedef int64_t Int;
 #define GROUP 4       /* Inputs that one lane of a dot-product instruction sums. */
 #define QUERIES 6     /* Queries that attention handles at once. */
 #define PAD 32        /* Attention pads its copies of keys and values to a multiple of this. */
+#define MAX_OUTLIERS 4
 #define MAX_THREADS 256
 
 enum { NO_ACTIVATION, GELU, GELU_TANH, SILU, RELU };
 
 typedef struct {
     Int n_inputs, n_outputs, activation, rank;
+    Int has_outliers;     /* Whether to look for outliers in its inputs: see `quantize`. */
     const int8_t *panels; /* [panel][group of inputs][output in the panel][GROUP], zero-padded */
     const int32_t *sums;  /* [n_outputs] Each output's sum of int8 weights. */
     const float *scales;  /* [n_outputs] */
@@ -49,6 +51,13 @@ typedef struct {
     Linear projection; /* From embedding_width to width, if it has panels. */
 } Model;
 
+/* A quantized row stands for step * (bytes - zero), plus its outliers. */
+typedef struct {
+    float step, zero;
+    int32_t n_outliers, columns[MAX_OUTLIERS];
+    float outliers[MAX_OUTLIERS];
+} Row;
+
 /* One run of the layers above `start`, up to `stop`. A chunk is a range of whole windows. */
 typedef struct {
     Int start, stop;
@@ -67,14 +76,16 @@ typedef struct {
     float *wide;      /* [slot][max_rows][max_columns] */
     float *narrow;    /* [slot][max_rows][width] */
     uint8_t *bytes;   /* [slot][max_rows][max_columns] */
-    float *row_data;  /* [slot][max_rows][2 + max_rank] */
+    Row *rows;        /* [slot][max_rows] */
+    float *adapted;   /* [slot][max_rows][max_rank] */
     float *attention; /* [slot][attention_size] */
 } Call;
 
-/* A linear layer's input. Row r stands for step * (bytes[r] - zero). */
+/* A linear layer's input. */
 typedef struct {
     uint8_t *bytes; /* [rows][n_inputs, rounded up to GROUP] */
-    float *data;    /* [rows][2 + rank] The step, the zero, then the row times the adapter's `down`. */
+    Row *rows;
+    float *adapted; /* [rows][rank] Each row times the adapter's `down`. */
 } Quantized;
 
 /* One head of one window. */
@@ -95,7 +106,7 @@ typedef struct {
     int (*is_usable)(void);
     Int panel_width, tile_height;
     void (*normalize)(float *row, Int width, const Norm *, float epsilon);
-    void (*quantize)(const Linear *, const float *inputs, Quantized, Int row);
+    void (*quantize)(const Linear *, float *inputs, Quantized, Int row);
     void (*multiply)(const Linear *, Quantized, Range rows, Range panels, float *outputs, int add);
     void (*attend)(const Head *, float *scratch);
 } Kernel;

@@ -23,6 +23,9 @@ INLINE Bytes low_bytes(Bits x);
 
 INLINE Floats splat(float x) { return x - (Floats){0}; }
 
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE Floats absolute(Floats x) { return (Floats)((Bits)x & 0x7fffffff); }
+
 /* The first n numbers at `source`. Lanes past those hold `fill`. */
 INLINE Floats load(const void *source, Int n, float fill) {
     Floats whole;
