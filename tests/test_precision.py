@@ -168,7 +168,7 @@ def test_a_batch_size_of_one_never_reads_ahead(bert):
     assert list(texts) == TEXTS[1:]
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet", "modernbert"])
+@pytest.mark.parametrize("family", ["albert", "mpnet", "modernbert"])
 @pytest.mark.parametrize("name", ["fp32", "bf16"])
 def test_the_short_way_through_a_layer_equals_the_long_one(checkpoint, family, name, monkeypatch):
     nlp = build(checkpoint(family), precision=name)

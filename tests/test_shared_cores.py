@@ -26,11 +26,12 @@ def watch(monkeypatch):
     monkeypatch.setattr(openmp, "thread_times", thread_times)
     monkeypatch.setattr(on_torch, "WATCH", watch)
     monkeypatch.setattr(shared_cores, "INTERVAL", 0)
+    monkeypatch.setattr(shared_cores, "SHORTEST_HOLD", 60)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     for name in ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT"):
         monkeypatch.delenv(name, raising=False)
     yield watch
-    watch._release.set()
+    watch._hold_until = 0
 
 
 def test_threads_sleep_only_while_cores_are_shared(bert, watch):
@@ -39,24 +40,25 @@ def test_threads_sleep_only_while_cores_are_shared(bert, watch):
     alone, environment = vectors(nlp), dict(os.environ)
     assert same(vectors(nlp), alone) and watch._holder is None
     for _ in range(2):
-        watch.share = 1.0
+        watch.share = 0.5
         assert same(vectors(nlp), alone)
         holder = watch._holder
         vectors(nlp)
         assert holder.is_alive() and watch._holder is holder and dict(os.environ) == environment
-        watch.share = 0.0
-        vectors(nlp)
+        watch._hold_until = 0
         holder.join(60)
         assert not holder.is_alive()
 
 
-def test_spinning_resumes_when_the_encoder_is_no_longer_used(watch, monkeypatch):
-    monkeypatch.setattr(shared_cores, "LINGER", 0.01)
+@pytest.mark.parametrize(("share", "goes_on"), [(0.5, False), (1.0, True)])
+def test_waking_up_alone_does_not_keep_threads_asleep(watch, share, goes_on):
     watch.share = 1.0
     watch.before_pass()
     watch.before_pass()
-    watch._holder.join(60)
-    assert not watch._holder.is_alive()
+    watch._hold_until -= 1
+    end, watch.share = watch._hold_until, share
+    watch.before_pass()
+    assert (watch._hold_until > end) == goes_on
 
 
 @pytest.mark.parametrize("name", ["OMP_WAIT_POLICY", "GOMP_SPINCOUNT"])

@@ -18,12 +18,14 @@ INTERVAL = 0.2
 """Seconds from one look at the kernel's counts to the next."""
 CROWDED = 0.25
 """The cores are shared if threads wait for one longer than this share of the time that they run."""
-LINGER = 10.0
-"""Seconds after the last look at which spinning resumes anyway, for the user's own torch code."""
+STILL_CROWDED = 0.75
+"""The same for threads that sleep. It is higher because the kernel counts waking up as waiting."""
+SHORTEST_HOLD, LONGEST_HOLD = 4.0, 60.0
+"""Seconds for which threads sleep after a crowded look. Then they try spinning again."""
 
 
 class CoreWatch:
-    """Looks at how long threads wait for a core, and switches spinning off and on."""
+    """Looks at how long threads wait for a core, and switches spinning off for a while."""
 
     def __init__(self) -> None:
         self.reset()
@@ -31,43 +33,42 @@ class CoreWatch:
     def reset(self) -> None:
         """Start anew, as a forked child must: it has none of its parent's threads."""
         self._lock = threading.Lock()
-        self._next_look = 0.0
+        self._last_look = self._hold_until = 0.0
         self._times: dict[str, tuple[int, int]] = {}
         self._holder: threading.Thread | None = None
         """While this thread lives, idle threads sleep."""
-        self._release = threading.Event()
 
     def before_pass(self) -> None:
         """Call this before each pass on a CPU. Most calls only read the clock."""
-        if time.monotonic() < self._next_look:
+        if time.monotonic() < self._last_look + INTERVAL:
             return
         with self._lock:
-            self._next_look = time.monotonic() + INTERVAL
+            previous, now = self._last_look, time.monotonic()
+            self._last_look = now
             user_chose = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
             if user_chose or torch.get_num_threads() == 1 or not openmp.is_supported():
                 return
-            if not self._is_crowded():
-                self._release.set()
-            elif self._release.is_set() or not (self._holder and self._holder.is_alive()):
-                self._release = threading.Event()
-                self._holder = threading.Thread(target=self._hold, args=[self._release])
-                self._holder.daemon = True
+            if self._waiting_share() > (STILL_CROWDED if self._hold_until > previous else CROWDED):
+                # The hold should last until the next look, which in training is a whole step away.
+                hold = min(max(SHORTEST_HOLD, 2 * (now - previous)), LONGEST_HOLD)
+                self._hold_until = now + hold
+            if now < self._hold_until and not (self._holder and self._holder.is_alive()):
+                self._holder = threading.Thread(target=self._hold, daemon=True)
                 self._holder.start()
 
-    def _is_crowded(self) -> bool:
-        """Whether the threads have waited much since the last look."""
+    def _waiting_share(self) -> float:
+        """How long threads have waited for a core since the last look, over how long they ran."""
         old, self._times = self._times, openmp.thread_times()
         ran, waited = (
             sum(now[i] - old[thread][i] for thread, now in self._times.items() if thread in old)
             for i in (0, 1)
         )
-        return waited > CROWDED * ran
+        return waited / max(ran, 1)
 
-    def _hold(self, release: threading.Event) -> None:
+    def _hold(self) -> None:
         openmp.shorten_spins_while_this_thread_lives()
-        while not release.wait(max(0.0, self._next_look + LINGER - time.monotonic())):
-            if time.monotonic() >= self._next_look + LINGER:
-                return
+        while time.monotonic() < self._hold_until:
+            time.sleep(0.1)
 
 
 # This is process-wide because OpenMP's spinning is.
