@@ -2,13 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 
-.PHONY: demo test lint wheel-test native-test benchmark limits
+.PHONY: demo test test-all gpu-check lint wheel-test native-test benchmark limits
 
 demo: .venv/installed
 	$(BIN)/python demo/run.py
 
 test: .venv/installed
+	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m "not hub and not slow"
+
+test-all: .venv/installed
 	$(BIN)/python -m pytest
+
+# This needs torch's CUDA build and CuPy, so it runs in the environment of $(PYTHON).
+gpu-check:
+	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.device
+	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest tests/test_devices.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -20,13 +28,8 @@ lint: .venv/installed
 native-test: .venv/installed
 	tests/native/run.sh $(BIN)/python
 
-# Users get the newest dependencies, which the development tools may be holding back in .venv.
 wheel-test: .venv/installed
-	set -e; tmp=$$(mktemp -d); trap 'rm -rf "$$tmp"' EXIT; \
-	$(BIN)/python -m build --outdir "$$tmp" . > /dev/null; \
-	$(PYTHON) -m venv "$$tmp/env"; \
-	"$$tmp/env/bin/pip" install --quiet --constraint constraints-dev.txt "$$tmp"/*.whl; \
-	cp -r demo "$$tmp"; cd "$$tmp"; env/bin/python demo/run.py
+	tests/wheel.sh $(BIN)/python
 
 # Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
 benchmark: .venv/installed .venv-curated/installed

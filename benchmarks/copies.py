@@ -99,8 +99,8 @@ def load_lora_heads(folder, n_heads):
     nlp.to_disk(folder / "whole")
     write_compact(nlp, folder / "compact")
     return (
-        f"An ner with rank-8 adapters: {(folder / '0.head').stat().st_size / 1e6:.1f} MB, loaded in "
-        f"{median(seconds[:5]) / whole:.2f} of spacy.load's time "
+        f"An ner with rank-8 adapters: {(folder / '0.head').stat().st_size / 1e6:.1f} MB, "
+        f"loaded in {median(seconds[:5]) / whole:.2f} of spacy.load's time "
         f"(the last five of {n_heads}: {median(seconds[-5:]) / whole:.2f})\n"
         f"{n_heads} such heads, each used once: {added:.0f} MiB more\n"
         f"Five and their base: {megabytes(folder / 'compact'):.0f} MB compacted, "

@@ -73,6 +73,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_processes(bert, method, tmp_path):
     nlp = trained(bert, ["tagger", "morphologizer"])

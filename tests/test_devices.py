@@ -9,6 +9,7 @@ import spacy
 import torch
 from thinc.api import to_numpy
 
+from benchmarks.device import compare
 from spacy_listeners.encoder.checkpoint import Checkpoint
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.options import Options
@@ -61,3 +62,7 @@ def test_a_pipeline_that_trained_on_the_device_runs_on_the_cpu(device, bert, rep
         spacy.require_cpu()
     assert losses[-1]["tagger"] < losses[0]["tagger"]
     assert close(vectors(reload(nlp, tmp_path)), expected, 0.1)
+
+
+def test_the_benchmark_of_gpu_check_runs(device):
+    assert set(compare(device, width=64, n_layers=1, n_windows=4)) == {"prediction", "training"}

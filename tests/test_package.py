@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from importlib.metadata import distribution
+from pathlib import Path
 
 import pytest
 import spacy
@@ -21,11 +22,24 @@ def test_entry_point_resolves(entry):
     ("code", "absent"),
     [
         ("import spacy; spacy.blank('en')", ["spacy_listeners.layers", "curated_transformers"]),
-        ("import spacy_listeners.encoder.runtimes.encoder", ["spacy", "thinc"]),
-        ("import spacy_listeners.registry.architectures", ["transformers", "ray"]),
+        ("import spacy_listeners.encoder.encoder", ["spacy", "thinc", "torch"]),
+        (
+            "import spacy_listeners.registry.architectures",
+            ["transformers", "ray", "curated_transformers"],
+        ),
         ("import spacy_listeners.cli", ["spacy_listeners.layers", "tokenizers", "ray"]),
     ],
 )
+@pytest.mark.slow
 def test_imports_stay_light(code, absent):
     script = f"{code}; import sys; print([name for name in {absent} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_int8_serves_without_torch(tmp_path):
+    """`make wheel-test` does this in an environment that really has none."""
+    here = Path(__file__).parent
+    hide = "import sys, runpy; sys.modules.update(torch=None, curated_transformers=None)"
+    script = f"{hide}; runpy.run_path({str(here / 'serve.py')!r})"
+    command = [sys.executable, "-c", script, here / "fixtures/format-2/int8"]
+    assert subprocess.run(command, cwd=tmp_path).returncode == 0

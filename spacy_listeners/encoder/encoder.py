@@ -43,7 +43,7 @@ class Encoder:
         self._setting = "int8" if self.is_rounded else options.precision
         self.is_native = self._setting == "int8" and device == "cpu" and native.supports(config)
         if not self.is_native:
-            _check_torch(config)
+            check_torch(config)
         self.precision = resolve_precision(self._setting, device, train=False)
         moved = {name: weight.to(device) for name, weight in weights.items()}
         self.weights: Mapping[str, Weight] = _with_rank(config, moved, options.lora_rank)
@@ -63,7 +63,7 @@ class Encoder:
 
     @cached_property
     def torch_runtime(self) -> "TorchRuntime":
-        _check_torch(self.config)
+        check_torch(self.config)
         from .runtimes.on_torch import TorchRuntime
 
         weights = self.weights
@@ -113,17 +113,16 @@ def only_int8(action: str) -> ListenersError:
     )
 
 
-def _check_torch(config: EncoderConfig) -> None:
-    if not all(map(find_spec, ("torch", "curated_transformers"))):
-        if native.supports(config):
-            way = "To serve without them, run `listeners compact --precision int8` on the pipeline"
-        elif native.kernel_name():
-            way = f"The native int8 runtime has no {config.family!r} models"
-        else:
-            way = "To serve int8 without them, install spacy-listeners where there is a C compiler"
-        raise ListenersError(
-            f"This needs torch and curated-transformers, so install both with pip. {way}."
-        )
+def check_torch(config: EncoderConfig | None = None) -> None:
+    """Say what to install, or how to serve this encoder without it, if torch is missing."""
+    if all(map(find_spec, ("torch", "curated_transformers"))):
+        return
+    way = "Only a pipeline from `listeners compact --precision int8` serves without them"
+    if native.kernel_name() is None:
+        way = "The native int8 runtime would not need them, but it isn't built for this CPU"
+    elif config and not native.supports(config):
+        way = f"The native int8 runtime would not need them, but has no {config.family!r} models"
+    raise ListenersError(f"This needs torch and curated-transformers: pip install both. {way}.")
 
 
 def _check_shapes(config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
@@ -145,7 +144,7 @@ def _with_rank(
         return weights
     if rank is None:
         return lora.merged(weights)
-    _check_torch(config)
+    check_torch(config)
     from .runtimes.networks import build_network
 
     layers = build_network(config, Options()).dense_layers()

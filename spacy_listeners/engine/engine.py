@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from spacy.tokens import Doc
 from thinc.api import Ops, get_current_ops, get_torch_default_device, xp2torch
 
-from ..encoder.encoder import Encoder, only_int8
+from ..encoder.encoder import Encoder, check_torch, only_int8
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from . import saving
@@ -88,6 +88,7 @@ class Engine:
     def initialize(self) -> None:
         """Read the checkpoint, unless there are weights already."""
         if not self.has_weights:
+            check_torch()
             self.adopt(self.settings.origin.read())
 
     def adopt(self, parts: Parts) -> None:
