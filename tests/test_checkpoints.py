@@ -33,6 +33,7 @@ def resave(folder, model, **options):
     model.save_pretrained(folder, **options)
 
 
+@pytest.mark.filterwarnings("ignore:.*its head is left out")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_sharded_with_a_task_head(folder, dtype):
     model = make_model("bert", auto=transformers.AutoModelForTokenClassification)

@@ -45,6 +45,7 @@ def tiny_reference(folder, **options):
 
 
 @pytest.mark.hub
+@pytest.mark.filterwarnings("ignore:.*its head is left out")
 @pytest.mark.parametrize("name", REAL)
 def test_real_checkpoints(name):
     tokenizer = transformers.AutoTokenizer.from_pretrained(name).backend_tokenizer

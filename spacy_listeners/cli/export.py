@@ -11,15 +11,17 @@ def export(
     pipeline: Pipeline,
     target: Target,
     component: Annotated[
-        str | None, typer.Option(help="The shared encoder, or a head that has its own")
+        str | None, typer.Option(help="The shared encoder, or a head to write with its encoder")
     ] = None,
     code: Code = None,
 ) -> None:
-    """Write an encoder as a Hugging Face folder, with any adapters merged."""
+    """Write an encoder as a Hugging Face folder, with its classifier or its pooling."""
     from ..files import new_folder
-    from ..tools.convert.exporter import find_encoder, write_checkpoint
+    from ..tools.convert import to_hub
 
     import_code(code)
     with new_folder(target) as folder:
-        write_checkpoint(find_encoder(load(pipeline, context), component), folder)
+        report = to_hub.export(load(pipeline, context), component, folder)
+    for line in report:
+        print(line)
     say("good", f"Wrote {target}")

@@ -6,15 +6,18 @@ import typer
 from wasabi import msg
 
 from ..compat.spacy_cli import import_code
-from .common import Code, Pipeline, Target, say
+from ..errors import ListenersError
+from .common import Code, Target, say
 
 
 def import_(
-    source: Pipeline,
+    source: Annotated[
+        str, typer.Argument(help="Another plugin's pipeline, a Hub id or a Hugging Face folder")
+    ],
     target: Target,
     check: Annotated[
         Path | None,
-        typer.Option(help="Run both pipelines on these texts (.txt, .jsonl or .spacy) and compare"),
+        typer.Option(help="Run old and new on these texts (.txt, .jsonl or .spacy) and compare"),
     ] = None,
     python: Annotated[
         str,
@@ -22,31 +25,81 @@ def import_(
     ] = sys.executable,
     precision: Annotated[str, typer.Option(help="auto, fp32, bf16 or int8")] = "auto",
     code: Code = None,
+    lang: Annotated[
+        str | None,
+        typer.Option("--lang", "-l", help="For a Hugging Face model: its language, by default en"),
+    ] = None,
 ) -> None:
-    """Convert a pipeline of spacy-transformers or spacy-curated-transformers."""
+    """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
     from ..data.corpus import read_texts
+    from ..tools.convert.from_hub import is_model
+
+    import_code(code)
+    texts = read_texts(check) if check else []
+    if is_model(source):
+        if python != sys.executable:
+            raise ListenersError("A Hugging Face model is checked in this Python. Drop --python.")
+        differs = _import_model(source, target, texts, precision, lang or "en")
+    else:
+        differs = _import_pipeline(source, target, texts, precision, lang, python, code)
+    if differs and precision != "fp32":
+        say("info", "--precision fp32 gives the closest agreement")
+    say("good", f"Wrote {target}")
+
+
+def _import_model(source: str, target: Path, texts: list[str], precision: str, lang: str) -> bool:
+    """Returns whether the output may differ from the model's."""
+    from ..files import new_folder
+    from ..tools.convert.from_hub import import_model
+    from ..tools.convert.hub_check import compare_with_source
+
+    with new_folder(target) as new:
+        nlp, report = import_model(source, lang, precision)
+        nlp.to_disk(new)
+        found = compare_with_source(nlp, source, texts) if texts else None
+    for line in report:
+        print(line)
+    if found:
+        print(f"Beside {found.library}: {found.n_texts:,} of {len(texts):,} texts fit one window")
+        if found.n_labels:
+            print(f"Equal labels: {found.n_same:,} of {found.n_labels:,}")
+        if found.n_texts:
+            print(f"Largest difference: {found.difference:.1e}, at precision {precision}")
+    return True
+
+
+def _import_pipeline(
+    source: str,
+    target: Path,
+    texts: list[str],
+    precision: str,
+    lang: str | None,
+    python: str,
+    code: Path | None,
+) -> bool:
+    """Returns whether the two pipelines were seen to differ."""
     from ..files import find_pipeline, new_folder
     from ..tools.agreement import compare, observe_in
     from ..tools.convert.importer import import_pipeline
 
-    import_code(code)
     folder = find_pipeline(source)
-    texts = read_texts(check) if check else []
+    if lang:
+        raise ListenersError(f"{source} is a pipeline, which has its language. Leave out --lang.")
     with new_folder(target, outside=folder) as new:
         report = import_pipeline(folder, new, precision)
-        if check:
+        if texts:
             say("info", f"Running both pipelines on {len(texts):,} texts")
             before = observe_in(python, source, texts, code)
             after = observe_in(sys.executable, str(new), texts, code)
     for line in report:
         print(line)
-    if check:
-        rows = [
-            (head, attribute, f"{same / total:.2%}", f"{total - same:,} of {total:,}")
-            for (head, attribute), (same, total) in compare(before["heads"], after["heads"]).items()
-        ]
-        msg.table(rows, header=("Component", "Sets", "Agreement", "Differ"), divider=True)
-        print(f"Speed: {before['seconds'] / after['seconds']:.2f}x, at precision {precision}")
-        if precision != "fp32" and any(not row[-1].startswith("0 ") for row in rows):
-            say("info", "--precision fp32 gives the closest agreement")
-    say("good", f"Wrote {target}")
+    if not texts:
+        return False
+    counts = compare(before["heads"], after["heads"])
+    rows = [
+        (head, attribute, f"{same / total:.2%}", f"{total - same:,} of {total:,}")
+        for (head, attribute), (same, total) in counts.items()
+    ]
+    msg.table(rows, header=("Component", "Sets", "Agreement", "Differ"), divider=True)
+    print(f"Speed: {before['seconds'] / after['seconds']:.2f}x, at precision {precision}")
+    return any(same < total for same, total in counts.values())

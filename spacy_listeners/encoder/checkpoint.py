@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from ..errors import ListenersError
+from ..errors import ListenersError, ListenersWarning
 from .config import EncoderConfig
 from .families import FAMILIES, get_family, parse_config
 from .hub import CheckpointFiles
@@ -18,6 +19,7 @@ from .other_families import read_model, refuse_decoder
 from .runtimes.networks import shapes
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+TASK_CLASS = r"\w+(Classification|ForQuestionAnswering|ForMultipleChoice)\w*"
 
 
 class Checkpoint(CheckpointFiles):
@@ -40,6 +42,22 @@ class Checkpoint(CheckpointFiles):
             return read_model(hf.get("model_type"), self.location, self.revision)
         config = self._parse(hf)
         return config, self._read_tensors(config)
+
+    def read_all_tensors(self) -> dict[str, Tensor]:
+        """Every tensor as it is stored, those of a task head included."""
+        files = map(read_weights, self._weight_files())
+        return {_modern_name(name): tensor for file in files for name, tensor in file.items()}
+
+    def warn_of_head(self) -> None:
+        """Say so if the checkpoint has a fine-tuned head. One from pretraining doesn't count."""
+        if found := re.search(TASK_CLASS, str(self._read_config().get("architectures"))):
+            advice = " To keep it, run `listeners import` on it." * ("Classification" in found[0])
+            warnings.warn(
+                f"{self.name!r} is a {found[0]}. Only its encoder is used, and its head is left "
+                f"out.{advice}",
+                ListenersWarning,
+                stacklevel=2,
+            )
 
     def read_outline(self) -> tuple[str, int, int]:
         """The family, the width and the longest window, without fetching any weights."""
@@ -81,11 +99,7 @@ class Checkpoint(CheckpointFiles):
 
     def _read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
         family = get_family(config.family)
-        theirs = {
-            _modern_name(name.removeprefix(family.prefix)): tensor
-            for path in self._weight_files()
-            for name, tensor in _read_weights(path).items()
-        }
+        theirs = {n.removeprefix(family.prefix): t for n, t in self.read_all_tensors().items()}
         n_layers = 0
         while family.hf_names(f"layers.{n_layers}.ffn.output.weight")[0] in theirs:
             n_layers += 1
@@ -148,7 +162,8 @@ def _modern_name(name: str) -> str:
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
 
 
-def _read_weights(path: Path) -> dict[str, Tensor]:
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """The tensors of one file, by their names."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)

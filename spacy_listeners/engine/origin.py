@@ -48,7 +48,9 @@ class Pretrained:
         checkpoint = Checkpoint(self.name, self.revision)
         checkpoint.check()
         splitter = read_splitter(checkpoint, self.tokenizer_settings)  # The smaller download.
-        return *checkpoint.read(), splitter
+        parts = *checkpoint.read(), splitter
+        checkpoint.warn_of_head()
+        return parts
 
     def check(self, config: EncoderConfig) -> None:
         pass
@@ -78,7 +80,10 @@ class Explicit:
         get_family(self.family)  # It refuses an unknown name.
         splitter = read_splitter(Checkpoint(self.tokenizer), self.tokenizer_settings)
         if self.weights is not None:
-            return *Checkpoint(self.weights).read(), splitter
+            checkpoint = Checkpoint(self.weights)
+            parts = *checkpoint.read(), splitter
+            checkpoint.warn_of_head()
+            return parts
         sizes = {"intermediate_width": 4 * self.sizes["width"], **self.sizes}
         config = make_config(self.family, n_pieces=splitter.n_pieces, **sizes)
         return config, random_tensors(config), splitter

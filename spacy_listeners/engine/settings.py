@@ -8,6 +8,7 @@ from ..encoder.config import EncoderConfig
 from ..encoder.options import Options
 from ..errors import ListenersError, check_int
 from ..pieces.imported import PerSpanWindower, PerTokenWindower
+from ..pieces.prompted import PromptedWindower
 from ..pieces.splitter import Splitter
 from ..pieces.windows import RawTextWindower, Windower
 from .origin import Origin
@@ -27,6 +28,7 @@ MAX_PIECE_BUDGET = 262_144
 class Settings(Options):
     origin: Origin
     pieces: str
+    prompt: str | None = None
     window: int | None
     overlap: int | None
     piece_budget: int
@@ -54,7 +56,9 @@ class Settings(Options):
         return replace(self, **changes)
 
     def make_windower(self, config: EncoderConfig, splitter: Splitter) -> Windower:
-        return WINDOWERS[self.pieces].create(splitter, self.window, self.overlap, config.max_window)
+        kind = WINDOWERS[self.pieces]
+        windower = kind.create(splitter, self.window, self.overlap, config.max_window)
+        return PromptedWindower.of(windower, self.prompt) if self.prompt else windower
 
 
 SETTING_NAMES = [field.name for field in fields(Settings) if field.name not in ("origin", "view")]

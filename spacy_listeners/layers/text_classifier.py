@@ -13,11 +13,26 @@ from ..errors import ListenersError, check_flag, check_int
 NEW_LABEL_BIAS = -5.0
 """A label that is added after training starts as unlikely, but near enough to be learned."""
 
+NORM_EPS = 1e-5
+
+
+def _gelu_norm(ops: Any, X: Any) -> Floats2d:
+    """GELU and a layer norm without parameters, as in ModernBERT's head."""
+    Y = ops.gelu(X)
+    return (Y - Y.mean(1, keepdims=True)) / (Y.var(1, keepdims=True) + NORM_EPS) ** 0.5
+
+
+def _backprop_gelu_norm(ops: Any, dY: Any, X: Any, Y: Any) -> Floats2d:
+    dY = dY - dY.mean(1, keepdims=True) - Y * (dY * Y).mean(1, keepdims=True)
+    return ops.backprop_gelu(dY / (ops.gelu(X).var(1, keepdims=True) + NORM_EPS) ** 0.5, X)
+
+
 # For each activation: the function of `(ops, X)`, and its backward pass of `(ops, dY, X, Y)`.
 ACTIVATIONS: dict[str, tuple[Callable, Callable]] = {
     "tanh": (lambda ops, X: ops.xp.tanh(X), lambda ops, dY, X, Y: dY * (1 - Y**2)),
     "relu": (lambda ops, X: ops.relu(X), lambda ops, dY, X, Y: ops.backprop_relu(dY, Y)),
     "gelu": (lambda ops, X: ops.gelu(X), lambda ops, dY, X, Y: ops.backprop_gelu(dY, X)),
+    "gelu-norm": (_gelu_norm, _backprop_gelu_norm),
 }
 
 

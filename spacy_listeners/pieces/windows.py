@@ -66,8 +66,12 @@ class Windower:
         piece, such as a line break for BERT, has one row: the start marker of an empty window.
         Inserting a piece for it would change its neighbours' vectors.
         """
-        ids, pieces, owners = self.align(tokens)
-        n_tokens = len(tokens.ends)
+        return self.cut(*self.align(tokens), len(tokens.ends))
+
+    def cut(
+        self, ids: Ints, pieces: Ints, owners: Ints, n_tokens: int
+    ) -> tuple[list[Window], Ints]:
+        """The result of `__call__`, from that of `align`."""
         counts = numpy.bincount(owners, minlength=n_tokens)[:n_tokens]
         dropped = counts == 0
         owners = owners[: counts.sum()]  # A space after the last token belongs to no token.

@@ -1,12 +1,14 @@
 """Mistakes in a config that only the whole pipeline shows."""
 
+import warnings
 from typing import Any
 
 from spacy import ty
 from spacy.language import Language
 from thinc.api import Model
 
-from ..errors import ListenersError
+from ..engine.origin import Origin, Pretrained
+from ..errors import ListenersError, ListenersWarning
 
 OTHER_PLUGINS_LISTENERS = ("tok2vec-listener", "transformer-listener")
 
@@ -51,4 +53,22 @@ def _check_rows(name: str, block: dict[str, Any]) -> None:
             'gives one for each document. Write @architectures = "spacy-listeners.'
             'LastLayerListener.v1", or to classify texts make the model '
             '"spacy-listeners.TextClassifier.v1".'
+        )
+
+
+def warn_of_sentence_model(origin: Origin) -> None:
+    """For an encoder without heads, whose user probably wants `doc.vector`.
+
+    Under heads, a sentence model is an encoder like any other, and nothing of it is missed.
+    """
+    from ..encoder.hub import CheckpointFiles
+
+    if not isinstance(origin, Pretrained) or origin.name is None:
+        return
+    if CheckpointFiles(origin.name, origin.revision).find("modules.json"):
+        warnings.warn(
+            f"{origin.name!r} is a sentence-transformers model. Its pooling is left out, so "
+            "`doc.vector` is not its embedding. To get that, run `listeners import` on it.",
+            ListenersWarning,
+            stacklevel=2,
         )

@@ -19,7 +19,7 @@ from ..layers.link import Link
 from ..layers.listener import listeners_in
 from ..layers.transformer import is_transformer
 from .batches import full_batches
-from .checks import check_heads
+from .checks import check_heads, warn_of_sentence_model
 from .replace import install_hooks
 from .source import SharedSource
 from .vectors import KEPT_VIEWS, keep_output, use_contextual_similarity
@@ -114,7 +114,10 @@ class SharedEncoder(TrainablePipe):
     ) -> None:
         if nlp is not None:
             check_heads(nlp)
+        is_new = not self.source.engine.has_weights
         self.model.initialize()
+        if is_new and not self.listeners and not self.keep:
+            warn_of_sentence_model(self.source.engine.settings.origin)
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
         """Encode in batches that fill a pack, however small `batch_size` is."""

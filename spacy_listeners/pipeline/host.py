@@ -6,6 +6,7 @@ gets one of our encoders becomes an instance of a subclass of its own class.
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from ..errors import ListenersError
 from ..layers.head import links_in
 from ..layers.transformer import nodes_of
 from .batches import full_batches
+from .text_embedder import use_text_vector
 
 
 class Host(Language):
@@ -38,7 +40,10 @@ class Host(Language):
                 docs = super().pipe(texts, disable=self.component_names)
                 size = options.get("batch_size") or self.batch_size
                 texts = _announced(docs, size, list(snapshots.values()))
-        yield from super().pipe(texts, **options)
+        is_parallel = not options.get("as_tuples") and options.get("n_process", 1) != 1
+        with closing(super().pipe(texts, **options)) as results:  # type: ignore[type-var]
+            # Workers cannot return a Doc's hooks, so they are added here.
+            yield from map(use_text_vector, results) if is_parallel else results
 
     def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
         """Leave a skipped batch's loss out of the running sums: spaCy cannot save NaN."""

@@ -12,6 +12,7 @@ from ..engine.origin import Explicit, Pretrained
 from ..engine.settings import Settings
 from ..layers.listener import listener
 from ..layers.text_classifier import text_classifier
+from ..layers.text_embedder import text_embedder
 from ..layers.transformer import transformer
 from ..layers.wrapper import wrapper
 from ..pipeline.host import host
@@ -32,6 +33,7 @@ def build_pretrained_transformer(
     gradient_checkpointing: bool = False,
     dropout: float | None = None,
     pieces: str = "whole-text",
+    prompt: str | None = None,
     window: int | None = None,
     overlap: int | None = None,
     piece_budget: int = 2048,
@@ -50,6 +52,7 @@ def build_pretrained_transformer(
         gradient_checkpointing=gradient_checkpointing,
         dropout=dropout,
         pieces=pieces,
+        prompt=prompt,
         window=window,
         overlap=overlap,
         piece_budget=piece_budget,
@@ -79,6 +82,7 @@ def build_transformer(
     gradient_checkpointing: bool = False,
     dropout: float | None = None,
     pieces: str = "whole-text",
+    prompt: str | None = None,
     window: int | None = None,
     overlap: int | None = None,
     piece_budget: int = 2048,
@@ -106,6 +110,7 @@ def build_transformer(
         gradient_checkpointing=gradient_checkpointing,
         dropout=dropout,
         pieces=pieces,
+        prompt=prompt,
         window=window,
         overlap=overlap,
         piece_budget=piece_budget,
@@ -175,3 +180,14 @@ def build_text_classifier(
 ) -> Model:
     """A model for `textcat` or `textcat_multilabel`, on a `DocumentListener`."""
     return text_classifier(tok2vec, exclusive_classes, hidden_width, activation)
+
+
+def build_text_embedder(
+    *,
+    tok2vec: Model,
+    widths: list[int] | None = None,
+    activations: list[str] | None = None,
+    normalize: bool = False,
+) -> Model:
+    """A model for `text_embedder`: a `DocumentListener`, and a dense layer of each width."""
+    return text_embedder(tok2vec, widths or [], activations or [], normalize)

@@ -42,3 +42,21 @@ def make_entity_tagger(
     from ..pipeline.entity_tagger import EntityTagger
 
     return EntityTagger(nlp.vocab, model, name, scheme, scorer)
+
+
+@Language.factory(
+    "text_embedder",
+    assigns=["doc.vector", "doc._.text_vector"],
+    default_config={
+        "model": {
+            "@architectures": "spacy-listeners.TextEmbedder.v1",
+            "tok2vec": {"@architectures": "spacy-listeners.DocumentListener.v1"},
+        }
+    },
+    default_score_weights={"vector_cosine": 1.0},
+)
+def make_text_embedder(nlp: Language, name: str, model: Model) -> Any:
+    """A component that sets `doc.vector` from the whole text, as a sentence model does."""
+    from ..pipeline.text_embedder import TextEmbedder
+
+    return TextEmbedder(nlp.vocab, model, name)

@@ -16,6 +16,7 @@ from ...engine.snapshot import Snapshot
 from ...errors import ListenersError
 from ...layers.transformer import engines_in
 from ...pipeline.component import shared_encoders
+from .hub_head import Task
 
 
 def find_encoder(nlp: Language, component: str | None) -> Snapshot:
@@ -38,7 +39,7 @@ def find_encoder(nlp: Language, component: str | None) -> Snapshot:
     return owners[names[0]][0].snapshot
 
 
-def write_checkpoint(snapshot: Snapshot, folder: Path) -> None:
+def write_checkpoint(snapshot: Snapshot, folder: Path, task: Task | None = None) -> None:
     config = snapshot.encoder.config
     if snapshot.encoder.is_rounded:
         raise only_int8("export it")
@@ -50,10 +51,13 @@ def write_checkpoint(snapshot: Snapshot, folder: Path) -> None:
         # Clones, because safetensors refuses tensors that share memory.
         parts = (part.cpu().clone() for part in weight.tensor.chunk(len(names)))
         tensors.update(zip(names, parts, strict=True))
+    if task:
+        tensors = {task.prefix + name: tensor for name, tensor in tensors.items()} | task.tensors
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
 
-    stale = ("architectures", "auto_map", "tokenizer_class", "torch_dtype", "_name_or_path")
-    hf = {key: value for key, value in config.hf.items() if key not in stale}
+    stale = ("auto_map", "tokenizer_class", "torch_dtype", "_name_or_path")
+    whole = task.hf if task else {k: v for k, v in config.hf.items() if k != "architectures"}
+    hf = {key: value for key, value in whole.items() if key not in stale}
     _write_json(folder / "config.json", hf | {"dtype": "float32"})
 
     tokenizer = Tokenizer.from_str(snapshot.windower.splitter.json)

@@ -1,0 +1,72 @@
+"""A Hugging Face model's head, described for the way in and for the way out."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+
+class Linear(NamedTuple):
+    weight: Tensor
+    """`[outputs, inputs]`"""
+    bias: Tensor
+    """`[outputs]`"""
+
+
+@dataclass
+class Head:
+    """What a spaCy component needs to give the output of a Hugging Face model's head."""
+
+    factory: str
+    config: dict[str, Any]
+    """The component's config block, without `factory`."""
+    linears: list[Linear]
+    """The head's layers, from the encoder up."""
+    labels: list[str] = field(default_factory=list)
+    """In the order of the last layer's outputs."""
+    encoder_settings: dict[str, Any] = field(default_factory=dict)
+    lowercase: bool = False
+    """Whether texts are lowercased before the tokenizer's own normalization."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know about it."""
+
+
+class Task(NamedTuple):
+    """What turns an encoder's checkpoint into a classifier's."""
+
+    prefix: str
+    """For the names of the encoder's tensors."""
+    hf: dict[str, Any]
+    """The whole `config.json`."""
+    tensors: dict[str, Tensor]
+
+
+class Unfit(Exception):
+    """The head has no equal on the other side. The message says why, and what to do."""
+
+
+def listener_block(kind: str, pooling: Any) -> dict[str, Any]:
+    return {"@architectures": f"spacy-listeners.{kind}Listener.v1", "pooling": pooling}
+
+
+def take_linear(tensors: dict[str, Tensor], name: str, n_inputs: int, bias: bool = True) -> Linear:
+    """Remove a linear layer from a checkpoint's tensors, and give it in fp32.
+
+    bias: Whether the checkpoint has one for this layer. If not, it is zero.
+    """
+    for key in (f"{name}.weight", *[f"{name}.bias"] * bias):
+        if key not in tensors or not tensors[key].isfinite().all():
+            raise Unfit(f"its tensor {key} is missing or not finite. Download or save it again.")
+    weight = tensors.pop(f"{name}.weight").float()
+    offsets = tensors.pop(f"{name}.bias").float() if bias else weight.new_zeros(weight.shape[:1])
+    if weight.shape != (*offsets.shape, n_inputs):
+        raise Unfit(
+            f"its layer {name} has the shape {tuple(weight.shape)}, and must take {n_inputs} "
+            "inputs. Use the config.json that was saved with these weights."
+        )
+    return Linear(weight, offsets)
+
+
+def name_linear(name: str, linear: Linear) -> dict[str, Tensor]:
+    """The reverse of `take_linear`."""
+    return {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}
