@@ -2,7 +2,7 @@
 
 python -m benchmarks.heads banking77 train.csv
 python -m benchmarks.heads onestop onestop.jsonl
-python -m benchmarks.heads entities train.spacy dev.spacy --head entity_tagger --steps 600
+python -m benchmarks.heads entities train.spacy dev.spacy --head entity_tagger --steps 400
 """
 
 import argparse

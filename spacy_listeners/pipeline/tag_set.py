@@ -34,11 +34,11 @@ class Scheme(NamedTuple):
 
 
 SCHEMES = {
-    "BILOU": Scheme(*"BILU"),
-    "BIOES": Scheme(*"BIES"),
-    "IOB2": Scheme(*"BIIB"),
-    "IOB": Scheme(*"BIIB", strict=False),
-    "IO": Scheme(*"IIII", strict=False),
+    "BILOU": Scheme("B", "I", "L", "U"),
+    "BIOES": Scheme("B", "I", "E", "S"),
+    "IOB2": Scheme("B", "I", "I", "B"),
+    "IOB": Scheme("B", "I", "I", "B", strict=False),
+    "IO": Scheme("I", "I", "I", "I", strict=False),
 }
 
 
