@@ -67,10 +67,10 @@ class NativeRuntime(Runtime):
         config = self.config
         windows = [0, *accumulate(int(length) for length in lengths if length)]
         if start == FROM_IDS:
-            source = {"ids": numpy.require(ids, numpy.int64, "CA")}
+            source = numpy.require(ids, numpy.int64, ["C", "A"])
         else:
-            source = {"states": numpy.require(states, numpy.float32, "CA")}
-        self._check(*source.values(), lengths=lengths, start=start, stops=stops)
+            source = numpy.require(states, numpy.float32, ["C", "A"])
+        self._check(source, lengths, start, stops)
         results = [aligned(numpy.float32, windows[-1], config.width) for _ in stops]
         if not results or not windows[-1]:
             return results
@@ -92,7 +92,7 @@ class NativeRuntime(Runtime):
             windows=numpy.array(windows, numpy.int64),
             chunks=numpy.array(chunks, numpy.int64),
             outputs=outputs,
-            **source,
+            **{"ids" if start == FROM_IDS else "states": source},
             **self._scratch([windows[i] for i in chunks], longest, n_threads),
         )
         C.forward(self.kernel.address, ctypes.addressof(call))

@@ -193,7 +193,7 @@ class Builder:
         array = self._weight(name, *shape).array
         if array.dtype != dtype:
             raise _damaged(name, f"holds {array.dtype} in place of {numpy.dtype(dtype)}")
-        return numpy.require(array, requirements="CA")
+        return numpy.require(array, requirements=["C", "A"])
 
     def _weight(self, name: str, *shape: int) -> Weight:
         if name not in self.weights:
