@@ -84,7 +84,7 @@ class OpenBatch:
             for (f, i), gradient in zip(places, gradients, strict=True):
                 totals = self._forwards[f].gradients
                 totals[view, i] = totals[view, i] + gradient if (view, i) in totals else gradient
-            loss = float(sum((gradient * gradient).sum() for gradient in gradients))
+            loss = float(sum((each * each).sum() for each in gradients))  # type: ignore[call-overload]
             self._add_loss(loss if math.isfinite(loss) else 0.0)  # NaN cannot be saved in a meta.
             self._silent.discard(reader)
             self._n_owed -= 1

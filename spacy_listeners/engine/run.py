@@ -34,7 +34,7 @@ class Pass:
         docs = [doc for reference in self._docs if (doc := reference()) is not None]
         changed = self._planned and self._planned[0] != list(map(tokens_key, docs))
         if changed or len(docs) < len(self._docs):
-            self._docs = docs = []
+            self._docs, docs = [], []
         return docs
 
     def plan(self, docs: Sequence[Doc], windower: Windower, budget: int) -> Plan:

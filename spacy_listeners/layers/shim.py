@@ -1,7 +1,8 @@
 """Translating Thinc's calls for stepping, copying and saving into calls on an engine."""
 
 import copy
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,10 @@ class EncoderShim(Shim):
     def finish_update(self, optimizer: Any) -> None:
         self.engine.finish_update(optimizer)
 
-    def use_params(self, params: dict) -> AbstractContextManager[None]:
-        return self.engine.use_params(params)
+    @contextmanager
+    def use_params(self, params: dict) -> Iterator[None]:
+        with self.engine.use_params(params):
+            yield
 
     def to_device(self, device_type: str, device_id: int) -> None:
         self.engine.move_to("cpu" if device_type == "cpu" else f"cuda:{device_id}")

@@ -25,7 +25,7 @@ from .text_embedder import use_text_vector
 
 
 class Host(Language):
-    def pipe(self, texts: Iterable, **options: Any) -> Iterator:  # type: ignore[override]
+    def pipe(self, texts: Iterable, **options: Any) -> Iterator:
         """Give replaced heads the full batches that a shared encoder makes for itself."""
         # With `as_tuples`, spaCy calls this again. Other processes get their own batches.
         if not options.get("as_tuples") and options.get("n_process", 1) == 1:
@@ -90,13 +90,13 @@ def _announced(stream: Iterable[Doc], batch_size: int, snapshots: list[Snapshot]
 def host(nlp: Language) -> None:
     """Methods on the instance would do too, but their cycle would keep dropped pipelines alive."""
     if not isinstance(nlp, Host):
-        nlp.__class__ = _hosting(type(nlp))
+        nlp.__class__ = _hosting(nlp.__class__)  # type: ignore[arg-type]
 
 
 @cache
-def _hosting(language: type[Language]) -> type[Language]:
+def _hosting(language: Any) -> Any:
     return type(language.__name__, (Host, language), {"__module__": language.__module__})
 
 
-def _new(language: type[Language]) -> Language:
+def _new(language: Any) -> Language:
     return object.__new__(_hosting(language))

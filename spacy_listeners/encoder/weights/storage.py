@@ -19,7 +19,11 @@ from ...files import check_format
 from .weight import Weight
 
 FORMAT = 2
-DTYPES = {"F32": numpy.dtype("<f4"), "I8": numpy.dtype("i1"), "U8": numpy.dtype("u1")}
+DTYPES: dict[str, numpy.dtype] = {
+    "F32": numpy.dtype("<f4"),
+    "I8": numpy.dtype("i1"),
+    "U8": numpy.dtype("u1"),
+}
 MAX_CHUNK_BYTES = 2**30
 MAX_HEADER_BYTES = 100_000_000  # The limit that safetensors sets.
 
