@@ -33,11 +33,13 @@ wheel-test: .venv/installed
 
 # Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
 benchmark: .venv/installed .venv-curated/installed
-	$(PIP) spacy-transformers==2.0.3 ctranslate2==4.9.4
+	$(PIP) spacy-transformers==2.0.3 ctranslate2==4.9.4 sentence-transformers==6.3.0
 	$(BIN)/python -m spacy project assets . $(ASSETS)
 	$(BIN)/python -m spacy project run convert
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.encoders
+	$(BIN)/python -m benchmarks.hub_models parity
+	$(BIN)/python -m benchmarks.hub_models speed
 
 limits: .venv/installed
 	$(BIN)/python -m benchmarks.limits

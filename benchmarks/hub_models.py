@@ -23,7 +23,7 @@ PIPELINES = {
     NER: {"task": "ner", "aggregation_strategy": "first"},
     SENTIMENT: {"task": "text-classification", "top_k": None},
 }
-BATCH_SIZES = (8, 16, 32, 64)
+BATCH_SIZES = (4, 8, 16, 32)
 
 
 def read_texts():

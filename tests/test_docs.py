@@ -14,6 +14,7 @@ from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 from thinc.api import Config
 
+from .fine_tuned import write_classifier, write_sentence_model
 from .util import run, spacy_run, trained, write_corpus
 
 ROOT = Path(__file__).parent.parent
@@ -94,7 +95,13 @@ def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
     if "listeners init config.cfg" in PAGES[page]:
         Path("config.cfg").unlink()
     names = {"spacy": spacy, "nlp": spacy.load("my-pipeline")}
-    for language, block in BLOCK.findall(re.sub(HUB_IDS, str(checkpoint()), PAGES[page])):
+    text = PAGES[page]
+    if page.stem == "hub-models":  # These folders stand in for the Hub ids of the same names.
+        write_classifier(Path("dslim/bert-base-NER"), "Token")
+        write_sentence_model(Path("sentence-transformers/all-MiniLM-L6-v2"))
+    else:
+        text = re.sub(HUB_IDS, str(checkpoint()), text)
+    for language, block in BLOCK.findall(text):
         if language == "sh":
             run_commands(block)
         elif language == "python":

@@ -58,27 +58,7 @@ WRITERS = {
     "text_embedder": partial(write_sentence_model, dense=[(12, "Tanh"), (8, "Identity")]),
 }
 HEADS = ["entity_tagger", "textcat", "text_embedder"]
-TRAIN_ON = """
-[paths]
-train = {corpus}
-dev = {corpus}
-[system]
-seed = 0
-gpu_allocator = null
-[nlp]
-lang = "en"
-pipeline = ["transformer", "{head}"]
-[components]
-[components.transformer]
-source = {source}
-[components.{head}]
-source = {source}
-[training]
-seed = 0
-gpu_allocator = null
-max_steps = 4
-eval_frequency = 2
-"""
+PAGE = (Path(__file__).parent.parent / "docs/hub-models.md").read_text("utf-8")
 
 
 @pytest.fixture(scope="module")
@@ -305,6 +285,20 @@ def test_the_vector_comes_back_from_other_processes(imported):
     assert close(numpy.stack([doc.vector for doc, _ in pairs]), outputs(nlp, "text_embedder"))
 
 
+def test_format_1_loads(tmp_path):
+    fixtures = Path(__file__).parent / "fixtures"
+    nlp = spacy.load(fixtures / "format-1/pipeline", enable=["transformer"])
+    block = {"widths": [3], "activations": ["tanh"], "normalize": True}
+    embedder = nlp.add_pipe("text_embedder", config={"model": block})
+    embedder.from_disk(fixtures / "text-embedder-1", exclude=["vocab"])
+    assert close(nlp("dogs visit York").vector, numpy.array([-0.20165, 0.35625, 0.91237]), 1e-4)
+    embedder.cfg["format"] = 2
+    with pytest.raises(ListenersError, match="has format version 2"):
+        reload(nlp, tmp_path)
+    with pytest.raises(ListenersError, match="has format version 2"):
+        embedder.from_bytes(embedder.to_bytes())
+
+
 # An ordinary pipeline
 
 
@@ -326,9 +320,12 @@ def test_spacy_train_takes_it_as_a_source(imported, head, tmp_path):
     source, corpus = imported(head) / "pipeline", tmp_path / "corpus.spacy"
     nlp = spacy.load(source)
     DocBin(docs=[e.reference for e in with_vectors(nlp)], store_user_data=True).to_disk(corpus)
-    paths = {"source": srsly.json_dumps(str(source)), "corpus": srsly.json_dumps(str(corpus))}
-    (tmp_path / "config.cfg").write_text(TRAIN_ON.format(head=head, **paths))
-    spacy_run("train", tmp_path / "config.cfg", "--output", tmp_path)
+    block = PAGE.split("```ini")[1].split("```")[0].replace("entity_tagger", head)
+    config = tmp_path / "config.cfg"
+    config.write_text(block.replace('"ner-pipeline"', srsly.json_dumps(str(source))))
+    spacy_run("init", "fill-config", config, config)
+    paths = "--paths.train", corpus, "--paths.dev", corpus, "--output", tmp_path
+    spacy_run("train", config, *paths, "--training.max_steps", 4)
     after = outputs(spacy.load(tmp_path / "model-last"), head)
     assert close(after, outputs(nlp, head), 0.5) and not close(after, outputs(nlp, head), 1e-4)
 

@@ -21,7 +21,6 @@ from ..errors import ListenersError
 from ..layers.head import links_in
 from ..layers.transformer import nodes_of
 from .batches import full_batches
-from .text_embedder import use_text_vector
 
 
 class Host(Language):
@@ -42,8 +41,10 @@ class Host(Language):
                 texts = _announced(docs, size, list(snapshots.values()))
         is_parallel = not options.get("as_tuples") and options.get("n_process", 1) != 1
         with closing(super().pipe(texts, **options)) as results:  # type: ignore[type-var]
-            # Workers cannot return a Doc's hooks, so they are added here.
-            yield from map(use_text_vector, results) if is_parallel else results
+            for _, pipe in self.pipeline if is_parallel else ():
+                if hasattr(pipe, "add_doc_hooks"):  # Workers cannot return a Doc's hooks.
+                    results = map(pipe.add_doc_hooks, results)
+            yield from results
 
     def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
         """Leave a skipped batch's loss out of the running sums: spaCy cannot save NaN."""

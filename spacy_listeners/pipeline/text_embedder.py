@@ -1,9 +1,11 @@
 """The `text_embedder` component, which sets `doc.vector` as a sentence model would."""
 
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy
+import srsly
 from numpy.typing import NDArray
 from spacy.language import Language
 from spacy.pipeline import TrainablePipe
@@ -15,7 +17,10 @@ from thinc.types import Floats2d
 
 from ..compat.stack import is_in_pipe_worker
 from ..errors import ListenersError
+from ..files import check_format
 from .vectors import similarity
+
+FORMAT = 1
 
 # spaCy saves a Doc's extensions, but neither its `vector` nor its hooks. So the vector lives in an
 # extension, and hooks make `doc.vector` read it.
@@ -35,7 +40,7 @@ class TextEmbedder(TrainablePipe):
         self.vocab = vocab
         self.model = model
         self.name = name
-        self.cfg: dict[str, Any] = {}
+        self.cfg: dict[str, Any] = {"format": FORMAT}
 
     def initialize(
         self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
@@ -51,11 +56,18 @@ class TextEmbedder(TrainablePipe):
         for doc, row in zip(docs, vectors, strict=True):
             doc._.text_vector = row.copy()  # A view would keep the whole batch alive.
             if not in_worker:
-                use_text_vector(doc)
+                self.add_doc_hooks(doc)
+
+    def add_doc_hooks(self, doc: Doc) -> Doc:
+        """Make `doc.vector` and `doc.similarity` use `doc._.text_vector`, if that is set."""
+        if doc._.text_vector is not None:
+            doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
+            doc.vector_norm = float(numpy.linalg.norm(doc._.text_vector))  # spaCy caches it.
+        return doc
 
     def get_loss(self, examples: Iterable[Example], vectors: Floats2d) -> tuple[float, Floats2d]:
         """The squared distance to the references' vectors, and its gradient."""
-        gradient = numpy.zeros(vectors.shape, "float32")
+        gradient: Any = numpy.zeros(vectors.shape, "float32")
         for i, (example, found) in enumerate(zip(examples, to_numpy(vectors), strict=True)):
             if (truth := self._truth(example, len(found))) is not None:
                 gradient[i] = found - truth
@@ -80,13 +92,20 @@ class TextEmbedder(TrainablePipe):
             )
         return truth
 
+    # Loading. The version is checked first, as a newer model might fail in a less clear way.
 
-def use_text_vector(doc: Doc) -> Doc:
-    """Make `doc.vector` and `doc.similarity` use `doc._.text_vector`, if that is set."""
-    if doc._.text_vector is not None:
-        doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
-        doc.vector_norm = float(numpy.linalg.norm(doc._.text_vector))  # spaCy caches it.
-    return doc
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
+        if "cfg" not in exclude:
+            self._check_format(srsly.read_json(Path(path) / "cfg"))
+        return super().from_disk(path, exclude=exclude)
+
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
+        if cfg := srsly.msgpack_loads(data).get("cfg"):
+            self._check_format(srsly.json_loads(cfg))
+        return super().from_bytes(data, exclude=exclude)
+
+    def _check_format(self, cfg: Any) -> None:
+        check_format(cfg["format"], FORMAT, f"The saved component {self.name!r}")
 
 
 # Pickled documents name these two functions, so they cannot move. `Span.as_doc` hands them on to a
@@ -97,5 +116,5 @@ def has_vector(doc: Doc) -> bool:
     return doc._.text_vector is not None or doc[:].has_vector
 
 
-def vector(doc: Doc) -> NDArray:
+def vector(doc: Doc) -> Any:
     return doc[:].vector if doc._.text_vector is None else doc._.text_vector

@@ -67,13 +67,6 @@ def check_classifier(hf: Mapping[str, Any]) -> None:
             f"it is neither a classifier nor a sentence-transformers model: its architecture is "
             f"{found}. To train heads on a bare encoder, run `listeners init --checkpoint`."
         )
-    layout = _layout(hf.get("model_type"))
-    if found not in (layout.classes + TOKENS, layout.classes + SEQUENCES) or hf.get("auto_map"):
-        raise Unfit(f"its class {found} is its own code, which is never run. Choose another model.")
-    if found.endswith(TOKENS):
-        _refuse_modernbert_tokens(hf["model_type"])
-        _tags(_labels(hf))
-        return
     labels, problem = _labels(hf), hf.get("problem_type")
     is_cross_encoder = {"sentence_transformers", "sbert_ce_default_activation_function"} & hf.keys()
     task = str(hf.get("finetuning_task")).lower()
@@ -82,6 +75,13 @@ def check_classifier(hf: Mapping[str, Any]) -> None:
             "it classifies pairs of texts, as NLI models and cross-encoders do, and a Doc is one "
             "text. Run it with `transformers`."
         )
+    layout = _layout(hf.get("model_type"))
+    if found not in (layout.classes + TOKENS, layout.classes + SEQUENCES) or hf.get("auto_map"):
+        raise Unfit(f"its class {found} is its own code, which is never run. Choose another model.")
+    if found.endswith(TOKENS):
+        _refuse_modernbert_tokens(hf["model_type"])
+        _tags(labels)
+        return
     if problem == "regression" or (len(labels) == 1 and problem != MULTI_LABEL):
         raise Unfit(
             "it is a regression model or a reranker, and `doc.cats` holds probabilities. If its "

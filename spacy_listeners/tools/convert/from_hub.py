@@ -121,5 +121,5 @@ def _add_head(nlp: Language, head: Head) -> None:
     labels = {"labels": head.labels} if head.labels else {}
     component.initialize(lambda: examples, nlp=nlp, **labels)  # type: ignore[attr-defined]
     for layer, linear in zip(linear_layers(component.model), head.linears, strict=True):  # type: ignore[attr-defined]
-        layer.set_param("W", layer.ops.asarray(linear.weight.numpy().copy()))
-        layer.set_param("b", layer.ops.asarray(linear.bias.numpy().copy()))
+        for name, tensor in zip("Wb", linear, strict=True):
+            layer.set_param(name, layer.ops.xp.array(tensor.numpy()))

@@ -44,7 +44,7 @@ def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> Head:
             "it is a SetFit model, whose classifier is a pickle. To import only its embeddings, "
             "copy the folder without model_head.pkl."
         )
-    modules = [each for each in srsly.read_json(modules_file) if _kind(each) != "Dropout"]  # type: ignore[union-attr]
+    modules = [each for each in srsly.read_json(modules_file) if _kind(each) != "Dropout"]
     kinds = ", ".join(map(_kind, modules))
     if not re.fullmatch("Transformer, Pooling(, Dense)*(, Normalize)?", kinds):
         raise Unfit(
