@@ -88,7 +88,14 @@ def run_config(block):
     train(init_nlp(config))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(PAGES[p])], ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "scale"))
+        for page, text in PAGES.items()
+        if BLOCK.search(text)
+    ],
+)
 def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
     monkeypatch.syspath_prepend(Path.cwd())
