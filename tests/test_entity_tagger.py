@@ -65,6 +65,13 @@ def test_it_learns_and_scores_like_ner(nlp):
     assert nlp.get_pipe("entity_tagger").labels == ("GPE",)
 
 
+def test_it_starts_with_most_tokens_outside_and_the_other_tags_apart():
+    tagger = tagger_for(["B-X", "O", "I-X"], "IOB2")
+    output = tagger.model.get_ref("output_layer")
+    assert output.predict(numpy.zeros((1, 4), "f")).argmax() == 1
+    assert len(numpy.unique(output.get_param("W"), axis=0)) == 3
+
+
 def test_scores_survive_saving_replacement_and_doc_bins(nlp, tmp_path):
     texts = [examples(nlp)[1].text, "", "\n", TEXTS[0]]
     expected = [scored(doc) for doc in nlp.pipe(texts)]

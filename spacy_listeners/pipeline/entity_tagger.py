@@ -1,5 +1,6 @@
 """The `entity_tagger` component: named entities with scores, from a tag for each token."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc, Span, SpanGroup
 from spacy.training import Example, validate_get_examples
 from spacy.vocab import Vocab
-from thinc.api import Model, to_numpy
+from thinc.api import Model, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
 from ..errors import ListenersError
@@ -26,6 +27,8 @@ SPANS_KEY = "ents"
 IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
 """spaCy's values of `Token.ent_iob`. 0 is missing."""
 UNKNOWN = -1
+OUTSIDE_ODDS = 10
+"""About how many tokens are outside entities for each one inside, in most corpora."""
 
 _make_tag_set = lru_cache(maxsize=32)(TagSet)
 
@@ -113,6 +116,20 @@ class EntityTagger(TrainablePipe):
                 self.add_label(label)
         truths = self.model.ops.alloc2f(1, len(self._tag_set.index))
         self.model.initialize(X=[Doc(self.vocab, ["a"])], Y=[truths])
+        if self.model.has_ref("output_layer"):
+            self._start_output(self.model.get_ref("output_layer"))
+
+    def _start_output(self, layer: Model) -> None:
+        """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
+
+        From zeros, the first steps only learn that most tokens are `O`. They move all other tags
+        alike, and it then takes hundreds of steps to tell those apart.
+        """
+        if layer.param_names == ("W", "b") and not layer.get_param("W").any():
+            bias = layer.ops.alloc1f(len(self.tags))
+            bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
+            layer.set_param("b", bias)
+            layer.set_param("W", glorot_uniform_init(layer.ops, layer.get_param("W").shape))
 
     # Predicting
 
