@@ -25,6 +25,8 @@ from .util import (
     weights,
 )
 
+# Each case trains the encoder without the head "other", which is rightly warned about.
+pytestmark = pytest.mark.filterwarnings("ignore:The component 'other' was trained on another")
 MAX = {"@layers": "reduce_max.v1"}
 CASES = [
     ("tagger", "bert", listener()),
