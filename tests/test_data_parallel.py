@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 from spacy_listeners import replace_listeners
 from spacy_listeners.cli import app
+from spacy_listeners.layers.transformer import engines_in
 from spacy_listeners.training.defaults import without_new_defaults
 
 from .corpus import examples
@@ -45,7 +46,7 @@ def torchrun(*arguments):
 def all_weights(nlp):
     nodes = [node for _, pipe in nlp.pipeline for node in pipe.model.walk()]
     heads = [node.get_param(name).ravel() for node in nodes for name in node.param_names]
-    owners = [name for name, pipe in nlp.pipeline if any(n.shims for n in pipe.model.walk())]
+    owners = [name for name, pipe in nlp.pipeline if engines_in(pipe)]
     return numpy.concatenate([*heads, *(weights(nlp, name) for name in owners)])
 
 

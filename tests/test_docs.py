@@ -113,7 +113,7 @@ def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
             run_commands(block)
         elif language == "python":
             run_python(block, names)
-        else:
+        elif language != "text":
             assert language == "ini"
             run_config(block)
 

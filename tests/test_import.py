@@ -12,6 +12,7 @@ from spacy.util import fix_random_seed
 
 from spacy_listeners import replace_listeners
 from spacy_listeners.layers.listener import listeners_in
+from spacy_listeners.layers.transformer import engines_in
 
 from .util import adam, annotations, close, reload, run, same, train, vectors
 
@@ -40,6 +41,9 @@ def test_same_output_then_replace_and_train(old, name, tmp_path):
     run("import", source, tmp_path / "new", "--precision", "fp32")
     assert "transformers." not in (tmp_path / "new/config.cfg").read_text()
     nlp = spacy.load(tmp_path / "new")
+    assert all(
+        e.snapshot.encoder.config.layer_norm_eps for _, p in nlp.pipeline for e in engines_in(p)
+    )
     texts = expected["texts"]
     for head, theirs in expected["vectors"].items():
         assert close(vectors(nlp, head, texts), numpy.concatenate(theirs), 1e-4)

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from spacy_listeners import configure
 from spacy_listeners.encoder.modules import attention, dense, rows
+from spacy_listeners.encoder.weights.weight import Weight
 
 from .corpus import examples
 from .util import TEXTS, build, close, same, shim_of, tensors, train, vectors
@@ -131,3 +132,12 @@ def test_adapters_in_frozen_layers_are_never_computed(bert, monkeypatch):
     monkeypatch.setattr(dense, "adapted_linear", adapted_linear)
     train(nlp, 1)
     assert learning and all(learning)
+
+
+def test_filler_rows_stay_finite_where_a_norm_has_no_epsilon(checkpoint):
+    nlp = build(checkpoint(layer_norm_eps=0.0))
+    weights = shim_of(nlp).engine.contents().weights
+    zeros = {name: Weight(0 * each.tensor) for name, each in weights.items() if "bias" in name}
+    shim_of(nlp).engine.assign(zeros)  # Rows of zeros would now stay zeros.
+    losses = train(nlp, batch=examples(nlp)[:1])
+    assert losses[-1]["tagger"] < losses[0]["tagger"]

@@ -2,12 +2,12 @@
 
 oneDNN compiles a kernel for each shape of a multiplication, and keeps the last 1,024 of them at
 about 0.6 MiB each. Nearly every batch has a new number of rows, so memory would grow until those
-caches were full. Their size can only be set for the whole process. So on a CPU, rows of zeros fill
+caches were full. Their size can only be set for the whole process. So on a CPU, spare rows fill
 each input up to one of 64 sizes. A row's result doesn't depend on the rows beside it.
 """
 
+import torch
 from torch import Tensor
-from torch.nn import functional
 
 
 def filled_size(n_rows: int) -> int:
@@ -22,6 +22,10 @@ def filled_size(n_rows: int) -> int:
 
 
 def fill(x: Tensor, n_rows: int) -> Tensor:
-    """`[..., rows, width]`, with rows of zeros added until there are `n_rows`."""
-    missing = n_rows - x.shape[-2]
-    return functional.pad(x, (0, 0, 0, missing)) if missing else x
+    """`[..., rows, width]`, with its last row repeated until there are `n_rows`.
+
+    Zeros would not do: a layer norm whose epsilon is 0 turns them into NaN.
+    """
+    if not (missing := n_rows - x.shape[-2]):
+        return x
+    return torch.cat([x, x[..., -1:, :].detach().expand(*x.shape[:-2], missing, -1)], -2)

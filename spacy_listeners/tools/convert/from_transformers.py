@@ -1,5 +1,6 @@
 """The blocks and saved models of spacy-transformers."""
 
+import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,7 +66,8 @@ def _read(model: Node) -> Parts:
     names = ["tokenizer.json"] if as_saved else SLOW_TOKENIZER_FILES
     files = {name: saved["tokenizer"].get(name) for name in names}
     with tempfile.TemporaryDirectory() as folder:
-        srsly.write_json(Path(folder, "config.json"), saved["config"])
+        # srsly would round a `layer_norm_eps` of 1e-12 to 0.
+        Path(folder, "config.json").write_text(json.dumps(saved["config"]))
         for name, data in (files | {weights: saved["state"]}).items():
             if data is not None:
                 Path(folder, name).write_bytes(data)
