@@ -4,14 +4,14 @@ import gc
 import subprocess
 import sys
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 import spacy
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
-from spacy_listeners.engine import store
+from spacy_listeners.engine import optimizer, store
 
 from .checkpoints import WORDS
 from .util import (
@@ -178,3 +178,20 @@ def test_unread_output_is_bounded(bert, monkeypatch, passes):
     assert not passes
     nlp.get_pipe("tagger")(docs[0])
     assert len(passes) == 1
+
+
+def test_threads_wait_for_a_step_that_the_last_batch_still_owes(bert, monkeypatch):
+    nlp = build(bert, ["tagger", "ner"])
+    train(nlp, batch=examples(nlp, only_tags=True))  # The ner never reports, so the step waits.
+    step, others = optimizer.step, []
+
+    with ThreadPoolExecutor(1) as pool:
+
+        def step_while_another_thread_predicts(*arguments):
+            if not others:
+                others.append(pool.submit(nlp, TEXTS[0]))
+                wait(others, timeout=0.2)
+            step(*arguments)
+
+        monkeypatch.setattr(optimizer, "step", step_while_another_thread_predicts)
+        assert same(nlp(TEXTS[0]).tensor, others[0].result().tensor)

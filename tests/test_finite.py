@@ -122,11 +122,14 @@ def test_such_weights_are_not_saved_or_exported(bert, tmp_path, monkeypatch):
     run("compact", tmp_path / "saved", tmp_path / "out", "--precision", "int8", fails="not finite")
 
 
-def test_such_a_head_is_not_saved(bert):
+def test_such_a_head_is_not_saved_and_the_last_save_survives(bert, tmp_path):
     nlp = trained(bert)
+    good = annotations(reload(nlp, tmp_path))
     head_weights(nlp)[0, 0] = numpy.nan
-    with pytest.raises(ListenersError, match="head's parameters are not finite"):
-        nlp.to_bytes()
+    for action in (nlp.to_bytes, lambda: nlp.to_disk(tmp_path)):
+        with pytest.raises(ListenersError, match="head's parameters are not finite"):
+            action()
+    assert annotations(spacy.load(tmp_path)) == good
 
 
 def test_listeners_train_goes_on_after_a_bad_batch(bert, tmp_path):

@@ -194,3 +194,24 @@ def test_each_document_is_encoded_once_for_all_heads(bert, passes):
         passes.clear()
         run(nlp)
         assert len(passes) == 1
+
+
+def test_the_listeners_of_spacys_tok2vec_keep_its_tensor(bert, tmp_path):
+    nlp = spacy.blank("en")
+    tok2vec = nlp.add_pipe("tok2vec", config={"model": {"width": 32, "depth": 1}})
+    add_encoder(nlp, bert)
+    add_head(nlp, "tagger", {"@architectures": "spacy.Tok2VecListener.v1", "width": 32})
+    add_head(nlp, "senter")
+    initialize(nlp)
+    expected = numpy.concatenate(tok2vec.predict(list(map(nlp.make_doc, TEXTS))))
+    for each in (nlp, reload(nlp, tmp_path)):
+        assert close(tensors(each), expected)
+        assert same(vectors(each, "senter"), tensors(build(bert)))
+
+
+def test_a_head_that_is_loaded_disabled_finds_its_renamed_encoder(bert, tmp_path):
+    nlp = trained(bert, tok2vec=listener(upstream="transformer"))
+    nlp.rename_pipe("transformer", "encoder")
+    loaded = reload(reload(nlp, tmp_path / "once", disable=["tagger"]), tmp_path / "twice")
+    loaded.enable_pipe("tagger")
+    assert annotations(loaded) == annotations(nlp)

@@ -11,15 +11,16 @@ _ids = count()
 
 @dataclass(eq=False)
 class _Loan:
-    """The id under which a copy finds the averages that its original had when it was made."""
+    """A copy's way to the averages that the original had at replacement: their optimizer id."""
 
     id: int
 
 
 class OptimizerKeys:
-    """A replaced head was averaged with the shared encoder, so its copy borrows those averages.
+    """An engine's id in the optimizer, and where it finds its averages.
 
-    The loan ends with the copy's own first step.
+    A new copy has no averages of its own, but its head has, from before the replacement. So until
+    its first step, the copy borrows the averages that the shared encoder had then.
     """
 
     def __init__(self) -> None:
@@ -41,7 +42,7 @@ class OptimizerKeys:
         return averages.get((self._borrowed[0].id if self._borrowed else self.id, name))
 
     def before_step(self, optimizer: Any, names: Iterable[str]) -> None:
-        """Set the lent averages aside, since the step will write to them."""
+        """The step will change our averages, so save them under a new id for those who borrow."""
         self._borrowed = []
         if loans := list(self._lent):
             self._lent.clear()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -46,8 +47,10 @@ class Engine:
         self._batch: OpenBatch | None = None
         self._gradients: dict[str, Any] = {}
         self._private: set[str] = set()
-        """The weights whose memory nothing else can see, which a step may write in place."""
+        """The weights whose memory this engine cloned and has not handed out since, through
+        `contents`. Nothing else can see that memory, so a step may write to it in place."""
         self._rounded_from: Mapping[str, str] = {}
+        self._settling = threading.RLock()
         self._skips = Skips()
         self._is_averaged = False
 
@@ -68,11 +71,12 @@ class Engine:
 
     def _settled(self) -> Snapshot:
         """Close any open batch, take the step that it owes, and give the resulting snapshot."""
-        batch, self._batch = self._batch, None  # First, so that an interrupted batch is gone.
-        if batch is not None:
-            batch.close()
-            if batch.optimizer is not None:
-                self._step(batch.optimizer)
+        with self._settling:  # Other threads that predict must wait until the step is whole.
+            batch, self._batch = self._batch, None  # First, so that an interrupted batch is gone.
+            if batch is not None:
+                batch.close()
+                if batch.optimizer is not None:
+                    self._step(batch.optimizer)
         return self.snapshot
 
     def _use(self, snapshot: Snapshot) -> None:
@@ -191,8 +195,8 @@ class Engine:
 
     def predict(self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable) -> list[Output]:
         """Serve the encoder's owner: a shared encoder's component, or a wrapper."""
-        if self._batch and self._batch.holds(docs):  # The component is annotating in mid-step.
-            return self._batch.peek(docs, view)
+        if (batch := self._batch) and batch.holds(docs):  # The component annotates in mid-step.
+            return batch.peek(docs, view)
         return self._settled().predict(ops, docs, view, reader)
 
     def begin_update(
@@ -247,7 +251,8 @@ class Engine:
         self.check_trainable()
         now = self._settled()
         if not self._gradients:
-            self.history.followers.clear()  # Their step never came.
+            # No step is pending, so heads that were waiting for one must not get a later one's id.
+            self.history.followers.clear()
 
         def encode(missing: Sequence[Doc], view: View) -> Any:
             return now.begin_update(ops, self._gradients, missing, {view, *self.readers.values()})

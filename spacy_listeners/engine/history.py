@@ -40,7 +40,11 @@ class History:
         self.followers.add(head)
 
     def keep_up(self, head: Follower, *, step_is_due: bool) -> None:
-        """The head takes a step, with or without a gradient, before or after the encoder's own."""
+        """The optimizer is stepping this head, which may have had no gradient in this batch.
+
+        The encoder's own step may have just been taken, or still be due. Either way, a head that
+        was up to date gets the new state. One that was not stays behind.
+        """
         if head.state == self.state or (self.recent and head.state == self.recent[-1]):
             head.state = self.state
             if step_is_due:

@@ -16,9 +16,10 @@ Views = dict[View, list[Output]]
 
 
 class Snapshot:
-    """All that an encoder's output depends on. It never changes: the engine makes a new one.
+    """All that an encoder's output depends on. For any change, the engine makes a new one.
 
-    So a thread that is predicting never sees half of a change.
+    So a thread that is predicting never sees half of a change of settings. A training step reuses
+    the old snapshot's memory, which is why nothing may predict during one.
     """
 
     def __init__(self, encoder: Encoder, windower: Windower, piece_budget: int) -> None:
@@ -84,7 +85,8 @@ class Snapshot:
         ):
             gatherer.add(pack, states)
         if len(each.states) > n_kept or (self.root.is_fork and not each.served):
-            # Other encoders can use the plan or the states. Count a plan as one more height.
+            # Remember the pass, whose plan or states other encoders can use. Its size bounds how
+            # many are remembered, so it counts as the states of one height even if it keeps none.
             n_values = sum(len(pack.ids) for pack in plan.packs) * encoder.config.width
             n_bytes = 4 * n_values * max(1, len(each.states) - n_kept)
             self.root.passes.put(dict.fromkeys(docs, each), n_bytes)

@@ -14,10 +14,10 @@ T = TypeVar("T")
 
 
 class Recent(Generic[T]):
-    """A value for each document, which goes with the `Doc` or after two generations.
+    """A value for each document, kept until the `Doc` is freed or enough newer ones have come.
 
-    A generation is one `put`, or `GENERATION_BYTES` if that is more. A miss only costs time,
-    which is also why threads need no lock here.
+    There are two generations of values. Once the new one holds more than `GENERATION_BYTES`, the
+    next `put` drops the old one. A miss only costs time, which is also why threads need no lock.
     """
 
     def __init__(self) -> None:

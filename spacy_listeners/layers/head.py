@@ -10,7 +10,7 @@ from thinc.api import Model, Shim, to_numpy
 
 from ..compat import stack
 from ..engine.engine import Engine
-from ..engine.finite import DIVERGED, is_finite
+from ..engine.finite import check_head, is_finite
 from ..errors import ListenersError
 from .link import Link
 from .transformer import get_engine, nodes_of
@@ -44,10 +44,7 @@ class HeadShim(Shim):
     def to_bytes(self) -> bytes:
         """The checksum of the head's own layers."""
         message = stack.message_being_saved()
-        if not all(map(is_finite, _arrays(message))):
-            raise ListenersError(
-                f"A head's parameters are not finite, so they are not saved. {DIVERGED}"
-            )
+        check_head(_arrays(message))
         return _checksum(message)
 
     def from_bytes(self, data: bytes) -> "HeadShim":

@@ -139,7 +139,7 @@ class Link:
 
     def check_state(self, engine: Engine, is_train: bool) -> None:
         """Warn once about a mismatch. Training the head is the cure, so it clears the record."""
-        # Heads that take turns in one run are a few steps behind, and about to catch up.
+        # Heads that train in turns are each a few steps behind, which is no cause for alarm.
         if (message := self.mismatch(engine)) and not (
             is_train and self.saved.state in engine.history.recent
         ):
@@ -172,7 +172,8 @@ class Link:
 def _save(_: Link, link: Link, name: str, model: Model) -> bytes:
     # `rename_pipe` and sourcing can rename an encoder, and neither edits its listeners' configs.
     source, upstream = link.wiring.source, link.stated.upstream
-    names = {upstream: source.name} if source and upstream != "*" else {}
+    name_now = source.name if source else link.saved.renamed
+    names = {upstream: name_now} if name_now and upstream != "*" else {}
     if source:
         source.engine.contents()  # A step that the encoder still owes gives the head a new state.
     return srsly.msgpack_dumps({"format": FORMAT, "state": link.saved.state, "names": names})
@@ -183,7 +184,7 @@ def _load(link: Link, data: bytes, name: str, model: Model) -> Link:
     saved = srsly.msgpack_loads(data)
     check_format(saved["format"], FORMAT, "A saved listener")
     if saved["format"] == 1:
-        # A lineage counts as a state. A wrapper's was never kept up, so it says nothing.
+        # Format 1 has one id for all of an encoder's states, and never updated it in wrappers.
         saved["state"] = None if link.stated.wrapped else saved["lineage"]
         _refuse_diverged_head()
     link.saved = Saved(saved["state"], saved["names"].get(link.stated.upstream))

@@ -17,7 +17,7 @@ from ..engine.output import TOKEN_VECTORS
 from ..errors import ListenersError
 from ..layers.link import Link
 from ..layers.listener import listeners_in
-from ..layers.transformer import is_transformer
+from ..layers.transformer import is_transformer, nodes_of
 from .batches import full_batches
 from .checks import check_heads, warn_of_sentence_model
 from .replace import install_hooks
@@ -48,6 +48,7 @@ class SharedEncoder(TrainablePipe):
         self._listener_map: dict[str, list[Model]] = {}
         self._earlier: list[str] = []
         self._announced: list[str] = []
+        self._spares_tensor = False
         install_hooks(nlp, model)
         for head, component in nlp.components:
             for listener in listeners_in(component):
@@ -83,6 +84,8 @@ class SharedEncoder(TrainablePipe):
     def find_listeners(self, component: Any) -> None:
         if isinstance(component, SharedEncoder):
             component._announced.append(self.name)
+        # The listeners of spaCy's own tok2vec read `doc.tensor`, so it must stay theirs.
+        self._spares_tensor |= any(node.name == "tok2vec-listener" for node in nodes_of(component))
         for listener in listeners_in(component):
             link = listener.attrs["link"]
             upstream = link.stated.upstream
@@ -140,7 +143,8 @@ class SharedEncoder(TrainablePipe):
 
     def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
         for doc, tensor in zip(docs, vectors, strict=True):
-            doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
+            if not (self._spares_tensor and doc.tensor.size):
+                doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
         use_contextual_similarity(docs)
 
     def update(

@@ -15,12 +15,16 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..compat.stack import component_that_failed_to_load
+from ..engine.engine import Engine
+from ..engine.finite import check_head, check_weights
 from ..engine.saving import TENSORS_FILE, relative_to
 from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
 from ..layers.head import links_in
-from ..layers.transformer import nodes_of
+from ..layers.listener import listeners_in
+from ..layers.transformer import engines_in, nodes_of
 from .batches import full_batches
+from .source import SharedSource
 
 
 class Host(Language):
@@ -63,7 +67,7 @@ class Host(Language):
         """
         try:
             with relative_to(Path(path, TENSORS_FILE)):
-                return super().from_disk(path, **options)
+                super().from_disk(path, **options)
         except (MemoryError, OSError):
             raise
         except Exception as error:
@@ -76,6 +80,26 @@ class Host(Language):
             raise ListenersError(
                 f"The component {name!r} cannot be loaded from {Path(path, name)}. {cause}"
             ) from error
+        self._link_disabled_heads()
+        return self
+
+    def to_disk(self, path: str | Path, **options: Any) -> None:
+        """Refuse values that aren't finite before Thinc has emptied the last good save's files."""
+        for name, pipe in self.components:
+            if name not in options.get("exclude", ()):
+                for contents in filter(None, map(Engine.contents, engines_in(pipe))):
+                    check_weights(contents.weights)
+                nodes = nodes_of(pipe) if any(links_in(pipe)) else []
+                check_head(n.get_param(p) for n in nodes for p in n.param_names if n.has_param(p))
+        super().to_disk(path, **options)
+
+    def _link_disabled_heads(self) -> None:
+        """spaCy skips them, but only their saved links tell whether an encoder was renamed."""
+        for i, (_, encoder) in enumerate(self.components):
+            if isinstance(getattr(encoder, "source", None), SharedSource):
+                for name, head in self.components[i + 1 :]:
+                    if name in self.disabled and listeners_in(head):
+                        encoder.find_listeners(head)  # type: ignore[attr-defined]
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
         return _new, (type(self).__bases__[-1],), vars(self)
@@ -89,7 +113,11 @@ def _announced(stream: Iterable[Doc], batch_size: int, snapshots: list[Snapshot]
 
 
 def host(nlp: Language) -> None:
-    """Methods on the instance would do too, but their cycle would keep dropped pipelines alive."""
+    """Give the pipeline the methods of `Host`.
+
+    This changes its class, because methods that are set on an instance refer back to it. That
+    cycle would keep a dropped pipeline's weights in memory until the next full garbage collection.
+    """
     if not isinstance(nlp, Host):
         nlp.__class__ = _hosting(nlp.__class__)  # type: ignore[arg-type]
 

@@ -105,7 +105,11 @@ def replace_listener(copied_encoder: Model, listener: Model, component: Any) -> 
 
 
 def replace_listener_cfg(encoder_block: Any, listener_block: Any) -> dict[str, Any]:
-    """spaCy passes `model.tok2vec`, whatever path it was given, and cannot undo its edits."""
+    """spaCy's hook for the config: the block that takes the place of a listener's block.
+
+    spaCy passes the head's `model.tok2vec`, whatever path the user gave, and cannot undo its edits.
+    So all checks come first.
+    """
     for nlp in list(_PIPELINES):
         models = {name: nlp.get_pipe_config(name).get("model") for name in nlp.component_names}
         for name, model in models.items():

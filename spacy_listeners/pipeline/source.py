@@ -57,7 +57,10 @@ class SharedSource:
         return result
 
     def _stand_in(self, link: Link, doc: Doc) -> "SharedSource | None":
-        """The head's encoder in the pipeline that it was sourced from, if the document is there."""
+        """The head's other encoder, if the document is going through that one's pipeline.
+
+        After `b.add_pipe(name, source=a)`, one head is in both pipelines, and its link names `b`'s.
+        """
         passed = _PASSED.get(doc, ())
         if ref(self) in passed:
             return None

@@ -10,7 +10,7 @@ from thinc.api import Model
 from ..compat.stack import component_being_built
 from ..engine.origin import Explicit, Pretrained
 from ..engine.settings import Settings
-from ..layers.listener import listener
+from ..layers.listener import Kind, listener
 from ..layers.text_classifier import text_classifier
 from ..layers.text_embedder import text_embedder
 from ..layers.transformer import transformer
@@ -120,9 +120,15 @@ def build_transformer(
 
 def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
     encoder = transformer(settings)
-    model = encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
-    if wrapped_listener is not None and (place := component_being_built()):
-        nlp, wrapped_listener.attrs["link"].wiring.head = place
+    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+
+
+def _listener(
+    kind: Kind, upstream: str, pooling: Any, grad_factor: float, width: int | None
+) -> Model:
+    model = listener(kind, upstream, pooling, grad_factor, width)
+    if place := component_being_built():
+        nlp, model.attrs["link"].wiring.head = place
         host(nlp)
     return model
 
@@ -135,7 +141,7 @@ def build_last_layer_listener(
     width: int | None = None,
 ) -> Model:
     """One vector for each token, from the last layer."""
-    return listener("last_layer", upstream, pooling, grad_factor, width)
+    return _listener("last_layer", upstream, pooling, grad_factor, width)
 
 
 def build_scalar_weighting_listener(
@@ -146,7 +152,7 @@ def build_scalar_weighting_listener(
     width: int | None = None,
 ) -> Model:
     """One vector for each token, from a learned mix of the embeddings and all layers."""
-    return listener("scalar_weighting", upstream, pooling, grad_factor, width)
+    return _listener("scalar_weighting", upstream, pooling, grad_factor, width)
 
 
 def build_layers_listener(
@@ -157,7 +163,7 @@ def build_layers_listener(
     width: int | None = None,
 ) -> Model:
     """For each document, a list of token vectors: the embeddings', then each layer's."""
-    return listener("layers", upstream, pooling, grad_factor, width)
+    return _listener("layers", upstream, pooling, grad_factor, width)
 
 
 def build_document_listener(
@@ -168,7 +174,7 @@ def build_document_listener(
     width: int | None = None,
 ) -> Model:
     """One vector for each document, over all its windows: their "start" markers, or the "mean"."""
-    return listener("document", upstream, pooling, grad_factor, width)
+    return _listener("document", upstream, pooling, grad_factor, width)
 
 
 def build_text_classifier(
