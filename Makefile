@@ -7,11 +7,12 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 demo: .venv/installed
 	$(BIN)/python demo/run.py
 
+# Tiny encoders gain nothing from threads, so each core gets a process.
 test: .venv/installed
-	HF_HUB_OFFLINE=1 $(BIN)/python -m pytest -m "not hub and not slow"
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not hub and not slow" -n 2 --dist loadfile
 
-test-all: .venv/installed
-	$(BIN)/python -m pytest
+test-all: test
+	$(BIN)/python -m pytest -m "hub or slow"
 
 # This needs torch's CUDA build and CuPy, so it runs in the environment of $(PYTHON).
 gpu-check:

@@ -1,3 +1,4 @@
+import gc
 from functools import cache
 
 import pytest
@@ -72,3 +73,7 @@ def layers_run(monkeypatch):
 
     monkeypatch.setattr(PackedNetwork, "forward", record)
     return calls
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would walk all that torch and transformers import.

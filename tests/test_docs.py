@@ -20,7 +20,9 @@ from .util import run, spacy_run, trained, write_corpus
 ROOT = Path(__file__).parent.parent
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-HUB_IDS = "sentence-transformers/all-MiniLM-L6-v2|FacebookAI/roberta-base"
+HUB_IDS = (
+    "sentence-transformers/all-MiniLM-L6-v2|FacebookAI/roberta-base|google-bert/bert-base-cased"
+)
 NOT_RUN = r"^(pip|make|ray|torchrun) |spacy project|-m benchmarks|HEAD:|OLD NEW"
 """These need a network, a cluster or a large corpus, or have tests of their own."""
 IN_LOCAL_RAY = """

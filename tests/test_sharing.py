@@ -62,6 +62,7 @@ def test_untouched_copies_share_everything(nlp, passes):
 
 
 def test_prepared_weights_are_made_once(nlp, monkeypatch):
+    monkeypatch.setenv("SPACY_LISTENERS_KERNEL", "none")
     made = []
     make_kernel = "spacy_listeners.encoder.modules.dense.make_kernel"
     monkeypatch.setattr(make_kernel, lambda *args: made.append(args) or kernels.make_kernel(*args))
@@ -88,7 +89,8 @@ def test_frozen_layers_stay_shared_through_training_and_loading(nlp, tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"precision": "int8"}, {"window": 5}, {"overlap": 1}])
-def test_other_settings_mean_another_computation(nlp, change, passes, tmp_path):
+def test_other_settings_mean_another_computation(nlp, change, passes, tmp_path, monkeypatch):
+    monkeypatch.setenv("SPACY_LISTENERS_KERNEL", "none")  # `passes` sees only those on torch.
     texts = [" ".join(TEXTS * 9)]
     before = vectors(nlp, "parser", texts)
     configure(nlp, "tagger", **change)
