@@ -87,8 +87,8 @@ commands:
     outputs: ["corpus/wnut17-train.spacy", "corpus/wnut17-dev.spacy"]
 
   - name: "add-ner"
-    help: "Add an ner on the shared encoder, a frozen one, a full copy and a LoRA copy, and compare"
+    help: "Add an ner on a frozen, a partly frozen, a LoRA and a full copy, and compare"
     script:
       - "python -m benchmarks.add_ner"
     deps: ["configs/add_ner.cfg", "training/shared/model-best", "corpus/wnut17-train.spacy"]
-    outputs: ["training/ner-shared", "training/ner-frozen", "training/ner-copy", "training/ner-lora"]
+    outputs: ["training/heads"]

@@ -133,6 +133,7 @@ def test_int8_refuses_to_train_and_says_where_to(folder, tmp_path):
     for change in ({"precision": "fp32"}, {"lora_rank": None}):
         with pytest.raises(ListenersError, match="stored in int8"):
             configure(nlp, "parser", **change)
+    run("init", tmp_path / "new.cfg", "--source", folder / "int8", "-p", "ner", fails="in int8")
     run("export", folder / "int8", tmp_path / "out", fails="stored in int8")
     assert annotations(nlp) == before
 

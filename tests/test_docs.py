@@ -18,7 +18,10 @@ from .fine_tuned import write_classifier, write_sentence_model
 from .util import run, spacy_run, trained, write_corpus
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    page: page.read_text("utf-8")
+    for page in sorted(ROOT.glob("*.md")) + sorted(ROOT.glob("docs/*.md"))
+}
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 HUB_IDS = (
     "sentence-transformers/all-MiniLM-L6-v2|FacebookAI/roberta-base|google-bert/bert-base-cased"

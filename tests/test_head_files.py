@@ -85,7 +85,16 @@ def test_a_head_comes_back_and_holds_only_what_it_changed(base, kind, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "factory", ["ner", "parser", "morphologizer", "trainable_lemmatizer", "spancat", "textcat"]
+    "factory",
+    [
+        "ner",
+        "parser",
+        "morphologizer",
+        "trainable_lemmatizer",
+        "spancat",
+        "textcat",
+        "entity_tagger",
+    ],
 )
 def test_every_kind_of_head(base, factory, tmp_path):
     nlp = with_head(base, factory, steps=10)
@@ -174,6 +183,10 @@ def test_damaged_and_foreign_files(base, file, tmp_path, monkeypatch):
     refused(nlp, tmp_path / "absent", "missing")
     refused(nlp, base / "transformer/encoder.safetensors", "holds no head")
     refused(nlp, file, "not a head", name="transformer")
+    refused(nlp, base / "senter", "call `save_head`")
+    for name in ("acme.com", "acme/eu", "vocab", ""):
+        refused(nlp, file, "could not save or load", name=name)
+    run("inspect", file, fails="not a config")
     refused(spacy.blank("de"), file, "language 'en'")
     with monkeypatch.context() as patch:
         patch.setattr(head_files, "FORMAT", 99)
@@ -184,6 +197,8 @@ def test_damaged_and_foreign_files(base, file, tmp_path, monkeypatch):
 def test_only_heads_can_be_saved(base, tmp_path):
     with pytest.raises(ListenersError, match="not a head.*heads are: senter"):
         save_head(spacy.load(base), "transformer", tmp_path / "head")
+    with pytest.raises(ListenersError, match="is a folder"):
+        save_head(spacy.load(base), "senter", tmp_path)
 
 
 def test_the_file_is_plain_safetensors(file):

@@ -8,6 +8,7 @@ import typer
 from spacy.language import Language
 
 from ..compat.spacy_cli import import_code
+from ..errors import ListenersError
 from .common import Code, load, overrides_of, say
 
 
@@ -39,7 +40,13 @@ def _from_config(path: str, context: typer.Context) -> Language:
     """As it will be when training starts, but no checkpoint is read."""
     from ..pipeline.configure import configure_components
 
-    config = spacy.util.load_config(path, overrides_of(context))
+    try:
+        config = spacy.util.load_config(path, overrides_of(context))
+    except UnicodeDecodeError as error:
+        raise ListenersError(
+            f"{path} is not a config in UTF-8. Name a config, or a pipeline's folder. To inspect "
+            "a head's file, load it into its pipeline and save that."
+        ) from error
     nlp = spacy.util.load_model_from_config(config, auto_fill=True)
     callback = nlp.config.interpolate()["initialize"]["after_init"] or {}
     if callback.get("@callbacks") == "spacy-listeners.configure.v1":

@@ -40,7 +40,8 @@ def find_files(path: Path, is_wanted: Callable[[Path], bool], what: str) -> list
             others.append(_describe(each, path))
     if others:
         warnings.warn(
-            f"Only {what} files are read from {path}. Passed over: {', '.join(others)}",
+            f"Only {what} files, plain or gzipped, are read from {path}. "
+            f"Passed over: {', '.join(others)}",
             ListenersWarning,
             stacklevel=1,
         )

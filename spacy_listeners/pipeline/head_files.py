@@ -24,6 +24,8 @@ from .component import shared_encoders
 from .host import host
 
 FORMAT = 1
+RESERVED_NAMES = ("vocab", "tokenizer", "meta", "config")
+"""A saved pipeline has files or folders of these names."""
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -34,6 +36,8 @@ def save_head(nlp: Language, name: str, path: str | Path) -> None:
     pipeline without one, the base is the tensors that the head's encoder keeps frozen.
     """
     head = get_component(nlp, name)
+    if Path(path).is_dir():
+        raise ListenersError(f"{path} is a folder. Name a file, such as {Path(path, name)}.head.")
     if not _is_head(head):
         heads = [other for other, pipe in nlp.components if _is_head(pipe)]
         raise ListenersError(
@@ -95,7 +99,12 @@ def _base_for_saving(nlp: Language, head: Any) -> Base:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], bytes]:
-    metadata, tensors = storage.read_file(path, "The head's file")
+    try:
+        metadata, tensors = storage.read_file(path, "The head's file")
+    except ListenersError as error:
+        raise ListenersError(
+            f"{error} If it is a part of a saved pipeline, load that and call `save_head`."
+        ) from error
     if "head" not in metadata:
         raise ListenersError(f"{path} holds no head. Name a file that `save_head` wrote.")
     described = json.loads(metadata["head"])
@@ -107,6 +116,11 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
     if described["lang"] != nlp.lang:
         raise ListenersError(
             f"It is for the language {described['lang']!r}, and the pipeline for {nlp.lang!r}."
+        )
+    if not name or set(name) & set("./\\$[]") or name in RESERVED_NAMES:
+        raise ListenersError(
+            f"spaCy could not save or load a component named {name!r}. Pass a `name` without "
+            f". / \\ $ [ or ] that is none of: {', '.join(RESERVED_NAMES)}."
         )
     if name in nlp.component_names and not _is_head(nlp.get_pipe(name)):
         raise ListenersError(f"The pipeline's {name!r} is not a head. Pass another `name`.")
@@ -151,7 +165,8 @@ def _find_base(nlp: Language, described: Mapping[str, Any]) -> tuple[Base, Engin
         f"It needs the base encoder that it was saved beside"
         f"{f', which started from {checkpoint!r}' if checkpoint else ''}. "
         + (f"This pipeline's is another, and lacks {lacking}" if engines else "This has no encoder")
-        + ". Load it into the pipeline that it was trained from."
+        + ". Load it into the pipeline that it was trained from. A head that was saved from an "
+        "int8 pipeline needs that one."
     )
 
 

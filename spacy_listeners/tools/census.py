@@ -170,9 +170,10 @@ def _count_in_worker(chunk: Chunk, lang: str) -> Census:
 def _blank(lang: str) -> Language:
     """A pipeline that serves only to find token boundaries, quickly."""
     nlp = spacy.blank(lang)
-    nlp.vocab.lex_attr_getters = {}  # A new word's shape, norm and flags cost more than its pieces.
+    # A new word's shape, norm and flags would cost more than its pieces.
+    nlp.vocab.lex_attr_getters = {}  # type: ignore[attr-defined]
     if isinstance(nlp.tokenizer, Tokenizer):  # Or rare words fill its cache before common ones.
-        nlp.tokenizer.max_cache_size = MAX_STRINGS  # type: ignore[attr-defined]
+        nlp.tokenizer.max_cache_size = MAX_STRINGS
     return nlp
 
 

@@ -22,7 +22,7 @@ ENCODER = "transformer"
 LONGEST_SPAN = 8
 COPIES = ("frozen", "top1", "top2", "lora", "full")
 """How much of its copy of a source's encoder a new head trains."""
-DEFAULT_COPY = "top2"
+DEFAULT_COPY = "top1"
 """For a config that is fitted to a corpus. Without one it is "full"."""
 LORA_RANK = 8
 SENTENCE_MAKERS = {"parser", "senter", "sentencizer"}
@@ -64,6 +64,8 @@ def make_config(
     base = spacy.load(source) if source else spacy.blank(lang or "en")
     if source and lang not in (None, base.lang):
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
+    for encoder in () if checkpoint else shared_encoders(base).values():
+        encoder.source.engine.check_trainable()
     survey = survey_corpus(train) if train else None
     if survey and heads is None:
         heads = _heads_for(survey, base)
