@@ -94,7 +94,7 @@ def test_a_real_checkpoint_stays_close_to_fp32(name, least):
 def onednn_calls(monkeypatch):
     """Makes training use oneDNN on any x86 CPU, and lists its calls."""
     calls, real = [], linear.onednn_linear
-    monkeypatch.setattr(linear, "WIDE_VECTORS", True)
+    monkeypatch.setattr(linear, "ONEDNN_IS_FASTER", True)
     monkeypatch.setattr(linear, "onednn_linear", lambda *args: calls.append(args) or real(*args))
     return calls
 

@@ -1,7 +1,6 @@
 """Linear layers for training. They take `[..., inputs]` and give `[..., outputs]`.
 
-With `plain`, fp32 is multiplied by the BLAS. Otherwise a CPU with AVX-512 uses oneDNN, which on
-AMD's CPUs is up to twice as fast.
+With `plain`, fp32 is always multiplied by the BLAS.
 """
 
 from typing import Any
@@ -10,8 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...compat.torch_cpu import onednn_linear
+from ...compat.torch_cpu import capabilities, onednn_linear
 from .kernels import NO_ACTIVATION, WIDE_VECTORS, onednn_works
+
+ONEDNN_IS_FASTER = WIDE_VECTORS and "AMD" in capabilities().get("cpu_name", "")
+"""On weights that aren't prepacked, oneDNN has up to twice the speed of torch's BLAS on AMD's CPUs
+with AVX-512, and down to half of it on Intel's."""
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, *, plain: bool = False) -> Tensor:
@@ -34,7 +37,7 @@ def adapted_linear(
 
 def _suits_onednn(x: Tensor, plain: bool) -> bool:
     in_fp32 = x.is_cpu and not torch.is_autocast_enabled("cpu")
-    return in_fp32 and not plain and WIDE_VECTORS and onednn_works(torch.float32)
+    return in_fp32 and not plain and ONEDNN_IS_FASTER and onednn_works(torch.float32)
 
 
 def _multiply(x: Tensor, weight: Tensor, bias: Tensor | None, onednn: bool) -> Tensor:
