@@ -42,8 +42,8 @@ def output_digest(nlp):
 
 def save(model, replaced, folder):
     nlp = build(model)
-    parameters = nlp.get_pipe("transformer").source.shim.loaded.encoder.parameters
-    size = sum(parameter.nbytes for parameter in parameters.values())
+    weights = nlp.get_pipe("transformer").source.engine.snapshot.encoder.weights
+    size = sum(weight.nbytes for weight in weights.values())
     if replaced:
         replace_listeners(nlp, "tagger")
         nlp.remove_pipe("transformer")

@@ -210,8 +210,7 @@ def test_empty_documents_in_mid_batch(bert):
 )
 def test_real_tokenizers(name):
     nlp = spacy.blank("en")
-    add_encoder(nlp, name)
-    nlp.initialize()
+    add_encoder(nlp, name).model.initialize()
     tokenizer = Tokenizer.from_pretrained(name)
     tokenizer.no_padding()
     tokenizer.no_truncation()
