@@ -27,6 +27,11 @@ def find_pipeline(name: str) -> Path:
     )
 
 
+def megabytes(folder: Path) -> float:
+    """The size of all files below a folder."""
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
 def check_format(version: int, known: int, what: str) -> None:
     """Refuse a file whose format `version` is newer than the `known` one. `what` names it."""
     if version > known:
@@ -84,19 +89,24 @@ def write_file(
         file.writelines(chunks)
 
 
-@contextmanager
-def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
-    """Give an empty folder to fill, which becomes `path` only if the block succeeds.
-
-    `path` must be new or empty, and must not lie within the folder `outside`.
-    """
+def check_new_folder(path: Path, outside: Path | None = None) -> None:
+    """Refuse a `path` that is neither new nor empty, or that lies within the folder `outside`."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise ListenersError(f"{path} exists already. Remove it, or name another folder.")
     if outside and path.resolve().is_relative_to(outside.resolve()):
         raise ListenersError(f"{path} lies within {outside}. Name a folder outside it.")
-    path = path.resolve()
-    if file := next(filter(Path.is_file, path.parents), None):
+    if file := next(filter(Path.is_file, path.resolve().parents), None):
         raise ListenersError(f"{file} is a file, so {path} cannot be made. Name another folder.")
+
+
+@contextmanager
+def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
+    """Give an empty folder to fill, which becomes `path` only if the block succeeds.
+
+    The arguments are as for `check_new_folder`.
+    """
+    check_new_folder(path, outside)
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as folder:
         folder.mkdir()

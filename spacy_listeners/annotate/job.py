@@ -1,23 +1,21 @@
 """An annotation job's folder: what the job was started with, and which shards are done."""
 
-import hashlib
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from ..data.corpus import read_doc_bin
+from ..data.manifest import SCRATCH, Manifest
 from ..errors import ListenersError
-from ..files import check_format, recover, write_file
+from ..files import recover, write_file
 from .shards import Shard
 
 FORMAT = 2
-MANIFEST = "job.json"
 REJECTS = "rejects.jsonl"
-SCRATCH = ".work"
 DIFFERENCES = {
     "input": "other input",
     "pipeline": "another pipeline",
@@ -35,37 +33,7 @@ class Job:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.scratch = folder, folder / SCRATCH
-
-    def version(self) -> int:
-        """The format version of the job that was started here, or today's for a new job."""
-        return self._manifest()["format"] if (self.folder / MANIFEST).is_file() else FORMAT
-
-    def open(self, identity: dict[str, Any]) -> None:
-        """Start a job, or check that the one here has this `identity`: see `DIFFERENCES`."""
-        if (self.folder / MANIFEST).is_file():
-            started = self._manifest()
-            for key, difference in DIFFERENCES.items():
-                if started.get(key) != identity[key]:
-                    raise ListenersError(
-                        f"The job in {self.folder} was started with {difference}. Resume it with "
-                        f"the same, as in its {MANIFEST}, or name a new folder."
-                    )
-        elif self.folder.exists() and any(p.name != SCRATCH for p in self.folder.iterdir()):
-            raise ListenersError(f"{self.folder} holds other files. Name a new or empty folder.")
-        else:
-            self.scratch.mkdir(parents=True, exist_ok=True)
-            manifest = json.dumps({"format": FORMAT, **identity}, indent=1).encode()
-            write_file(self.folder / MANIFEST, [manifest], self.scratch)
-
-    def _manifest(self) -> dict[str, Any]:
-        path = self.folder / MANIFEST
-        try:
-            manifest = json.loads(path.read_bytes())
-            manifest["format"] = int(manifest["format"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise ListenersError(f"{path} is damaged. Name a new folder.") from error
-        check_format(manifest["format"], FORMAT, str(path))
-        return manifest
+        self.manifest = Manifest(folder, FORMAT, DIFFERENCES)
 
     def finished_documents(self, plan: Sequence[Shard]) -> int | None:
         """How many documents the job holds if it is finished, and else `None`."""
@@ -154,14 +122,3 @@ class Job:
 
     def _rejects_of(self, index: int) -> Path:
         return self.scratch / f"{index:06}.rejects"
-
-
-def digest(files: Iterable[Path], root: Path) -> str:
-    """The SHA-256 of the files' names below `root` and of their bytes."""
-    total = hashlib.sha256()
-    for file in files:
-        total.update(json.dumps([file.relative_to(root).as_posix(), file.stat().st_size]).encode())
-        with file.open("rb") as stream:
-            while block := stream.read(2**20):
-                total.update(block)
-    return total.hexdigest()

@@ -6,6 +6,7 @@ from spacy.cli import app as spacy_app
 from .annotate import annotate
 from .common import OVERRIDES, with_plain_errors
 from .compact import compact
+from .distill import distill
 from .export import export
 from .import_ import import_
 from .init import init
@@ -32,4 +33,5 @@ app.command("annotate", context_settings=OVERRIDES)(
 app.command("train", context_settings=OVERRIDES)(
     with_plain_errors(train, "Add --resume to go on from the last checkpoint in --output.")
 )
+app.command("distill")(with_plain_errors(distill, "Run the same command to resume."))
 spacy_app.add_typer(app)

@@ -36,8 +36,9 @@ def annotate(
 
     from ..annotate import cluster, shards
     from ..annotate.annotator import PLAIN_TEXT
-    from ..annotate.job import REJECTS, Job, digest
+    from ..annotate.job import REJECTS, Job
     from ..annotate.shard_worker import ShardWorker
+    from ..data.manifest import digest, digest_all
     from ..files import find_pipeline
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
@@ -49,7 +50,7 @@ def annotate(
         if output.resolve().is_relative_to(taken.resolve()):
             raise ListenersError(f"{output} lies within {taken}. Name a folder outside it.")
     job, overrides = Job(output), overrides_of(context)
-    root, version = source if source.is_dir() else source.parent, job.version()
+    root, version = source if source.is_dir() else source.parent, job.manifest.version()
     files = shards.find_sources(source, version)
     progress = tqdm(files, unit=" files", disable=None, leave=False)
     plan = [shard for file in progress for shard in shards.cut(file, root, shard_size)]
@@ -60,13 +61,14 @@ def annotate(
 
     settings = {
         "overrides": overrides,
-        "code": code and digest([code], code.parent),
+        "code": code and digest_all(code),
         "shard_size": shard_size,
     }
     if version > 1:
         settings["keep_annotation"] = keep_annotation
-    pipeline_digest = digest(sorted(filter(Path.is_file, folder.rglob("*"))), folder)
-    job.open({"input": digest(files, root), "pipeline": pipeline_digest, "settings": settings})
+    job.manifest.open(
+        {"input": digest(files, root), "pipeline": digest_all(folder), "settings": settings}
+    )
 
     n_docs = job.finished_documents(plan)
     pending = job.resume(plan) if n_docs is None else []

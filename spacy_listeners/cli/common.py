@@ -35,6 +35,11 @@ Code = Annotated[
     typer.Option("--code", "-c", help="A Python file with registered functions to import"),
 ]
 
+GpuId = Annotated[
+    int, typer.Option("--gpu-id", "-g", help="The GPU of each node's first rank, or -1 for CPUs")
+]
+Timeout = Annotated[int, typer.Option(help="Minutes that a rank waits for the others")]
+
 
 def say(kind: Literal["good", "info", "warn", "fail"], text: str) -> None:
     """Print a message in spaCy's style, but unwrapped, so that a path in it can be copied."""

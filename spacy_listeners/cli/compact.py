@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated
 
 import spacy
@@ -20,7 +19,7 @@ def compact(
     code: Code = None,
 ) -> None:
     """Write a pipeline with each distinct tensor once, in a file that processes share."""
-    from ..files import find_pipeline, new_folder
+    from ..files import find_pipeline, megabytes, new_folder
     from ..tools import detach
     from ..tools.compact import round_to_int8, write_compact
 
@@ -37,10 +36,4 @@ def compact(
         write_compact(nlp, folder)
         texts = detach.sample_texts(nlp)[:3]
         detach.check_unchanged(detach.record(nlp, texts), detach.record(spacy.load(folder), texts))
-    say("good", f"Wrote {target}: {_megabytes(target)}, from {_megabytes(source)}")
-
-
-def _megabytes(folder: Path) -> str:
-    return (
-        f"{sum(file.stat().st_size for file in folder.rglob('*') if file.is_file()) / 1e6:,.1f} MB"
-    )
+    say("good", f"Wrote {target}: {megabytes(target):,.1f} MB, from {megabytes(source):,.1f} MB")

@@ -10,8 +10,9 @@ from thinc.types import Floats2d
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..engine.output import Backprop, Output, Rows, View
-from ..errors import ListenersError, check_int, check_number
+from ..errors import ListenersError, check_flag, check_int, check_number
 from .head import HeadShim
+from .linear_map import linear_map
 from .link import Link, Stated
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
@@ -21,12 +22,20 @@ Kind = Literal["last_layer", "scalar_weighting", "layers", "document"]
 
 
 def listener(
-    kind: Kind, upstream: str, pooling: Any, grad_factor: float, width: int | None
+    kind: Kind,
+    upstream: str,
+    pooling: Any,
+    grad_factor: float,
+    width: int | None,
+    mapped: bool,
+    n_layers: int | None,
 ) -> Model:
     """A layer that gives `[tokens, width]` for each document, or for "layers" a list of those.
 
     The kind "document" gives one `[documents, width]`, and its `pooling` is "start" or "mean".
+    If it is `mapped`, it gives the output of an encoder with any `width` and `n_layers`.
     """
+    check_flag("linear_map", mapped)
     check_number("grad_factor", grad_factor, -1e6, 1e6)
     if width is not None:
         check_int("width", width, 1, MAX_SIZES["intermediate_width"])
@@ -42,6 +51,12 @@ def listener(
         # The engine takes the mean itself. Any other reduction needs a row for each piece.
         rows = "pieces"
         steps.append(pool_pieces(pooling))
+    if n_layers is not None:
+        check_int("n_layers", n_layers, 1, MAX_SIZES["n_layers"])
+        if not mapped:
+            raise ListenersError("`n_layers` needs linear_map = true. Set that, or leave it out.")
+    if mapped:
+        steps.append(linear_map(width, n_layers and n_layers + 1))
     link = Link(Stated(upstream, View(kind in ("scalar_weighting", "layers"), rows), grad_factor))
     return Model(
         f"{kind}_listener",
@@ -64,6 +79,11 @@ def listeners_in(component: Any) -> list[Model]:
     return list(filter(is_listener, nodes_of(component)))
 
 
+def map_in(listener: Model) -> Any:
+    """The listener's `linear_map` layer, or `None`."""
+    return next((layer for layer in listener.layers if layer.name == "linear_map"), None)
+
+
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
     link = model.attrs["link"]
     source = link.resolve()
@@ -77,7 +97,7 @@ def to_vectors(
 ) -> tuple[Any, Callable]:
     """Turn an encoder's output into what the head gets, and the head's gradient back."""
     if model.attrs["link"].stated.view.is_document:
-        return _to_document_vectors(model, outputs, backprop_encoder)
+        return _to_document_vectors(model, outputs, backprop_encoder, is_train)
     xp = model.ops.xp
     each_layer = model.attrs["each_layer"]
     shapes = [output.rows.shape for output in outputs]
@@ -92,7 +112,8 @@ def to_vectors(
                     callbacks[-1].append(callback)
             rows = output.rows
         else:
-            rows = model.ops.alloc3f(len(output.rows), 0, model.get_dim("nO"))
+            n_outputs = (map_in(model) and map_in(model).get_dim("n_outputs")) or len(output.rows)
+            rows = model.ops.alloc3f(n_outputs, 0, model.get_dim("nO"))
         vectors.append(list(rows) if each_layer else rows[0])
 
     def backprop(d_vectors: list) -> list[Doc]:
@@ -112,14 +133,21 @@ def to_vectors(
 
 
 def _to_document_vectors(
-    model: Model, outputs: list[Output], backprop_encoder: Backprop
+    model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
 ) -> tuple[Floats2d, Callable]:
-    def backprop(d_vectors: Floats2d) -> list[Doc]:
-        backprop_encoder(list(d_vectors[:, None, None] * model.attrs["link"].stated.grad_factor))  # type: ignore[index]
+    none = model.ops.alloc3f(1, 0, model.get_dim("encoder_width"))
+    rows = model.ops.xp.concatenate([none, *(output.rows for output in outputs)], axis=1)
+    joined = Output(rows, numpy.ones(0, numpy.int64))
+    if mapping := map_in(model):
+        joined, backprop_mapping = mapping(joined, is_train)
+
+    def backprop(d_vectors: Any) -> list[Doc]:
+        if mapping:
+            d_vectors = backprop_mapping(model.ops.as_contig(d_vectors[None]))[0]
+        backprop_encoder(list(d_vectors[:, None, None] * model.attrs["link"].stated.grad_factor))
         return []
 
-    none = model.ops.alloc2f(0, model.get_dim("nO"))
-    return model.ops.xp.concatenate([none, *(output.rows[0] for output in outputs)]), backprop
+    return joined.rows[0], backprop
 
 
 def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:

@@ -124,9 +124,15 @@ def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
 
 
 def _listener(
-    kind: Kind, upstream: str, pooling: Any, grad_factor: float, width: int | None
+    kind: Kind,
+    upstream: str,
+    pooling: Any,
+    grad_factor: float,
+    width: int | None,
+    linear_map: bool = False,
+    n_layers: int | None = None,
 ) -> Model:
-    model = listener(kind, upstream, pooling, grad_factor, width)
+    model = listener(kind, upstream, pooling, grad_factor, width, linear_map, n_layers)
     if place := component_being_built():
         nlp, model.attrs["link"].wiring.head = place
         host(nlp)
@@ -139,9 +145,10 @@ def build_last_layer_listener(
     pooling: Model | None = None,
     grad_factor: float = 1.0,
     width: int | None = None,
+    linear_map: bool = False,
 ) -> Model:
     """One vector for each token, from the last layer."""
-    return _listener("last_layer", upstream, pooling, grad_factor, width)
+    return _listener("last_layer", upstream, pooling, grad_factor, width, linear_map)
 
 
 def build_scalar_weighting_listener(
@@ -161,9 +168,11 @@ def build_layers_listener(
     pooling: Model | None = None,
     grad_factor: float = 1.0,
     width: int | None = None,
+    linear_map: bool = False,
+    n_layers: int | None = None,
 ) -> Model:
     """For each document, a list of token vectors: the embeddings', then each layer's."""
-    return _listener("layers", upstream, pooling, grad_factor, width)
+    return _listener("layers", upstream, pooling, grad_factor, width, linear_map, n_layers)
 
 
 def build_document_listener(
@@ -172,9 +181,10 @@ def build_document_listener(
     pooling: str = "mean",
     grad_factor: float = 1.0,
     width: int | None = None,
+    linear_map: bool = False,
 ) -> Model:
     """One vector for each document, over all its windows: their "start" markers, or the "mean"."""
-    return _listener("document", upstream, pooling, grad_factor, width)
+    return _listener("document", upstream, pooling, grad_factor, width, linear_map)
 
 
 def build_text_classifier(

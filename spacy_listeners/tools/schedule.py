@@ -58,6 +58,7 @@ class Schedule:
                 "@batchers": "spacy.batch_by_words.v1",
                 "size": self.batch_words,
                 "tolerance": 0.2,
+                "discard_oversize": False,
             },
             "optimizer": {
                 "@optimizers": "Adam.v1",

@@ -152,15 +152,19 @@ class Trainer:
         nlp, settings = self.nlp, self.settings
         if settings["before_update"]:
             settings["before_update"](nlp, {"step": step, "epoch": epoch})
-        options = {"exclude": self.frozen, "annotates": settings["annotating_components"]}
         for part in loop.subdivide_batch(batch, settings["accumulate_gradient"]):
-            nlp.update(part, drop=drop, losses=losses, sgd=False, **options)  # type: ignore[arg-type]
+            self.backpropagate(part, drop, losses)
         sum_gradients(self.parameters, self.ranks)
         for name, pipe in nlp.pipeline:
             trainable = getattr(pipe, "is_trainable", False)
             if name not in self.frozen and trainable and pipe.model not in (True, False, None):  # type: ignore[attr-defined]
                 pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
         self.optimizer.step_schedules()
+
+    def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
+        """Add a batch's gradients to all components, and its losses to `losses`."""
+        options = {"exclude": self.frozen, "annotates": self.settings["annotating_components"]}
+        self.nlp.update(batch, drop=drop, losses=losses, sgd=False, **options)  # type: ignore[arg-type]
 
     def _evaluate(self, step: int, epoch: int, losses: dict[str, float]) -> dict[str, Any]:
         """Evaluate and save on rank 0 while the others wait. Return the `info` for a logger."""
@@ -194,16 +198,20 @@ class Trainer:
         """Save the pipelines and then the checkpoint, so a crash in between repeats the step."""
         if self.ranks.rank or self.output is None:
             return
-        self.nlp.meta["performance"] = self.progress.performance
-        with self.nlp.use_params(self.optimizer.averages):
-            nlp = loop.create_before_to_disk_callback(self.settings["before_to_disk"])(self.nlp)
-            for name in ["model-last", "model-best"] if is_best else ["model-last"]:
-                with replacing(self.output / name) as folder:
-                    nlp.to_disk(folder)
+        self.save_pipelines(self.output, is_best=is_best)
         path = self.output / saving.FILENAME
         saving.write_checkpoint(
             path, self.job, self.progress, self.nlp, self.parameters, self.optimizer
         )
+
+    def save_pipelines(self, output: Path, *, is_best: bool) -> None:
+        """Write `model-last`, and `model-best` if this is the best evaluation so far."""
+        self.nlp.meta["performance"] = self.progress.performance
+        with self.nlp.use_params(self.optimizer.averages):
+            nlp = loop.create_before_to_disk_callback(self.settings["before_to_disk"])(self.nlp)
+            for name in ["model-last", "model-best"] if is_best else ["model-last"]:
+                with replacing(output / name) as folder:
+                    nlp.to_disk(folder)
 
 
 def _files_of(corpus: Any) -> list[Path]:

@@ -9,10 +9,11 @@ from datetime import timedelta
 from typing import TypeVar
 
 import torch
+from thinc.api import require_gpu
 from torch import Tensor, distributed
 
 from ..compat.cores import n_cores, thread_limit, torchrun_chose_the_limit
-from ..errors import ListenersError
+from ..errors import ListenersError, check_int
 
 T = TypeVar("T")
 
@@ -23,6 +24,7 @@ class Ranks:
 
     rank: int = 0
     size: int = 1
+    gpu_id: int = -1
 
     def gather(self, value: T) -> list[T]:
         """Send a small value to all ranks, and return theirs in the order of the ranks."""
@@ -67,15 +69,25 @@ def threads_per_rank() -> int:
 
 
 @contextmanager
-def join_ranks(*, gpu: bool, timeout: timedelta) -> Iterator[Ranks]:
-    """Connect to the other ranks that the environment names, and size this one's threads."""
-    if not gpu:
+def join_ranks(gpu_id: int, timeout: int) -> Iterator[Ranks]:
+    """Connect to the other ranks that the environment names, and take a GPU or a share of cores.
+
+    gpu_id: The GPU of each node's first rank, or -1 for CPUs.
+    timeout: The minutes that a rank waits for the others.
+    """
+    check_int("--timeout", timeout, 1, 10**6)
+    if gpu_id >= 0:
+        gpu_id += int(os.environ.get("LOCAL_RANK", 0))
+        require_gpu(gpu_id)
+    else:
         torch.set_num_threads(threads_per_rank())
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Ranks()
+        yield Ranks(gpu_id=gpu_id)
         return
     # A Python handler would not run while this rank waits for another, which can take an hour.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    distributed.init_process_group("nccl" if gpu else "gloo", timeout=timeout)
-    yield Ranks(distributed.get_rank(), distributed.get_world_size())
+    distributed.init_process_group(
+        "nccl" if gpu_id >= 0 else "gloo", timeout=timedelta(minutes=timeout)
+    )
+    yield Ranks(distributed.get_rank(), distributed.get_world_size(), gpu_id)
     distributed.destroy_process_group()  # After an error it could wait for a dead rank.

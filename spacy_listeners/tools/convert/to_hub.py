@@ -74,6 +74,8 @@ def _write_with_head(
     tok2vec = tok2vec.get("wrapped_listener") or tok2vec
     if not tok2vec["@architectures"].startswith("spacy-listeners."):
         raise Unfit("it has layers of its own after the listener. Train it without them.")
+    if tok2vec.get("linear_map"):
+        raise Unfit("its listener has a linear map, for which `transformers` has no place.")
     linears = [
         Linear(*(torch.tensor(to_numpy(layer.get_param(param))) for param in "Wb"))
         for layer in linear_layers(component.model)
