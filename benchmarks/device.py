@@ -32,6 +32,8 @@ def compare(device, width, n_layers, n_windows):
     ids = generator.integers(5, 1000, sum(lengths))
     padded = pad_sequence(torch.from_numpy(ids).split(lengths), True, 1).to(device)
 
+    half = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(encoder.precision)
+
     def ours(train):
         runtime = encoder.torch_runtime
         (states,) = runtime.run(ids, lengths, None, FROM_IDS, [n_layers], train=train)
@@ -40,7 +42,7 @@ def compare(device, width, n_layers, n_windows):
 
     def peer(train):
         theirs.train(train).zero_grad()
-        mixed = torch.autocast(padded.device.type, torch.bfloat16, encoder.precision == "bf16")
+        mixed = torch.autocast(padded.device.type, half, bool(half))
         with torch.set_grad_enabled(train), mixed:
             states = theirs(padded, attention_mask=padded != 1).last_hidden_state
         if train:

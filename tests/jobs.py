@@ -28,7 +28,7 @@ def map_in_process(ray, worker, arguments, tasks, n_workers):
 @pytest.fixture
 def without_ray(monkeypatch):
     monkeypatch.setattr(cluster, "import_ray", lambda address: None)
-    monkeypatch.setattr(cluster, "connect", nullcontext)
+    monkeypatch.setattr(cluster, "connect", lambda address, gpu: nullcontext())
     monkeypatch.setattr(cluster, "map_tasks", map_in_process)
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from spacy_listeners.compat import openmp, torch_cpu
+from spacy_listeners.compat import openmp, torch_cpu, torch_lists
 from spacy_listeners.encoder.modules import kernels
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 
@@ -66,3 +66,10 @@ def test_openmp_keeps_a_team_larger_than_the_cores():
 def test_the_kernel_says_how_long_each_thread_has_run_and_waited():
     ran, waited = openmp.thread_times()[str(os.getpid())]
     assert ran > 10**8 and waited >= 0  # Importing torch alone takes longer.
+
+
+def test_operations_on_lists_of_tensors():
+    tensors = [torch.ones(2), torch.ones(3)]
+    torch_lists.scale_all(tensors, [2.0, 4.0])
+    torch_lists.lerp_all(tensors, [torch.zeros(2), torch.zeros(3)], 0.25)
+    assert torch.cat(tensors).tolist() == [1.5, 1.5, 3, 3, 3]

@@ -21,7 +21,9 @@ from .util import PATHS, TEXTS, build, close, reload, train, vectors
 pytestmark = pytest.mark.parametrize("device", ["cpu", *["cuda:0"][: torch.cuda.device_count()]])
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1)])
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("fp32", 1e-3), ("bf16", 0.1), ("fp16", 0.02)]
+)
 @pytest.mark.parametrize("learn", [False, True])
 def test_the_runtime_equals_that_of_transformers(device, bert, precision, tolerance, learn):
     from transformers import AutoModel

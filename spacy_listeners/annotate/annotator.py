@@ -33,6 +33,7 @@ class Annotator:
     threads: The threads to compute on. Ray's default is the worker's `num_cpus`.
     config: Overrides, as for `spacy.load`.
     code: A Python file with registered functions.
+    gpu: Run on the first GPU that this worker sees. Ask Ray for one with `num_gpus`.
     """
 
     def __init__(
@@ -42,8 +43,10 @@ class Annotator:
         threads: int | None = None,
         config: Mapping[str, Any] | None = None,
         code: str | None = None,
+        gpu: bool = False,
     ) -> None:
-
+        if gpu:
+            spacy.require_gpu()
         if threads and (torch := sys.modules.get("torch")):  # Thinc imports it if it is installed.
             torch.set_num_threads(threads)
         if code:

@@ -36,18 +36,31 @@ def import_ray(address: str | None) -> Any:
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator[Any]:
-    """Give `ray`, joined to the cluster at `address`, or else to one on loopback for this block."""
+def connect(address: str | None, gpu: bool = False) -> Iterator[Any]:
+    """Give `ray`, joined to the cluster at `address`, or else to one on loopback for this block.
+
+    With `gpu`, the one on loopback has this machine's GPUs.
+    """
     ray = import_ray(address)
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
     try:
         if address is None:
-            _start(ray, options)
+            _start(ray, options | {"num_gpus": _n_local_gpus() if gpu else 0})
         else:
             _join(ray, address, options)
         yield ray
     finally:
         ray.shutdown()
+
+
+def _n_local_gpus() -> int:
+    from thinc.compat import has_cupy_gpu, has_gpu, torch
+
+    if not has_gpu:
+        raise ListenersError(
+            "spaCy sees no GPU. Install CuPy and torch's CUDA build, or leave out --gpu."
+        )
+    return torch.cuda.device_count() if has_cupy_gpu else 1
 
 
 def _start(ray: Any, options: dict[str, Any]) -> None:
@@ -57,7 +70,6 @@ def _start(ray: Any, options: dict[str, Any]) -> None:
         ray.init(
             "local",
             num_cpus=n_threads(),
-            num_gpus=0,
             resources={"TPU": 0},
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
@@ -91,15 +103,30 @@ def size_workers(cores: Sequence[int], n_workers: int | None, n_tasks: int) -> t
     return n_workers, next(shares, 0)
 
 
+def share_gpus(gpus: Sequence[int], n_workers: int | None) -> tuple[int, float]:
+    """How many workers to start on nodes with these `gpus`, and each one's share of one GPU."""
+    if not sum(gpus):
+        raise ListenersError(
+            "The Ray cluster has no GPUs. Add a node with one, or leave out --gpu."
+        )
+    n_workers = n_workers or sum(gpus)
+    return n_workers, 1 / -(-n_workers // sum(gpus))
+
+
 def map_tasks(
     ray: Any, worker: type, arguments: dict[str, Any], tasks: Sequence[str], n_workers: int | None
 ) -> Iterator[int]:
     """Run the tasks on instances of `worker`, and yield the `size` of each as it is done.
 
     A worker is built from `arguments` and `threads`. It is called with a batch of one `task`, and
-    returns one `size` and one `error`. The first error ends the run.
+    returns one `size` and one `error`. The first error ends the run. If the argument `gpu` is
+    set, each worker gets a GPU or a share of one.
     """
-    cores = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    nodes, gpu_share = [node["Resources"] for node in ray.nodes() if node["Alive"]], 0.0
+    if arguments.get("gpu"):
+        nodes = [node for node in nodes if node.get("GPU")]
+        n_workers, gpu_share = share_gpus([int(node["GPU"]) for node in nodes], n_workers)
+    cores = [int(node.get("CPU", 0)) for node in nodes]
     n_workers, threads = size_workers(cores, n_workers, len(tasks))
 
     context = ray.data.DataContext.get_current()
@@ -115,6 +142,7 @@ def map_tasks(
         # A worker that held a second task would keep it from an idle one.
         compute=ray.data.ActorPoolStrategy(size=n_workers, max_tasks_in_flight_per_actor=1),
         num_cpus=threads,
+        num_gpus=gpu_share,
     )
     try:
         for batch in mapped.iter_batches(batch_size=None, prefetch_batches=0):

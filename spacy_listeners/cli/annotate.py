@@ -30,6 +30,9 @@ def annotate(
             "--keep-annotation", help="Keep what .spacy input has and the pipeline doesn't set"
         ),
     ] = False,
+    gpu: Annotated[
+        bool, typer.Option("--gpu", help="Run on GPUs, by default one worker on each")
+    ] = False,
 ) -> None:
     """Annotate a large corpus on Ray, into .spacy shards. Run it again to resume."""
     from tqdm import tqdm
@@ -82,11 +85,12 @@ def annotate(
             "keep_annotation": keep_annotation or version == 1,  # As its first shards did.
             "config": overrides,
             "code": code and str(code.absolute()),
+            "gpu": gpu,
         }
         tasks = list(map(json.dumps, pending))
         done = total - sum(shard.size for _, shard in pending)
         with (
-            cluster.connect(address) as ray,
+            cluster.connect(address, gpu) as ray,
             raising_on_sigterm(),  # Ray has put in a handler of its own.
             tqdm(total=total, initial=done, unit=" documents", disable=None, leave=False) as bar,
         ):

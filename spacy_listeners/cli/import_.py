@@ -23,7 +23,7 @@ def import_(
         str,
         typer.Option(help="For --check: the Python that has the old plugin", show_default=False),
     ] = sys.executable,
-    precision: Annotated[str, typer.Option(help="auto, fp32, bf16 or int8")] = "auto",
+    precision: Annotated[str, typer.Option(help="auto, fp32, bf16, fp16 or int8")] = "auto",
     code: Code = None,
     lang: Annotated[
         str | None,

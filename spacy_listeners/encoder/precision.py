@@ -2,7 +2,7 @@
 
 from ..errors import ListenersError
 
-PRECISIONS = ("auto", "fp32", "bf16", "int8")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 
 
 def has_bf16(device: str) -> bool:
@@ -21,5 +21,5 @@ def resolve_precision(precision: str, device: str, *, train: bool) -> str:
     if precision == "int8" and device != "cpu":
         raise ListenersError('precision = "int8" runs only on a CPU. Write "auto" for a GPU.')
     if precision == "auto" or (precision == "int8" and train):
-        return "bf16" if has_bf16(device) else "fp32"
+        return "bf16" if has_bf16(device) else "fp16" if device.startswith("cuda") else "fp32"
     return precision

@@ -9,14 +9,17 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from spacy.tokens import Doc
-from thinc.api import Ops, get_current_ops, get_torch_default_device, xp2torch
+from thinc.api import Ops, xp2torch
 
+from ..encoder.devices import pack_size
 from ..encoder.encoder import Encoder, check_torch, only_int8
+from ..encoder.weights import lora
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from . import saving
 from .averages import OptimizerKeys
 from .batch import OpenBatch
+from .device import current_device
 from .finite import Skips
 from .history import Follower, History, first_state
 from .origin import Parts
@@ -37,8 +40,7 @@ class Engine:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        on_cpu = get_current_ops().device_type == "cpu"
-        self.device = "cpu" if on_cpu else str(get_torch_default_device())
+        self.device = current_device()
         self.history = History()
         self.optimizer_keys = OptimizerKeys()
         self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
@@ -176,7 +178,7 @@ class Engine:
             )
         windower = settings.make_windower(config, splitter)
         encoder = Encoder(config, weights, settings, self.device)
-        return Snapshot(encoder, windower, settings.piece_budget)
+        return Snapshot(encoder, windower, pack_size(settings.piece_budget, self.device))
 
     def __deepcopy__(self, memo: dict) -> "Engine":
         """A copy shares the weights' memory, and has no gradient and its own optimizer state."""
@@ -279,7 +281,7 @@ class Engine:
         self.history.keep_up(head, step_is_due=bool(self._batch or self._gradients))
 
     def _step(self, optimizer: Any) -> None:
-        from .optimizer import squared_norms, step
+        from .optimizer import Update, squared_norms, step
 
         encoder = self.snapshot.encoder
         names = [name for name in encoder.rates if name in self._gradients]
@@ -296,13 +298,15 @@ class Engine:
             return
         self.optimizer_keys.before_step(optimizer, encoder.weights)
         written: dict[str, Weight] = {}
+        updates = []
         try:
             for name, norm in zip(names, norms, strict=True):
                 tensor = encoder.weights[name].tensor
                 tensor = tensor if name in self._private else tensor.clone()
-                written[name] = Weight(tensor)
+                written[name] = lora.in_use(Weight(tensor))
                 key, gradient = (self.optimizer_keys.id, name), self._gradients.pop(name)
-                step(optimizer, key, tensor, gradient, norm**0.5, encoder.rates[name])
+                updates.append(Update(key, tensor, gradient, norm**0.5, encoder.rates[name]))
+            step(optimizer, updates)
         finally:
             self.assign(written)
             self._private |= written.keys()

@@ -43,10 +43,10 @@ class Skips:
         )
 
 
-def is_finite(array: Any) -> bool:
-    """For a numpy or CuPy array. A sum takes one pass and no memory."""
+def is_finite(*arrays: Any) -> bool:
+    """For numpy or CuPy arrays. A sum takes one pass, no memory, and one wait for a GPU."""
     with numpy.errstate(all="ignore"):
-        return math.isfinite(array.sum())
+        return math.isfinite(sum(array.sum() for array in arrays))
 
 
 def check_output(array: Any) -> None:
@@ -66,7 +66,7 @@ def check_weights(weights: Mapping[str, Weight]) -> None:
 
 
 def check_head(parameters: Iterable[Any]) -> None:
-    if not all(map(is_finite, parameters)):
+    if not is_finite(*parameters):
         raise ListenersError(
             f"A head's parameters are not finite, so they are not saved. {DIVERGED}"
         )

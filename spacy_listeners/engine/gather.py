@@ -60,11 +60,11 @@ class Gatherer:
         pairs = []
         for view, totals in self._totals.items():
             if own := {i: d for (each, i), d in gradients.items() if each == view and d.size}:
-                d_totals = self._runtime.zeros(totals.shape)
+                d_totals = self._ops.alloc3f(*totals.shape)
                 d_documents = self._by_document(view, d_totals)
                 for i, gradient in own.items():
-                    d_documents[i].copy_(xp2torch(gradient, device=d_totals.device))
-                pairs.append((totals, d_totals))
+                    d_documents[i][...] = self._ops.asarray(gradient)
+                pairs.append((totals, xp2torch(d_totals, device=totals.device)))
         self._totals = {}  # A head may keep its backprop callback, which must not keep the graph.
         return pairs
 

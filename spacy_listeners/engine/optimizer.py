@@ -1,14 +1,30 @@
 """Stepping torch weights with a Thinc optimizer."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from thinc.api import Optimizer, torch2xp, xp2torch
 from torch import Tensor
 
+from ..compat.torch_lists import lerp_all
 from ..encoder.weights.adam import adam_step
+
+
+class Update(NamedTuple):
+    """One weight's part in a step."""
+
+    key: tuple[int, str]
+    """Where the optimizer keeps its state."""
+    weights: Tensor
+    gradient: Tensor
+    norm: float
+    """That of the gradient."""
+    rate: float
+    """A factor on the optimizer's learning rate."""
 
 
 def squared_norms(gradients: dict[str, Tensor], names: Sequence[str]) -> list[float]:
@@ -24,40 +40,55 @@ def squared_norms(gradients: dict[str, Tensor], names: Sequence[str]) -> list[fl
     return torch.stack(sums).tolist()
 
 
-def step(
-    optimizer: Any,
-    key: tuple[int, str],
-    weights: Tensor,
-    gradient: Tensor,
-    norm: float,
-    rate: float,
-) -> None:
-    """Update `weights` in place. All state stays in the optimizer, where Thinc would put it.
-
-    norm: That of the gradient.
-    rate: A factor on the optimizer's learning rate.
-    """
-    if rate != 1 and isinstance(optimizer, Optimizer):
-        optimizer = copy.copy(optimizer)  # It shares the state. RAdam would ignore `lr_scale`.
-        optimizer.learn_rate *= rate
+def step(optimizer: Any, updates: Sequence[Update]) -> None:
+    """Change the weights in place. All state stays in the optimizer, where Thinc would put it."""
     if not _is_adam(optimizer):
-        # It gets a copy, as it may keep the array and write to it later. Rehearsal does.
-        updated, _ = optimizer(key, torch2xp(weights.clone()), torch2xp(gradient.to_dense()))
-        weights.copy_(xp2torch(updated, device=weights.device))
+        for each in updates:
+            # It gets a copy, as it may keep the array and write to it later. Rehearsal does.
+            arrays = torch2xp(each.weights.clone()), torch2xp(each.gradient.to_dense())
+            updated, _ = _with_rate(optimizer, each.rate)(each.key, *arrays)
+            each.weights.copy_(xp2torch(updated, device=each.weights.device))
         return
+    groups = defaultdict(list)
+    for each in updates:
+        optimizer.nr_update[each.key] += 1
+        groups[each.rate, optimizer.nr_update[each.key]].append(each)
+    for (rate, n_steps), group in groups.items():
+        weights = [each.weights for each in group]
+        with (
+            _state(optimizer.mom1, group, flat=True) as mom1,
+            _state(optimizer.mom2, group, flat=True) as mom2,
+        ):
+            gradients, norms = [each.gradient for each in group], [each.norm for each in group]
+            adam_step(weights, gradients, norms, mom1, mom2, n_steps, _with_rate(optimizer, rate))
+        if optimizer.averages is not None:
+            with _state(optimizer.averages, group, flat=False) as averages:
+                lerp_all(averages, weights, 1 - min((1 + n_steps) / (10 + n_steps), 0.9999))
 
-    def state(arrays: dict, like: Tensor) -> Tensor:
-        if key not in arrays:
-            arrays[key] = torch2xp(torch.zeros_like(like))
-        return xp2torch(arrays[key], device=weights.device).view_as(weights)
 
-    optimizer.nr_update[key] += 1
-    n_steps = optimizer.nr_update[key]
-    mom1, mom2 = (state(arrays, weights.view(-1)) for arrays in (optimizer.mom1, optimizer.mom2))
-    adam_step(weights, gradient, norm, mom1, mom2, n_steps, optimizer)
-    if optimizer.averages is not None:
-        decay = min((1 + n_steps) / (10 + n_steps), 0.9999)
-        state(optimizer.averages, weights).lerp_(weights, 1 - decay)
+def _with_rate(optimizer: Any, factor: float) -> Any:
+    if factor != 1 and isinstance(optimizer, Optimizer):
+        optimizer = copy.copy(optimizer)  # It shares the state. RAdam would ignore `lr_scale`.
+        optimizer.learn_rate *= factor
+    return optimizer
+
+
+@contextmanager
+def _state(arrays: dict, group: Sequence[Update], *, flat: bool) -> Iterator[list[Tensor]]:
+    """The optimizer's array for each weight, as a tensor like that weight, to change in place.
+
+    The tensors are put back afterwards. That costs nothing where they share the arrays' memory,
+    but on Apple's GPUs they are copies.
+    """
+    tensors = [
+        xp2torch(arrays[each.key], device=each.weights.device).view_as(each.weights)
+        if each.key in arrays
+        else torch.zeros_like(each.weights)
+        for each in group
+    ]
+    yield tensors
+    for each, tensor in zip(group, tensors, strict=True):
+        arrays[each.key] = torch2xp(tensor.view(-1) if flat else tensor)
 
 
 def _is_adam(optimizer: Any) -> bool:

@@ -31,7 +31,7 @@ class HeadShim(Shim):
         for link, engine in links_in(head):
             engine.keep_up(link.saved)
         gradients = [node.get_grad(name) for node in head.walk() for name in node.grad_names]
-        skipped = not all(map(is_finite, gradients))
+        skipped = not is_finite(*gradients)
         if skipped:
             for gradient in gradients:
                 gradient.fill(0)

@@ -11,6 +11,7 @@ from thinc.api import Shim
 from ..compat.stack import is_saving_to_bytes
 from ..encoder.weights import storage
 from ..engine import saving
+from ..engine.device import device_named
 from ..engine.engine import Engine
 from ..errors import ListenersError
 from ..files import write_file
@@ -34,7 +35,7 @@ class EncoderShim(Shim):
             yield
 
     def to_device(self, device_type: str, device_id: int) -> None:
-        self.engine.move_to("cpu" if device_type == "cpu" else f"cuda:{device_id}")
+        self.engine.move_to(device_named(device_type, device_id))
 
     def __deepcopy__(self, memo: dict) -> "EncoderShim":
         return EncoderShim(copy.deepcopy(self.engine, memo))

@@ -10,8 +10,10 @@ from curated_transformers.layers import AttentionMask, AttentionScorer, QkvSplit
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from .. import devices
 from .dropout import DroppedAttention
-from .rows import filled_size
+from .gpu_attention import Padding, attend_padded, attend_varlen, varlen_works
+from .rows import filled_size, to_device
 
 LOCAL_BLOCK = 128
 
@@ -23,7 +25,8 @@ class Packing(AttentionMask):
         self.lengths, self._device = lengths, device
         self.longest = max(lengths)
         self.n_pieces = sum(lengths)
-        self.n_rows = filled_size(self.n_pieces) if device.type == "cpu" else self.n_pieces
+        self.on_gpu = devices.is_gpu(device)
+        self.n_rows = self.n_pieces if self.on_gpu else filled_size(self.n_pieces)
         """The pieces and the filler rows after them, which belong to no window."""
         self.runs = [(len(list(run)), length) for length, run in groupby(lengths)]
         """(count, length) for each run of windows of one length."""
@@ -35,12 +38,16 @@ class Packing(AttentionMask):
         """`[rows]`: each row's place in its window."""
         lengths = [*self.lengths, self.n_rows - self.n_pieces]
         positions = numpy.concatenate([numpy.arange(n, dtype=numpy.int64) for n in lengths])
-        return torch.from_numpy(positions).to(self._device)
+        return to_device(positions, self._device)
 
     @cached_property
     def bounds(self) -> Tensor:
         """`[windows + 1]`: the row at which each window starts, and the end of the last."""
-        return torch.tensor([0, *accumulate(self.lengths)], dtype=torch.int32, device=self._device)
+        return to_device(numpy.array([0, *accumulate(self.lengths)], numpy.int32), self._device)
+
+    @cached_property
+    def padding(self) -> Padding:
+        return Padding(self.lengths, self._device)
 
 
 class StackedQkv(QkvSplit):
@@ -54,7 +61,7 @@ class StackedQkv(QkvSplit):
 
 
 class PackedAttention(AttentionScorer):
-    """Attends within each window, in one kernel call for each run of equal lengths.
+    """Attends within each window, on a CPU in one call for each run of equal lengths.
 
     dropout: The share of attention weights that training drops.
     rotary_base: The base of the rotary position embeddings, if the model has them.
@@ -89,10 +96,12 @@ class PackedAttention(AttentionScorer):
         inputs = [x.squeeze(0).transpose(0, 1) for x in (query, key, value)]
         if self.rotary_base is not None:
             inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
-        if plain and query.is_cuda and query.dtype == torch.bfloat16:  # All that the kernel takes.
-            output = _attend_varlen(inputs, packing)
-        else:
+        if not packing.on_gpu:
             output = self._attend_by_run(inputs, packing, dropout)
+        elif plain and varlen_works(query.device, query.dtype, query.shape[-1]):
+            output = attend_varlen(inputs, packing.bounds, packing.longest)
+        else:
+            output = attend_padded(inputs, packing.padding, dropout, packing.bias, self.reach)
         return output.transpose(0, 1).unsqueeze(0)
 
     def _attend_by_run(self, inputs: list[Tensor], packing: Packing, dropout: float) -> Tensor:
@@ -108,10 +117,10 @@ class PackedAttention(AttentionScorer):
             elif packing.bias is not None:
                 bias = packing.bias[None, :, :length, :length].to(query.dtype)
                 output = scaled_dot_product_attention(query, key, value, bias, dropout)
-            elif dropout and query.is_cpu:
+            elif dropout:
                 output = DroppedAttention.apply(query, key, value, dropout)
             else:
-                output = scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+                output = scaled_dot_product_attention(query, key, value)
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         if n_filler:
             outputs.append(outputs[0].new_zeros(n_filler, *outputs[0].shape[1:]))
@@ -146,11 +155,3 @@ def _attend_locally(
         inputs = query[:, :, block], key[:, :, near], value[:, :, near]
         outputs.append(scaled_dot_product_attention(*inputs, mask, dropout))
     return torch.cat(outputs, 2)
-
-
-def _attend_varlen(inputs: list[Tensor], packing: Packing) -> Tensor:
-    from torch.nn.attention.varlen import varlen_attn  # It is slow to import.
-
-    query, key, value = inputs
-    bounds, longest = packing.bounds, packing.longest
-    return varlen_attn(query, key, value, bounds, bounds, longest, longest)  # type: ignore[return-value]

@@ -1,17 +1,13 @@
 """A linear layer with its activation and, optionally, a low-rank adapter."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ..weights.lora import is_idle
 from ..weights.weight import Weight
-from .kernels import NO_ACTIVATION, Activation, activate, make_kernel
+from .kernels import NO_ACTIVATION, NUMBER_FORMATS, Activation, activate, make_kernel
 from .linear import adapted_linear, linear
 from .rows import fill, filled_size
-
-NUMBER_FORMATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
-"""What the kernel of each precision gives."""
 
 
 class Dense(nn.Linear):

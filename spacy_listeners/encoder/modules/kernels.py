@@ -20,6 +20,13 @@ NO_ACTIVATION = ("none", "")
 Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
 """Takes `[..., inputs]`, the bias and the activation, and gives `[..., outputs]`."""
 
+NUMBER_FORMATS = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "int8": torch.float32,
+}
+"""What the kernel of each precision gives."""
 FEW_ROWS = 128
 """Without AVX-512, the most rows that oneDNN multiplies faster than the BLAS."""
 WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -32,12 +39,13 @@ def make_kernel(weight: Tensor, precision: str) -> Kernel:
         return Int8Kernel(weight, onednn_int8_limit())
     if precision == "fp32":
         return FloatKernel(weight)
-    if has_bf16(weight.device.type):
-        return FloatKernel(weight.bfloat16())
-    # What bf16 instructions compute: rounded inputs, summed in fp32. torch's own emulation is
-    # nine times slower.
-    exact = FloatKernel(weight.bfloat16().float())
-    return lambda x, bias, activation: exact(x.bfloat16(), bias.bfloat16(), activation).bfloat16()
+    half = NUMBER_FORMATS[precision]
+    if has_bf16(weight.device.type) if precision == "bf16" else not weight.is_cpu:
+        return FloatKernel(weight.to(half))
+    # What such instructions compute: rounded inputs, summed in fp32. torch's own emulation of bf16
+    # is nine times slower.
+    exact = FloatKernel(weight.to(half).float())
+    return lambda x, bias, activation: exact(x.to(half), bias.to(half), activation).to(half)
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:
@@ -53,7 +61,7 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 
 
 class FloatKernel:
-    """A `Kernel` that multiplies in the weight's own number format, fp32 or bf16.
+    """A `Kernel` that multiplies in the weight's own number format.
 
     With AVX-512, oneDNN is at least as fast as the BLAS. Without, it wins only on few rows, where
     the BLAS spends its time packing the weights, and its fused GELU is slow.
@@ -108,10 +116,11 @@ def _plain_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda x: functional.linear(x.float(), levels).mul_(scales)
 
 
-def _agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
+def agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
+    """Whether a kernel that may be missing on this machine runs, and gives what is expected."""
     try:
         return torch.allclose(compute().float(), expected, rtol=tolerance, atol=tolerance)
-    except (AttributeError, RuntimeError, TypeError):
+    except (AttributeError, ImportError, RuntimeError, TypeError):
         return False
 
 
@@ -120,7 +129,7 @@ def onednn_works(dtype: torch.dtype) -> bool:
     """Whether oneDNN's linear layer exists in this torch, and is right in this number format."""
     x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
     expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
-    return _agrees(lambda: onednn_linear(x, onednn_pack(x), x[0], ("gelu", "none")), expected, 0.02)
+    return agrees(lambda: onednn_linear(x, onednn_pack(x), x[0], ("gelu", "none")), expected, 0.02)
 
 
 @cache
@@ -130,6 +139,6 @@ def onednn_int8_limit() -> int | None:
 
     def is_exact(limit: int) -> bool:
         parts = torch.full((64, 64), float(limit)), torch.ones(64)
-        return _agrees(lambda: onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
+        return agrees(lambda: onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
 
     return next(filter(is_exact, (127, 63)), None)

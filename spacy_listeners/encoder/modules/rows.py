@@ -6,6 +6,7 @@ caches were full. Their size can only be set for the whole process. So on a CPU,
 each input up to one of 64 sizes. A row's result doesn't depend on the rows beside it.
 """
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -29,3 +30,8 @@ def fill(x: Tensor, n_rows: int) -> Tensor:
     if not (missing := n_rows - x.shape[-2]):
         return x
     return torch.cat([x, x[..., -1:, :].detach().expand(*x.shape[:-2], missing, -1)], -2)
+
+
+def to_device(array: numpy.ndarray, device: torch.device) -> Tensor:
+    """Row numbers or ids as a tensor. CUDA takes them without first finishing its queue."""
+    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

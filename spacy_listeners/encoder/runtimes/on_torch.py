@@ -6,10 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from .. import devices
 from ..config import EncoderConfig
+from ..modules.kernels import NUMBER_FORMATS
+from ..modules.rows import to_device
 from ..options import Options
 from ..precision import resolve_precision
 from ..weights.weight import Weight
+from .loss_scaling import scaled_gradients
 from .networks import build_network
 from .runtime import Ints, Runtime, States, Totals
 from .shared_cores import WATCH
@@ -35,11 +39,16 @@ class TorchRuntime(Runtime):
         learning: Collection[str],
     ) -> None:
         self.device = torch.device(device)
-        self._trains_in_bf16 = resolve_precision(options.precision, device, train=True) == "bf16"
+        self._training_format = NUMBER_FORMATS[
+            resolve_precision(options.precision, device, train=True)
+        ]
         self.network = build_network(config, options)
         tensors = {name: weight.tensor for name, weight in weights.items()}
         self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
         self.network.to(device)
+        for module in self.network.modules() if devices.is_gpu(device) else ():
+            if isinstance(module, nn.Embedding):
+                module.sparse = False  # Sparse tensors make a GPU wait, and Apple's have none.
         self._parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in learning)
@@ -71,10 +80,8 @@ class TorchRuntime(Runtime):
             WATCH.before_pass()
         if self.network.training != train:
             self.network.train(train)
-        with (
-            torch.set_grad_enabled(train),
-            torch.autocast(self.device.type, torch.bfloat16, train and self._trains_in_bf16),
-        ):
+        half = self._training_format if train and self._training_format != torch.float32 else None
+        with torch.set_grad_enabled(train), torch.autocast(self.device.type, half, bool(half)):
             given = None if states is None else torch.as_tensor(states)
             layers = self.network(self._on_device(ids), lengths, given, start)
             heights = range(start + 1, stops[-1] + 1)
@@ -97,15 +104,24 @@ class TorchRuntime(Runtime):
         self, outputs: Sequence[tuple[Totals, Tensor]], gradients: dict[str, Tensor]
     ) -> None:
         """Add to the weights' `gradients`, given totals from training and the gradient of each."""
+        # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
+        loss = torch.stack([(totals * d).sum() for totals, d in outputs]).sum()
+        if self._training_format == torch.float16:
+            learning = {n: each for n, each in self._parameters.items() if each.requires_grad}
+            largest = float(torch.stack([d.abs().max() for _, d in outputs]).max())
+            found = scaled_gradients(loss, largest, list(learning.values()))
+            for name, new in zip(learning, found, strict=True):
+                if new is not None:
+                    gradients[name] = new + gradients[name] if name in gradients else new
+            return
         for name in gradients.keys() & self._parameters.keys():
             self._parameters[name].grad = gradients.pop(name)  # torch then adds to it in place.
         try:
-            # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
-            torch.stack([(totals * d).sum() for totals, d in outputs]).sum().backward()
+            loss.backward()
         finally:
             for name, parameter in self._parameters.items():
                 if parameter.grad is not None:
                     gradients[name], parameter.grad = parameter.grad, None
 
     def _on_device(self, array: Ints) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return to_device(array, self.device)

@@ -38,6 +38,12 @@ def is_idle(up: Weight) -> bool:
     return up.prepared("is zero", lambda: not up.array.any())
 
 
+def in_use(weight: Weight) -> Weight:
+    """Note that a weight is being stepped, so that `is_idle` need not fetch it from a GPU."""
+    weight.prepared("is zero", lambda: False)
+    return weight
+
+
 def without_idle_adapters(weights: Mapping[str, Weight]) -> dict[str, Weight]:
     result = dict(weights)
     for name in weights:

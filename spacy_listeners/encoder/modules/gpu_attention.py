@@ -1,0 +1,98 @@
+"""Attention over packed windows in a few large calls, as a GPU needs.
+
+Inputs and outputs are `[rows, heads, head width]`.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import groupby
+
+import numpy
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from .kernels import agrees
+from .rows import to_device
+
+LENGTH_RATIO = 4
+"""About how much longer than another a window may be, for both to be padded to one length."""
+
+
+class Padding:
+    """How to pad the windows of these `lengths`, longest first, in groups of similar length."""
+
+    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
+        self.groups: list[tuple[Tensor, Tensor]] = []
+        """For each group, `[windows, longest]`: each place's row, and whether it is no padding."""
+        real, start = [], 0
+        for _, group in groupby(lengths, lambda n: int(math.log(max(lengths) / n, LENGTH_RATIO))):
+            sizes = numpy.array(list(group))[:, None]
+            places = numpy.arange(sizes.max())
+            rows = start + sizes.cumsum(0) - sizes + numpy.minimum(places, sizes - 1)
+            real.append((places < sizes).ravel())
+            self.groups.append((to_device(rows, device), to_device(places < sizes, device)))
+            start += sizes.sum()
+        self.real = to_device(numpy.concatenate(real).nonzero()[0], device)
+        """The places that are no padding, counted through all groups."""
+
+
+def attend_padded(
+    inputs: Sequence[Tensor],
+    padding: Padding,
+    dropout: float,
+    bias: Tensor | None,
+    reach: int | None,
+) -> Tensor:
+    """One call for each group, on any device and in any number format.
+
+    bias: `[heads, longest, longest]`, added to the scores.
+    reach: The greatest distance at which one piece sees another.
+    """
+    outputs = []
+    for rows, is_real in padding.groups:
+        query, key, value = (
+            x.index_select(0, rows.flatten()).unflatten(0, rows.shape).transpose(1, 2)
+            for x in inputs
+        )
+        length = rows.shape[1]
+        mask = is_real[:, None, None]
+        if reach is not None:
+            places = torch.arange(length, device=rows.device)
+            distances = (places[:, None] - places).abs()
+            mask = mask & (distances <= reach) | (distances == 0)  # Padding must see something.
+        if bias is not None:
+            mask = bias[None, :, :length, :length].to(query.dtype).where(mask, -math.inf)
+        output = scaled_dot_product_attention(query, key, value, mask, dropout)
+        outputs.append(output.transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs).index_select(0, padding.real)
+
+
+def attend_varlen(inputs: Sequence[Tensor], bounds: Tensor, longest: int) -> Tensor:
+    """One call of flash attention, without padding. `bounds` are as in `Packing`."""
+    from torch.nn.attention.varlen import varlen_attn  # It is slow to import.
+
+    query, key, value = inputs
+    return varlen_attn(query, key, value, bounds, bounds, longest, longest)  # type: ignore[return-value]
+
+
+@cache
+def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
+    """Whether flash attention is right here, forwards and backwards.
+
+    It is missing on older cards and in some builds, and takes only some formats and widths.
+    """
+    x = torch.arange(5 * 2 * head_width, device=device).sin().view(5, 2, -1).to(dtype)
+
+    @torch.enable_grad()
+    def both_ways(attend: Callable[[list[Tensor]], Tensor]) -> Tensor:
+        given = x.clone().requires_grad_()
+        output = attend([given] * 3)
+        return torch.cat([output, *torch.autograd.grad(output.sum(), given)]).detach()
+
+    bounds = torch.tensor([0, 3, 5], dtype=torch.int32, device=device)
+    expected = both_ways(lambda qkv: attend_padded(qkv, Padding([3, 2], device), 0.0, None, None))
+    return agrees(
+        lambda: both_ways(lambda qkv: attend_varlen(qkv, bounds, 3)), expected.float(), 0.05
+    )
