@@ -3,13 +3,16 @@ description: >
   The `all` workflow trains three heads on a shared encoder, gives each its own copy, and packages
   the result. Its corpus is UD English EWT (Silveira et al. 2014, Stanford University, CC BY-SA 4.0).
   The `ner` workflow then adds an ner on WNUT 17 (Derczynski, Nichols, van Erp and Limsopatham 2017,
-  CC BY 4.0). To use local folders in place of the downloads, run
+  CC BY 4.0). The `distill` workflow shrinks the pipeline to a wheel in int8, and learns from any raw
+  text that `--vars.texts` names. To use local folders in place of the downloads, run
   `spacy project assets . --vars.ewt FOLDER --vars.wnut FOLDER`.
 
 vars:
   ewt: "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"
   wnut: "https://raw.githubusercontent.com/leondz/emerging_entities_17/e52a2d2a71ac1a051ca2d532eef28653c5c02603"
   checkpoint: "sentence-transformers/all-MiniLM-L6-v2"
+  texts: "corpus/en_ewt-ud-train.spacy"
+  layers: 3
   gpu: -1
 
 directories: ["assets", "corpus", "training", "metrics", "packages"]
@@ -31,6 +34,7 @@ assets:
 workflows:
   all: ["convert", "train", "evaluate", "replace", "package"]
   ner: ["convert", "train", "convert-wnut", "add-ner"]
+  distill: ["convert", "train", "distill-student", "package-student"]
 
 commands:
   - name: "convert"
@@ -77,6 +81,29 @@ commands:
       - "python -m spacy package training/replaced packages --name ewt --version 0.1.0 --build wheel --force"
     deps: ["training/replaced"]
     outputs_no_cache: ["packages/en_ewt-0.1.0/dist"]
+
+  - name: "distill-student"
+    help: "Teach a student with fewer layers to serve the three heads"
+    script:
+      - "python -c \"import shutil; shutil.rmtree('training/student', ignore_errors=True)\""
+      - >-
+        python -m spacy listeners distill training/shared/model-best --output training/student
+        --texts "${vars.texts}" --layers ${vars.layers} --gpu-id ${vars.gpu}
+        --train corpus/en_ewt-ud-train.spacy --dev corpus/en_ewt-ud-dev.spacy
+    deps: ["training/shared/model-best", "corpus/en_ewt-ud-train.spacy", "${vars.texts}"]
+    outputs: ["training/student"]
+
+  - name: "package-student"
+    help: "Store the student in int8, score it, and build an installable wheel"
+    script:
+      - "python -c \"import shutil; shutil.rmtree('training/student-int8', ignore_errors=True)\""
+      - "python -m spacy listeners compact training/student training/student-int8 --precision int8"
+      - >-
+        python -m spacy benchmark accuracy training/student-int8 corpus/en_ewt-ud-dev.spacy
+        --output metrics/student.json
+      - "python -m spacy package training/student-int8 packages --name ewt_small --version 0.1.0 --build wheel --force"
+    deps: ["training/student"]
+    outputs_no_cache: ["packages/en_ewt_small-0.1.0/dist"]
 
   - name: "convert-wnut"
     help: "Convert WNUT 17 into one document for each sentence"

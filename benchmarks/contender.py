@@ -5,7 +5,6 @@ It runs in each plugin's environment, so it reaches them through their registere
 
 import json
 import random
-import re
 import resource
 import statistics
 import sys
@@ -19,7 +18,7 @@ from huggingface_hub import hf_hub_download
 from spacy.tokens import DocBin
 from spacy.training import Example
 
-from .measure import MIB, added_peak
+from .measure import MIB, added_peak, read_workloads
 
 ROOT = Path(__file__).parent.parent
 MEAN = {"@layers": "reduce_mean.v1"}
@@ -91,13 +90,8 @@ class Contender:
         random.Random(0).shuffle(examples)
         self.batches = cycle(spacy.training.batchers.minibatch_by_words(examples, 1000))
 
-        conllu = (ROOT / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
-        documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
-        self.texts = {
-            "sentences": random.Random(0).sample(sum(documents, []), 384),
-            "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
-        }
-        self.words = " ".join(sum(documents, [])).split()
+        self.texts = read_workloads()
+        self.words = " ".join(self.texts["all"]).split()
         self.versions = {name: version(name) for name in (plugin, "torch", "spacy", "thinc")}
         list(nlp.pipe(self.texts["documents"][:2]))
         nlp("A first call, so that no timed one is the first.")

@@ -15,6 +15,7 @@ import spacy
 from spacy.training import Corpus
 
 from spacy_listeners import load_head, replace_listeners, save_head
+from spacy_listeners.files import megabytes
 from spacy_listeners.tools.compact import write_compact
 
 from .add_ner import BASE
@@ -106,10 +107,6 @@ def load_lora_heads(folder, n_heads):
         f"Five and their base: {megabytes(folder / 'compact'):.0f} MB compacted, "
         f"{megabytes(folder / 'whole'):.0f} MB whole"
     )
-
-
-def megabytes(folder):
-    return sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
 
 
 def head_files(n_heads=100):

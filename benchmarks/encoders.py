@@ -3,8 +3,6 @@
 import argparse
 import json
 import multiprocessing.pool
-import random
-import re
 import tempfile
 import time
 from functools import partial
@@ -22,6 +20,8 @@ from spacy_listeners.encoder.runtimes.native.runtime import thread_limit
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.encoder.weights.weight import Weight
 
+from .measure import read_workloads
+
 ROOT = Path(__file__).parent.parent
 CHECKPOINTS = ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base")
 OURS, PEER = "spacy-listeners", "CTranslate2"
@@ -29,14 +29,10 @@ WINDOW, OVERLAP, PIECE_BUDGET = 256, 32, 2048
 PEER_BUDGETS = (64, 128, 256, 512, 1024, 2048)
 
 
-def read_workloads(checkpoint):
+def read_windows(checkpoint):
     """The texts of the pipeline's benchmark, as windows of piece ids."""
-    conllu = (ROOT / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
-    documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
-    texts = {
-        "sentences": random.Random(0).sample(sum(documents, []), 384),
-        "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
-    }
+    texts = read_workloads()
+    del texts["all"]
     tokenizer = Tokenizer.from_file(str(Checkpoint(checkpoint).find("tokenizer.json")))
     tokenizer.no_padding()
     tokenizer.enable_truncation(WINDOW, stride=OVERLAP)
@@ -152,7 +148,7 @@ def share_cores(runtime, workloads, n_rounds):
 def measure(checkpoint, n_rounds):
     config, tensors = Checkpoint(checkpoint).read()
     runtime = NativeRuntime(config, {name: Weight(tensor) for name, tensor in tensors.items()})
-    workloads = read_workloads(checkpoint)
+    workloads = read_windows(checkpoint)
     with tempfile.TemporaryDirectory() as folder:
         converter = ctranslate2.converters.TransformersConverter(checkpoint)
         converter.convert(folder, quantization="int8", force=True)

@@ -2,12 +2,11 @@
 
 import argparse
 import random
-import re
 import time
 from functools import partial
-from pathlib import Path
 from statistics import median
 
+import spacy
 import transformers
 from spacy.tokens import Doc
 
@@ -15,7 +14,8 @@ from spacy_listeners import configure
 from spacy_listeners.tools.convert.from_hub import import_model
 from spacy_listeners.tools.convert.hub_check import compare_with_source
 
-ROOT = Path(__file__).parent.parent
+from .measure import read_workloads
+
 NER = "dslim/bert-base-NER"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = "sentence-transformers/all-MiniLM-L6-v2"
@@ -24,11 +24,6 @@ PIPELINES = {
     SENTIMENT: {"task": "text-classification", "top_k": None},
 }
 BATCH_SIZES = (4, 8, 16, 32)
-
-
-def read_texts():
-    conllu = (ROOT / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
-    return random.Random(0).sample(re.findall(r"^# text = (.*)", conllu, re.M), 500)
 
 
 def as_words(vocab, tokenizer, text):
@@ -83,7 +78,24 @@ def speed(texts):
         print("  the peer:", ", ".join(f"{s:.2f} s in batches of {n}" for n, s in theirs.items()))
 
 
+def distilled(texts, folder):
+    """One student of the first two models in int8, beside both of their pipelines."""
+    nlp, ours, theirs = spacy.load(folder), [], 0
+    configure(nlp, "transformer", precision="int8")
+    seconds(nlp.pipe, texts[:8])
+    for name, options in PIPELINES.items():
+        peer = transformers.pipeline(model=name, device="cpu", **options)
+        seconds(peer, texts[:8])
+        theirs += min(
+            seconds(partial(peer, batch_size=n), sorted(texts, key=len)) for n in BATCH_SIZES
+        )
+        ours += [seconds(nlp.pipe, texts) for _ in range(2)]
+    print(f"{theirs / median(ours):.1f}x, in {median(ours):.2f} s")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["parity", "speed"])
-    {"parity": parity, "speed": speed}[parser.parse_args().part](read_texts())
+    parser.add_argument("part", help="parity, speed, or the folder of a distilled pipeline")
+    part = parser.parse_args().part
+    measure = {"parity": parity, "speed": speed}.get(part, partial(distilled, folder=part))
+    measure(random.Random(0).sample(read_workloads()["all"], 500))

@@ -1,7 +1,8 @@
-"""Measuring memory, on Linux, in a process of its own."""
+"""The texts that the benchmarks share, and measuring memory on Linux."""
 
 import gc
 import multiprocessing
+import random
 import re
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
@@ -10,6 +11,17 @@ from pathlib import Path
 import psutil
 
 MIB = 2**20
+
+
+def read_workloads():
+    """Shuffled sentences and documents of EWT dev, as texts, and all its sentences in order."""
+    conllu = (Path(__file__).parent.parent / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
+    documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
+    return {
+        "sentences": random.Random(0).sample(sum(documents, []), 384),
+        "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
+        "all": sum(documents, []),
+    }
 
 
 def memory(field="VmRSS"):

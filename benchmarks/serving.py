@@ -7,14 +7,16 @@ the release train the EWT pipeline there. To time another kernel, set SPACY_LIST
 import argparse
 import json
 import os
-import random
-import re
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
+
+from spacy_listeners.files import megabytes
+
+from .measure import read_workloads
 
 RELEASE = "577672f"
 FOLDER = Path("training/serving")
@@ -67,20 +69,11 @@ def words_per_second(servers, workload, texts):
     return sum(float(server.stdout.readline()) for server in servers)
 
 
-def megabytes(folder):
-    return sum(file.lstat().st_size for file in folder.rglob("*") if not file.is_dir()) / 1e6
-
-
 def main(pipeline, n_rounds):
     install(pipeline)
-    conllu = Path("assets/en_ewt-ud-dev.conllu").read_text("utf-8")
-    documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
-    sentences = random.Random(0).sample(sum(documents, []), 384)
-    workloads = {
-        "sentences": sentences,
-        "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
-        "one at a time": sentences[:100],
-    }
+    workloads = read_workloads()
+    del workloads["all"]
+    workloads["one at a time"] = workloads["sentences"][:100]
     ours = (FOLDER / "env/bin/python").absolute(), "", FOLDER / "int8", {}
     fp32 = {"components.transformer.model.precision": "fp32"}
     theirs = sys.executable, "release", pipeline, fp32

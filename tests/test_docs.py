@@ -44,7 +44,7 @@ def workspace(checkpoint, tmp_path_factory):
     for name in ("train.spacy", "dev.spacy"):
         write_corpus(folder / name, copies=4)
     run("init", folder / "config.cfg", "--checkpoint", checkpoint())
-    (folder / "texts.jsonl").write_text('{"text": "dogs visit York"}\n')
+    (folder / "texts.jsonl").write_text('{"text": "dogs visit York"}\n' * 3)
     shutil.copytree(ROOT / "demo", folder / "demo")
     return folder
 
@@ -60,7 +60,8 @@ def run_commands(block):
             subprocess.run([sys.executable, *words[1:]], check=True)
         else:
             assert words[:3] == ["python", "-m", "spacy"]
-            spacy_run(*words[3:], *(["--training.max_steps", 2] if words[3] == "train" else []))
+            limit = ["--training.max_steps", 2] * (words[3] == "train")
+            spacy_run(*words[3:], *limit, *["--steps", 4] * ("distill" in words))
 
 
 def run_python(block, names):
