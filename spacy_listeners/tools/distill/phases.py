@@ -79,6 +79,7 @@ def train(
             dropout=0.0,
             frozen_components=[each for each in nlp.pipe_names if each not in learning],
         )
+        nlp.config["training"]["optimizer"]["use_averages"] = False
         (folder / name).mkdir(exist_ok=True)
         tutor = Tutor(student, heads, ranks, folder / name, say)
         if (folder / name / FILENAME).exists():
