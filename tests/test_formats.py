@@ -12,8 +12,10 @@ import spacy
 from spacy_listeners import load_head
 from spacy_listeners.encoder.weights import storage
 from spacy_listeners.layers import link
+from spacy_listeners.tools.distill.lessons import Lessons
 from spacy_listeners.training import saving
 
+from .fixtures.write import distill_arguments
 from .util import annotations, close, run, train, vectors
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -89,3 +91,15 @@ def test_a_training_job_resumes(folder, checkpoint, tmp_path):
     # Adam turns another CPU's rounding into whole steps for weights that have no true gradient.
     assert close(vectors(nlp), numpy.array(expected["vectors"]["tagger"]), 1e-3)
     assert not nlp.get_pipe("transformer").source.engine.history.state.startswith("untrained")
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("distill-*")), ids=lambda each: each.name)
+def test_a_distillation_resumes(folder, tmp_path, monkeypatch):
+    monkeypatch.delattr(Lessons, "_teach")  # The recorded lessons must do.
+    shutil.copytree(folder / "student.work", tmp_path / "student.work")
+    text = run(*distill_arguments(folder), "--output", tmp_path / "student")
+    assert "Matching vectors: 4 of 4 steps are done already" in text
+    assert "Tuning heads: 3 of 4 steps are done already" in text
+    student = spacy.load(tmp_path / "student")
+    assert student.pipe_names == ["transformer", "tagger", "full", "top", "lora"]
+    assert student("The cats eat fish").has_annotation("TAG")

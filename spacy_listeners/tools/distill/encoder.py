@@ -9,7 +9,6 @@ from ...encoder.modules.blocks import post_norm_layer
 from ...encoder.weights import lora
 from ...engine.origin import Parts, Pretrained
 from ...errors import ListenersError
-from ...layers.linear_map import layers_read
 from ...layers.transformer import engines_in
 from .teachers import Teachers
 
@@ -43,12 +42,8 @@ def first_encoder(
     return (parts if n_layers is None else with_layers(parts, n_layers)), settings
 
 
-def kept_layers(n_layers: int, n_kept: int) -> list[int]:
-    """Which layers a smaller student starts from: the first, the last, and evenly between."""
-    return layers_read(n_layers, n_kept)
-
-
 def with_layers(parts: Parts, n_kept: int) -> Parts:
+    """Keep the lowest layers, which unlike any others go on getting the input that they know."""
     config, tensors, splitter = parts
     family = FAMILIES.get(config.family)
     if not 1 <= n_kept <= config.n_layers:
@@ -59,10 +54,6 @@ def with_layers(parts: Parts, n_kept: int) -> Parts:
             f"The layers of the family {config.family!r} cannot be taken apart. Leave out "
             "--layers, and name a smaller checkpoint with --student."
         )
-    kept = {name: tensor for name, tensor in tensors.items() if not name.startswith("layers.")}
-    for new, old in enumerate(kept_layers(config.n_layers, n_kept)):
-        for name, tensor in tensors.items():
-            if name.startswith(prefix := f"layers.{old}."):
-                kept[f"layers.{new}.{name.removeprefix(prefix)}"] = tensor
+    kept = {name: t for name, t in tensors.items() if config.heights_of(name)[0] <= n_kept}
     hf = json.dumps(config.hf | {family.keys["n_layers"]: n_kept})
     return replace(config, n_layers=n_kept, n_groups=n_kept, hf_json=hf), kept, splitter
