@@ -15,7 +15,7 @@ from ..encoder.families import FAMILIES
 from ..encoder.runtimes.padded import import_transformers
 from ..errors import ListenersError, ListenersWarning
 from ..pipeline.component import shared_encoders
-from .schedule import CLASSIFIER_PACE, TOKEN_PACE, Pace, fit_schedule, fixed_schedule
+from .schedule import CLASSIFIER_PACE, PARSER_PACE, TOKEN_PACE, Pace, fit_schedule, fixed_schedule
 from .survey import LEARN_ALIKE, SPANS_KEY, Survey, survey_corpus
 
 ENCODER = "transformer"
@@ -71,7 +71,7 @@ def make_config(
         heads = _heads_for(survey, base)
     heads = _complete_heads(base, heads or ())
     stock = [name for name in heads if name in STOCK_HEADS]
-    pace = CLASSIFIER_PACE if CLASSIFIERS.issuperset(stock) else TOKEN_PACE
+    pace = _pace_for(stock)
     if survey:
         schedule = fit_schedule(pace, survey, not CLASSIFIERS.isdisjoint(stock), steps)
     else:
@@ -115,6 +115,12 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
         raise ListenersError(
             "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
         )
+
+
+def _pace_for(heads: Sequence[str]) -> Pace:
+    if CLASSIFIERS.issuperset(heads):
+        return CLASSIFIER_PACE
+    return PARSER_PACE if "parser" in heads else TOKEN_PACE
 
 
 def _heads_for(survey: Survey, base: Language) -> list[str]:

@@ -35,6 +35,8 @@ class Pace:
 
 
 TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
+PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10)
+"""For heads with a parser among them, whose own layers are slow to learn."""
 CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
 """For classifiers alone. Their head is one layer that starts at zero and sees few labels."""
 
