@@ -11,6 +11,7 @@ from thinc.api import SGD, RAdam
 from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import saving
+from spacy_listeners.pipeline import host
 
 from .util import (
     TEXTS,
@@ -116,7 +117,8 @@ def test_such_weights_are_not_saved_or_exported(bert, tmp_path, monkeypatch):
             action()
     assert same(weights(spacy.load(tmp_path / "saved")), good)
     with monkeypatch.context() as patch:  # As an earlier release would have saved them.
-        patch.setattr(saving, "check_weights", lambda weights: None)
+        for module in (saving, host):
+            patch.setattr(module, "check_weights", lambda weights: None)
         nlp.to_disk(tmp_path / "saved")
     run("export", tmp_path / "saved", tmp_path / "out", fails="not finite")
     run("compact", tmp_path / "saved", tmp_path / "out", "--precision", "int8", fails="not finite")
