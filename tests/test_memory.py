@@ -3,6 +3,7 @@
 import pytest
 import torch
 from spacy.training import Example
+from thinc.api import Adam
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from spacy_listeners import configure
@@ -141,3 +142,15 @@ def test_filler_rows_stay_finite_where_a_norm_has_no_epsilon(checkpoint):
     shim_of(nlp).engine.assign(zeros)  # Rows of zeros would now stay zeros.
     losses = train(nlp, batch=examples(nlp)[:1])
     assert losses[-1]["tagger"] < losses[0]["tagger"]
+
+
+def test_a_step_keeps_the_optimizers_arrays(bert):
+    """New wrappers would form a chain, whose links keep the heap from reusing freed gradients."""
+    nlp, optimizer = build(bert), Adam(use_averages=True)
+    batch, states = examples(nlp), []
+    for _ in range(3):
+        nlp.update(batch, sgd=optimizer)
+        states.append([dict(each) for each in (optimizer.mom1, optimizer.mom2, optimizer.averages)])
+    for before, after in zip(states[1], states[2], strict=True):
+        keys = [key for key in before if "layers." in key[1]]
+        assert keys and all(after[key] is before[key] for key in keys)

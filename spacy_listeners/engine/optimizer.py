@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from thinc.api import Optimizer, torch2xp, xp2torch
+from thinc.api import Optimizer, get_array_module, torch2xp, xp2torch
 from torch import Tensor
 
 from ..compat.torch_lists import lerp_all
@@ -77,8 +77,8 @@ def _with_rate(optimizer: Any, factor: float) -> Any:
 def _state(arrays: dict, group: Sequence[Update], *, flat: bool) -> Iterator[list[Tensor]]:
     """The optimizer's array for each weight, as a tensor like that weight, to change in place.
 
-    The tensors are put back afterwards. That costs nothing where they share the arrays' memory,
-    but on Apple's GPUs they are copies.
+    On Apple's GPUs the tensors are copies, and are put back afterwards. An array that shares its
+    tensor's memory must stay: a new one would keep that tensor alive, and so the one before it.
     """
     tensors = [
         xp2torch(arrays[each.key], device=each.weights.device).view_as(each.weights)
@@ -88,7 +88,10 @@ def _state(arrays: dict, group: Sequence[Update], *, flat: bool) -> Iterator[lis
     ]
     yield tensors
     for each, tensor in zip(group, tensors, strict=True):
-        arrays[each.key] = torch2xp(tensor.view(-1) if flat else tensor)
+        array = torch2xp(tensor.view(-1) if flat else tensor)
+        old = arrays.get(each.key)
+        if old is None or not get_array_module(array).may_share_memory(array, old):
+            arrays[each.key] = array
 
 
 def _is_adam(optimizer: Any) -> bool:
