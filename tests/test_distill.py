@@ -257,6 +257,30 @@ def test_two_processes_share_a_job(data, tmp_path):
     assert student.evaluate(examples(student))["tag_acc"] > 0.9
 
 
+def test_equal_components_are_kept_once_and_credits_carry_over(data, tmp_path):
+    def teacher(name, licence, **config):
+        nlp = spacy.load(data / name)
+        nlp.add_pipe("sentencizer", last=True, config=config | {"overwrite": False})
+        nlp.meta.update(name=name, license=licence)
+        return saved(nlp, tmp_path / f"{name}-{len(config)}")
+
+    first, second = teacher("entities", "MIT"), teacher("syntax", "CC-BY-4.0")
+    other = teacher("syntax", "", punct_chars=[";"])
+    distill(data, tmp_path / "out", first, other, fails="'sentencizer', and that name is taken")
+    nlp, _ = distill(data, tmp_path / "out", first, second, "--steps", 4)
+    assert nlp.pipe_names == ["transformer", "ner", "sentencizer", "tagger", "parser"]
+    assert (nlp.meta["name"], nlp.meta["license"]) == ("entities", "MIT AND CC-BY-4.0")
+
+
+def test_the_report_says_when_its_texts_show_little(data, tmp_path):
+    (tmp_path / "raw.txt").write_text("The cats eat fish\n" * 8)
+    options = "--texts", tmp_path / "raw.txt", "--steps", 4, "-o", tmp_path / "out"
+    text = run("distill", data / "entities", *options)
+    assert "ner has no score" in text and "says little" in text
+    (row,) = spacy.load(tmp_path / "out").meta["distillation"]["heads"]
+    assert (row["words"], row["student"]) == (4, None)
+
+
 def retokenizing(nlp):
     nlp.add_pipe("merge_entities", before="ner")
 

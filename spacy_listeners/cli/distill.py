@@ -8,6 +8,8 @@ from ..compat.spacy_cli import import_code
 from ..errors import check_int
 from .common import Code, GpuId, Timeout, say
 
+FEW_WORDS = 2000
+
 
 def distill(
     pipelines: Annotated[
@@ -32,7 +34,8 @@ def distill(
     ] = None,
     dev: Annotated[Path | None, typer.Option(help="Gold data for the report alone")] = None,
     steps: Annotated[
-        int | None, typer.Option(help="Batches of 500 words. By default, four passes over the data")
+        int | None,
+        typer.Option(help="Batches of 500 words. By default, four passes, or 100 batches"),
     ] = None,
     gpu_id: GpuId = -1,
     timeout: Timeout = 60,
@@ -45,7 +48,7 @@ def distill(
     from ..training.ranks import join_ranks
 
     if steps is not None:
-        check_int("--steps", steps, 1, 10**9)
+        check_int("--steps", steps, 4, 10**9)
     import_code(code)
     with join_ranks(gpu_id, timeout) as ranks:
         if gpu_id >= 0:
@@ -59,18 +62,30 @@ def distill(
 
 def _print(report: dict[str, Any]) -> None:
     def percent(value: float | None) -> str:
-        return "" if value is None else f"{100 * value:.2f}"
+        return "-" if value is None else f"{100 * value:.2f}"
 
+    heads = report["heads"]
     rows = [
-        (
+        [
             each["head"],
             each["measure"] + (", against the teacher" if each["teacher"] is None else ""),
+            f"{each['words']:,}",
             percent(each["teacher"]),
             percent(each["student"]),
-        )
-        for each in report["heads"]
+        ]
+        for each in heads
     ]
-    rows.append(("", "words a second", *(f"{each:,.0f}" for each in report["words_per_second"])))  # type: ignore[arg-type]
-    rows.append(("", "MB", *(f"{each:,.1f}" for each in report["megabytes"])))  # type: ignore[arg-type]
-    header = "Head", "Measure", "Teachers", "Student"
-    print(table(rows, header=header, divider=True, aligns=("l", "l", "r", "r"), max_col=80))
+    rows.append(["", "words a second", "", *(f"{n:,.0f}" for n in report["words_per_second"])])
+    rows.append(["", "MB, as saved", "", *(f"{n:,.1f}" for n in report["megabytes"])])
+    header = "Head", "Measure", "Words", "Teachers", "Student"
+    print(table(rows, header=header, divider=True, aligns=("l", "l", "r", "r", "r"), max_col=80))
+    for head in dict.fromkeys(each["head"] for each in heads if each["student"] is None):
+        say(
+            "warn",
+            f"{head} has no score, because the scored texts hold nothing for it to find. It may "
+            "not have learned: give --texts in which it finds something, and --dev.",
+        )
+    if min(each["words"] for each in heads) < FEW_WORDS:
+        say(
+            "warn", f"A score on under {FEW_WORDS:,} words says little. Give more --texts or --dev."
+        )

@@ -38,7 +38,7 @@ class Manifest:
                 if started.get(key) != identity[key]:
                     raise ListenersError(
                         f"The job in {self.folder} was started with {difference}. Resume it with "
-                        f"the same, as in its {MANIFEST}, or name a new folder."
+                        "the same. To start again, name a new folder or delete that one."
                     )
         elif self.folder.exists() and any(p.name != SCRATCH for p in self.folder.iterdir()):
             raise ListenersError(f"{self.folder} holds other files. Name a new or empty folder.")

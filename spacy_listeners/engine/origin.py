@@ -42,8 +42,8 @@ class Pretrained:
 
         if self.name is None:
             raise ListenersError(
-                "The encoder's `name` is null, as in an imported pipeline, so there is no "
-                "checkpoint to start from. Name one, or `source` the trained component."
+                "The encoder's `name` is null, as in an imported or distilled pipeline, so there "
+                "is no checkpoint to start from. Name one, or `source` the trained component."
             )
         checkpoint = Checkpoint(self.name, self.revision)
         checkpoint.check()

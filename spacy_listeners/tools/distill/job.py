@@ -96,7 +96,7 @@ class Job:
     def _announce(self, lessons: Lessons, parts: Parts, steps: int) -> None:
         """Say what the job will do, and refuse it if the disk is too small."""
         census, (config, tensors, _) = lessons.census, parts
-        self.say(f"Student: {config.n_layers} layers of width {config.width}. Steps: {steps:,}")
+        self.say(f"Student: depth {config.n_layers}, width {config.width}. Steps: {steps:,}")
         self.say(
             f"Words: {census.raw_words:,} raw, and {census.words - census.raw_words:,} in --train"
         )

@@ -18,7 +18,8 @@ from .lessons import BATCH_WORDS, read_gold, tokenized
 from .teachers import Teachers, rows_of, run_encoders
 
 Row = dict[str, Any]
-"""A `head`, a `measure`, the `student`'s value, and the `teacher`'s: `None` for an agreement."""
+"""A `head`, a `measure`, the number of `words` scored, the `student`'s value (`None` if there was
+nothing to score), and the `teacher`'s (`None` for an agreement)."""
 
 
 def score_heads(teachers: Teachers, student: Teachers, aside: Path, dev: Path | None) -> list[Row]:
@@ -38,21 +39,23 @@ def score_heads(teachers: Teachers, student: Teachers, aside: Path, dev: Path | 
     rows: list[Row] = []
     for head in teachers.owners:
         before: dict[str, float | None] = {}
+        n_words = sum(map(len, lessons))
         if head in unscored:
             factory = nlp.get_pipe_meta(head).factory
             records = (example_of(each.user_data["records"][head], nlp.vocab) for each in lessons)
             truths = [with_hard_cats(each.reference, factory) for each in records]
             after = _scores(nlp, head, on_lessons[head], truths)
+            after.pop("cats_score", None)  # It counts 0 for each label that the sample lacks.
         elif head in heads:
             references = [doc if head in meant else None for doc, meant in gold]
+            n_words = sum(len(doc) for doc in references if doc)
             before = _scores(nlp, head, theirs[head], references)
             after = _scores(nlp, head, ours[head], references)
         else:
             after = {"cosine of its input": _cosine(teachers, student, head, lessons)}
         for measure, value in after.items():
-            rows.append(
-                {"head": head, "measure": measure, "teacher": before.get(measure), "student": value}
-            )
+            scores = {"teacher": before.get(measure), "student": value}
+            rows.append({"head": head, "measure": measure, "words": n_words, **scores})
     return rows
 
 

@@ -47,7 +47,8 @@ class Student:
         for teacher in teachers.pipelines:
             teacher.vocab.vectors = nlp.vocab.vectors  # Or spaCy warns that they differ.
             for name in carried(teacher):
-                nlp.add_pipe(name, source=teacher)
+                if name not in nlp.component_names:  # Teachers may have equal ones.
+                    nlp.add_pipe(name, source=teacher)
         self.imitators: list[Imitator] = [
             nlp.add_pipe(FACTORY, f"{FACTORY}_{i}", config={"model": each.block, "target": i})  # type: ignore[misc]
             for i, each in enumerate(teachers.targets)
@@ -135,6 +136,10 @@ def _blank_like(teachers: list[Language]) -> Language:
     for teacher in teachers:
         for name in set(teacher.vocab.lookups.tables) - set(nlp.vocab.lookups.tables):
             nlp.vocab.lookups.set_table(name, teacher.vocab.lookups.get_table(name))
+    for key in ("name", "version", "description", "author", "email", "url"):
+        nlp.meta[key] = teachers[0].meta[key]
+    licences = dict.fromkeys(teacher.meta["license"] for teacher in teachers)
+    nlp.meta["license"] = " AND ".join(filter(None, licences))
     nlp.meta["sources"] = [each for teacher in teachers for each in teacher.meta.get("sources", ())]
     needed = [each for teacher in teachers for each in teacher.meta.get("requirements", ())]
     needed.append(f"spacy-listeners>={version('spacy-listeners')}")

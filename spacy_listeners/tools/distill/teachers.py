@@ -140,15 +140,26 @@ def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
 
 
 def _check_names(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
-    taken = {ENCODER: "the new encoder"}
+    taken: dict[str, tuple[str, Language | None]] = {ENCODER: ("the new encoder", None)}
     for path, nlp in zip(paths, pipelines, strict=True):
         for name in carried(nlp):
-            if name in taken:
+            owner, other = taken.setdefault(name, (path, nlp))
+            if other is not nlp and not (other and _one_serves_both(name, nlp, other)):
                 raise ListenersError(
-                    f"{path} has a component {name!r}, and that name is taken by {taken[name]}. "
+                    f"{path} has a component {name!r}, and that name is taken by {owner}. "
                     "Load it, call `nlp.rename_pipe` or `nlp.remove_pipe`, and save it."
                 )
-            taken[name] = path
+
+
+def _one_serves_both(name: str, first: Language, second: Language) -> bool:
+    """Whether two pipelines have an equal component without a model, such as a sentencizer."""
+
+    def content(nlp: Language) -> tuple:
+        save = getattr(nlp.get_pipe(name), "to_bytes", lambda exclude: None)
+        config = nlp.config.interpolate()["components"][name]
+        return config, name in nlp.disabled, save(exclude=["vocab"])
+
+    return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
 
 
 def _sockets(nlp: Language) -> Iterator[Socket]:
