@@ -14,7 +14,7 @@ from spacy.tokens import Doc, DocBin, Span
 from spacy_listeners import replace_listeners
 from spacy_listeners.layers.listener import listeners_in
 from spacy_listeners.layers.transformer import engines_in
-from spacy_listeners.tools.distill import job, lessons, phases
+from spacy_listeners.tools.distill import imitator, job, lessons, phases
 
 from .corpus import SENTENCES, examples
 from .util import (
@@ -371,3 +371,11 @@ def test_a_linear_map_has_the_gradient_of_its_output(bert, kind):
     W = mapping.get_param("W")
     slope = (loss(W + step) - loss(W - step)) / 2
     assert slope == pytest.approx((mapping.get_grad("W") * step).sum(), rel=1e-2)
+
+
+def test_a_map_from_few_documents_beats_the_mean_on_others():
+    generator = numpy.random.default_rng(0)
+    X = generator.normal(size=(1200, 256))
+    Y = X[:, :8] + 1.5 * generator.normal(size=(1200, 8))
+    W, b = imitator._fit(X[:200], Y[:200])
+    assert ((X[200:] @ W.T + b - Y[200:]) ** 2).mean() < Y[200:].var()

@@ -91,6 +91,8 @@ def _fit(X: numpy.ndarray, Y: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarr
     # A student that was cut from this teacher is best left as it is where there is no evidence.
     is_near = x.shape == y.shape and ((y - x) ** 2).sum() <= (y**2).sum()
     prior = numpy.eye(x.shape[1], y.shape[1]) * is_near
-    penalty = RIDGE * (x.var() or 1.0) * numpy.eye(x.shape[1])
+    # A target with one row for each document can have fewer rows than the map has inputs.
+    ridge = max(RIDGE, x.shape[1] ** 2 / len(x))
+    penalty = ridge * (x.var() or 1.0) * numpy.eye(x.shape[1])
     W = prior + numpy.linalg.solve(x.T @ x + penalty, x.T @ y - (x.T @ x) @ prior)
     return W.T, Y.mean(axis=0) - X.mean(axis=0) @ W
