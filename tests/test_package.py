@@ -1,6 +1,7 @@
 import subprocess
 import sys
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,7 @@ def test_imports_stay_light(code, absent):
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+@pytest.mark.skipif(bool(find_spec("spacy_transformers")), reason="That plugin needs torch")
 def test_int8_serves_without_torch(tmp_path):
     """`make wheel-test` does this in an environment that really has none."""
     here = Path(__file__).parent

@@ -124,7 +124,10 @@ class SharedEncoder(TrainablePipe):
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
         """Encode in batches that fill a pack, however small `batch_size` is."""
-        for docs in full_batches(stream, batch_size, self.source.engine.snapshot.piece_budget):
+        engine = self.source.engine
+        # Without weights, `predict` raises the error, where spaCy's error handler gets it.
+        budget = engine.snapshot.piece_budget if engine.has_weights else 0
+        for docs in full_batches(stream, batch_size, budget):
             yield from super().pipe(docs, batch_size=len(docs))
 
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:

@@ -26,7 +26,9 @@ def scaled_gradients(
         gradients = torch.autograd.grad(
             loss * scale, parameters, retain_graph=True, allow_unused=True
         )
-        found = [each.to_dense() if each is not None else None for each in gradients]
+        found: list[Tensor | None] = [
+            each.to_dense() if each is not None else None for each in gradients
+        ]
         present = [each for each in found if each is not None]
         if torch.stack([each.sum() for each in present]).sum().isfinite():
             break
