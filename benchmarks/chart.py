@@ -58,8 +58,8 @@ def scatter(title, series):
         parts.append(f'<polyline points="{line}" fill="none" stroke="#9aa4ae"/>')
         for (x, y), (_, _, kind) in zip(places, points, strict=True):
             parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="{MARKS[kind][0]}"/>')
-        x, y = max(places)
-        parts.append(f'<text x="{x + 5}" y="{y - 10}" text-anchor="end">{name}</text>')
+        x, y = min(places)
+        parts.append(f'<text x="{x - 5}" y="{y - 10}">{name}</text>')
     return _svg(parts, 364)
 
 

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -62,7 +63,9 @@ def start(*arguments):
     command = [sys.executable, "-m", "spacy", "listeners", *map(str, arguments)]
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=env, start_new_session=True, **pipes)
+    # A shell's background jobs ignore Ctrl-C, and so would their children.
+    hear = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, env=env, start_new_session=True, preexec_fn=hear, **pipes)
 
 
 def finish(process, code=0):
