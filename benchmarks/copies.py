@@ -86,8 +86,6 @@ def load_lora_heads(folder, n_heads):
         function(*arguments)
         return time.perf_counter() - start
 
-    spacy.load(BASE)  # The first load imports.
-    whole = median(timed(spacy.load, BASE) for _ in range(3))
     nlp = spacy.load(BASE)
     nlp("We left Lisbon on Monday.")
     gc.collect()
@@ -95,6 +93,8 @@ def load_lora_heads(folder, n_heads):
     seconds = [timed(load_head, nlp, folder / f"{i}.head", f"ner{i}") for i in range(n_heads)]
     nlp("We left Lisbon on Monday.")
     added = (memory() - before) / MIB
+    # These loads come last, or the heads would fit into the memory that they free.
+    whole = median(timed(spacy.load, BASE) for _ in range(3))
     for i in range(5, n_heads):
         nlp.remove_pipe(f"ner{i}")
     nlp.to_disk(folder / "whole")
