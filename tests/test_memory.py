@@ -1,5 +1,7 @@
 """What keeps memory level and low on a CPU, checked by counting shapes and bytes."""
 
+import weakref
+
 import pytest
 import torch
 from spacy.training import Example
@@ -9,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from spacy_listeners import configure
 from spacy_listeners.encoder.modules import attention, dense, rows
 from spacy_listeners.encoder.weights.weight import Weight
+from spacy_listeners.engine import optimizer as stepping
 
 from .corpus import examples
 from .util import TEXTS, build, close, same, shim_of, tensors, train, vectors
@@ -154,3 +157,18 @@ def test_a_step_keeps_the_optimizers_arrays(bert):
     for before, after in zip(states[1], states[2], strict=True):
         keys = [key for key in before if "layers." in key[1]]
         assert keys and all(after[key] is before[key] for key in keys)
+
+
+def test_the_first_step_frees_the_loaded_weights_before_adam_allocates(checkpoint, monkeypatch):
+    nlp = build(checkpoint())
+    engine, name = shim_of(nlp).engine, "layers.0.ffn.output.weight"
+    engine.assign({name: Weight(2 * tensors(nlp)[name])})  # No other test's encoder holds this.
+    loaded, step, alive = weakref.ref(engine.contents().weights[name]), stepping.step, []
+
+    def watched_step(*arguments):
+        alive.append(loaded() is not None)
+        step(*arguments)
+
+    monkeypatch.setattr(stepping, "step", watched_step)
+    train(nlp, steps=1)
+    assert alive == [False]

@@ -251,15 +251,16 @@ class Engine:
     ) -> None:
         """Start collecting the gradients that these listeners report for these documents."""
         self.check_trainable()
-        now = self._settled()
+        self._settled()
         if not self._gradients:
             # No step is pending, so heads that were waiting for one must not get a later one's id.
             self.history.followers.clear()
 
         def encode(missing: Sequence[Doc], view: View) -> Any:
-            return now.begin_update(ops, self._gradients, missing, {view, *self.readers.values()})
+            views = {view, *self.readers.values()}
+            return self.snapshot.begin_update(ops, self._gradients, missing, views)
 
-        if learners and now.encoder.rates:
+        if learners and self.snapshot.encoder.rates:
             self._batch = OpenBatch(docs, learners, encode, add_loss, self._settled)
 
     def gradients(self) -> dict[str, Any]:
@@ -283,8 +284,8 @@ class Engine:
     def _step(self, optimizer: Any) -> None:
         from .optimizer import Update, squared_norms, step
 
-        encoder = self.snapshot.encoder
-        names = [name for name in encoder.rates if name in self._gradients]
+        rates = self.snapshot.encoder.rates
+        names = [name for name in rates if name in self._gradients]
         if not names:
             return
         rate = getattr(optimizer, "learn_rate", 0)
@@ -296,21 +297,29 @@ class Engine:
         self._skips.note(skipped=skipped, whose="an encoder")
         if skipped:
             return
-        self.optimizer_keys.before_step(optimizer, encoder.weights)
+        self._make_private(names)
+        weights = self.snapshot.encoder.weights
+        self.optimizer_keys.before_step(optimizer, weights)
         written: dict[str, Weight] = {}
         updates = []
         try:
             for name, norm in zip(names, norms, strict=True):
-                tensor = encoder.weights[name].tensor
-                tensor = tensor if name in self._private else tensor.clone()
+                tensor = weights[name].tensor
                 written[name] = lora.in_use(Weight(tensor))
                 key, gradient = (self.optimizer_keys.id, name), self._gradients.pop(name)
-                updates.append(Update(key, tensor, gradient, norm**0.5, encoder.rates[name]))
+                updates.append(Update(key, tensor, gradient, norm**0.5, rates[name]))
             step(optimizer, updates)
         finally:
             self.assign(written)
             self._private |= written.keys()
-            self.history.advance(rate, norms, encoder.rates)
+            self.history.advance(rate, norms, rates)
+
+    def _make_private(self, names: Sequence[str]) -> None:
+        """Swap these weights for clones, so the originals can go before the optimizer allocates."""
+        weights = self.snapshot.encoder.weights
+        if shared := [name for name in names if name not in self._private]:
+            self.assign({n: lora.in_use(Weight(weights[n].tensor.clone())) for n in shared})
+            self._private.update(shared)
 
     @contextmanager
     def use_params(self, averages: Mapping[tuple[int, str], Any]) -> Iterator[None]:

@@ -109,10 +109,14 @@ def rows_of(vectors: Any) -> list[numpy.ndarray]:
     ]
 
 
+def _saved(part: Any) -> bytes | None:
+    """What a tokenizer or a component saves of its own, if it saves anything."""
+    return part.to_bytes(exclude=["vocab"]) if hasattr(part, "to_bytes") else None
+
+
 def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
     def tokenizer(nlp: Language) -> tuple:
-        save = getattr(nlp.tokenizer, "to_bytes", lambda exclude: None)
-        return nlp.config.interpolate()["nlp"]["tokenizer"], save(exclude=["vocab"])
+        return nlp.config.interpolate()["nlp"]["tokenizer"], _saved(nlp.tokenizer)
 
     first = pipelines[0]
     for path, nlp in zip(paths[1:], pipelines[1:], strict=True):
@@ -155,9 +159,8 @@ def _one_serves_both(name: str, first: Language, second: Language) -> bool:
     """Whether two pipelines have an equal component without a model, such as a sentencizer."""
 
     def content(nlp: Language) -> tuple:
-        save = getattr(nlp.get_pipe(name), "to_bytes", lambda exclude: None)
         config = nlp.config.interpolate()["components"][name]
-        return config, name in nlp.disabled, save(exclude=["vocab"])
+        return config, name in nlp.disabled, _saved(nlp.get_pipe(name))
 
     return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
 
