@@ -1,13 +1,11 @@
 """Time the encoder alone in int8, beside CTranslate2 in int8, in turns on the same windows."""
 
 import argparse
-import json
 import multiprocessing.pool
 import tempfile
 import time
 from functools import partial
 from itertools import product
-from pathlib import Path
 from statistics import median
 
 import ctranslate2
@@ -22,7 +20,6 @@ from spacy_listeners.encoder.weights.weight import Weight
 
 from .measure import read_workloads
 
-ROOT = Path(__file__).parent.parent
 CHECKPOINTS = ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base")
 OURS, PEER = "spacy-listeners", "CTranslate2"
 WINDOW, OVERLAP, PIECE_BUDGET = 256, 32, 2048
@@ -171,10 +168,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoints", nargs="*", default=CHECKPOINTS)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--output", type=Path, default=ROOT / "benchmarks/encoders.json")
     args = parser.parse_args()
-    measured = {}
     for checkpoint in args.checkpoints:
-        measured[checkpoint] = measure(checkpoint, args.rounds)
-        report(checkpoint, measured[checkpoint])
-    args.output.write_text(json.dumps(measured, indent=1) + "\n")
+        report(checkpoint, measure(checkpoint, args.rounds))

@@ -1,10 +1,14 @@
-"""Write the speed tables in docs/benchmarks.md, and the chart, from results.json."""
+"""Write the speed tables in docs/benchmarks.md, and the chart, from results.json.
+
+That file has the results of each CPU under its name. The chart shows the first.
+"""
 
 import json
 from pathlib import Path
 
 from .chart import draw
 
+RESULTS = Path(__file__).with_name("results.json")
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 START, END = "<!-- Written from benchmarks/results.json. -->\n", "<!-- End of the results. -->"
 PEERS = ("spacy-transformers", "spacy-curated-transformers")
@@ -47,13 +51,13 @@ def encoder_section(checkpoint, results, cpu):
     if long := results.get("long_document_mib"):
         memory.append(["The same, without the parser", f"{long['no parser']:,.0f}", "", "", ""])
     return [
-        f"### {checkpoint.split('/')[-1]}",
+        f"#### {checkpoint.split('/')[-1]}",
         table(["", *map(str.capitalize, speeds)], rows),
         table(["Memory, MiB", "fp32", *PEERS, "Ratio to the smaller"], memory),
     ]
 
 
-def render(results):
+def cpu_section(cpu_name, results):
     cpu = results["cpu"]
     versions = {}
     for each in next(iter(results["encoders"].values()))["versions"].values():
@@ -62,17 +66,18 @@ def render(results):
         f"{'with' if cpu[key.lower()] else 'no'} {key}" for key in ("bf16", "VNNI")
     )
     parts = [
-        f"{cpu['threads']} cores of an {cpu['name']} ({cpu['vectors']}, {features}), "
+        f"### {cpu_name}",
+        f"{cpu['threads']} cores ({cpu['vectors']}, {features}), "
         f"which multiply fp32 matrices at {cpu['fp32_flops'] / 1e9:.0f} GFLOP/s.\n"
         + ", ".join(f"{name} {version}" for name, version in versions.items())
-        + "."
+        + ".",
     ]
     for checkpoint, each in reversed(results["encoders"].items()):
         parts += encoder_section(checkpoint, each, cpu)
-    return "\n" + "\n\n".join(parts) + "\n\n"
+    return "\n\n".join(parts)
 
 
-def chart(results):
+def chart(cpu_name, results):
     checkpoint, encoder = list(results["encoders"].items())[-1]
     groups = {}
     for workload in ("sentences", "documents", "training"):
@@ -84,16 +89,17 @@ def chart(results):
             (label, speeds[name] / best, f"{speeds[name]:,.0f}", name in PEERS)
             for name, label in labels.items()
         ]
-    cpu = f"{results['cpu']['threads']} cores of an {results['cpu']['name']}"
+    cpu = f"{results['cpu']['threads']} cores of an {cpu_name}"
     return draw(f"Words a second: {checkpoint.split('/')[-1]} with three heads, {cpu}", groups)
 
 
 def write_tables(results):
-    PAGE.with_name("speed.svg").write_text(chart(results), "utf-8")
+    PAGE.with_name("speed.svg").write_text(chart(*next(iter(results.items()))), "utf-8")
     page = PAGE.read_text("utf-8")
     before, after = page.split(START)[0], page.split(END)[1]
-    PAGE.write_text(before + START + render(results) + END + after, "utf-8")
+    sections = "\n\n".join(cpu_section(*each) for each in results.items())
+    PAGE.write_text(f"{before}{START}\n{sections}\n\n{END}{after}", "utf-8")
 
 
 if __name__ == "__main__":
-    write_tables(json.loads((Path(__file__).parent / "results.json").read_text()))
+    write_tables(json.loads(RESULTS.read_bytes()))

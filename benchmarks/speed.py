@@ -16,7 +16,7 @@ import torch
 from spacy_listeners.encoder.modules.kernels import NO_ACTIVATION, make_kernel, onednn_int8_limit
 from spacy_listeners.encoder.precision import has_bf16
 
-from .report import write_tables
+from .report import RESULTS, write_tables
 
 ROOT = Path(__file__).parent.parent
 OURS = "spacy-listeners"
@@ -28,6 +28,8 @@ PYTHONS = {
 PEERS = list(PYTHONS)[1:]
 ROBERTA, MINILM = "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"
 PEER_BATCH_SIZES = (4, 16, 64)
+VECTORS = torch.backends.cpu.get_cpu_capability()
+BF16 = has_bf16("cpu") and VECTORS != "AVX2"  # A CPU that is held to AVX2 still reports bf16.
 
 
 @contextmanager
@@ -72,7 +74,7 @@ def matmul_limit():
 
 
 def measure(checkpoint, n_rounds):
-    floats = ["fp32", "bf16"] if has_bf16("cpu") else ["fp32"]
+    floats = ["fp32", "bf16"] if BF16 else ["fp32"]
     variants = {name: {"precision": name} for name in [*floats, "int8"]}
     # The peers' windows hold 128 tokens and overlap by 32. On EWT, a token is 1.1 pieces.
     variants["fp32, the peers' windows"] = {"precision": "fp32", "window": 143, "overlap": 35}
@@ -111,19 +113,21 @@ def measure(checkpoint, n_rounds):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoints", nargs="*", default=[MINILM, ROBERTA])
     parser.add_argument("--rounds", type=int, default=3)
-    n_rounds = parser.parse_args().rounds
-    cpuinfo = Path("/proc/cpuinfo").read_text()
-    results = {
+    model_name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
+    parser.add_argument("--cpu", default=model_name, help="The results replace those of this name")
+    arguments = parser.parse_args()
+    results = json.loads(RESULTS.read_bytes())
+    results[arguments.cpu] = {
         "cpu": {
-            "name": re.search(r"model name\s*: (.*)", cpuinfo)[1],
             "threads": torch.get_num_threads(),
-            "vectors": torch.backends.cpu.get_cpu_capability(),
-            "bf16": has_bf16("cpu"),
+            "vectors": VECTORS,
+            "bf16": BF16,
             "vnni": onednn_int8_limit() == 127,
             "fp32_flops": matmul_limit(),
         },
-        "encoders": {checkpoint: measure(checkpoint, n_rounds) for checkpoint in (MINILM, ROBERTA)},
+        "encoders": {each: measure(each, arguments.rounds) for each in arguments.checkpoints},
     }
-    (ROOT / "benchmarks/results.json").write_text(json.dumps(results, indent=1) + "\n")
+    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
     write_tables(results)
