@@ -109,8 +109,9 @@ def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
         Path("config.cfg").unlink()
     names = {"spacy": spacy, "nlp": spacy.load("my-pipeline")}
     text = PAGES[page]
-    if page.stem == "hub-models":  # These folders stand in for the Hub ids of the same names.
+    if "dslim/bert-base-NER" in text:  # These folders stand in for the Hub ids of the same names.
         write_classifier(Path("dslim/bert-base-NER"), "Token")
+    if page.stem == "hub-models":
         write_sentence_model(Path("sentence-transformers/all-MiniLM-L6-v2"))
     else:
         text = re.sub(HUB_IDS, str(checkpoint()), text)
