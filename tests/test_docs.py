@@ -1,6 +1,7 @@
 """Runs each page's code, config and command blocks in order, on a tiny encoder."""
 
 import ast
+import os
 import re
 import shlex
 import shutil
@@ -56,6 +57,8 @@ def run_commands(block):
             continue
         if words[0] == "mkdir":
             Path(words[1]).mkdir()
+        elif words[0] == "cd":
+            os.chdir(words[1])  # The test's monkeypatch goes back.
         elif "annotate" in words:  # Ray's threads would upset the tests that fork.
             subprocess.run([sys.executable, *words[1:]], check=True)
         else:

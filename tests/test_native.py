@@ -22,6 +22,8 @@ from spacy_listeners.encoder.weights.quantized import dequantize, is_quantized, 
 from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.errors import ListenersError
 
+from .util import build
+
 SEEDS = range(8)
 ACTIVATIONS = {
     "gelu": lambda x: x / 2 * (1 + numpy.vectorize(math.erf)(x / 2**0.5)),
@@ -393,3 +395,12 @@ def test_each_family_agrees_with_torch(family):
         offsets = numpy.arange(150) - numpy.arange(150)[:, None]
         ours = table.weight[structs._distance_buckets(150)[offsets + 149]]
         assert torch.equal(ours.permute(2, 0, 1), table(torch.arange(150)))
+
+
+@pytest.mark.parametrize("built, cause", [(False, "isn't built in"), (True, "no kernel for this")])
+def test_without_torch_the_error_says_why_int8_is_not_native(built, cause, bert, monkeypatch):
+    monkeypatch.setattr("spacy_listeners.encoder.encoder.find_spec", lambda name: None)
+    monkeypatch.setattr(extension, "KERNELS", {})
+    monkeypatch.setattr(extension, "C", built or None)
+    with pytest.raises(ListenersError, match=cause):
+        build(bert)

@@ -79,7 +79,8 @@ def init(
             say("info", f"{name} sees spans of up to {LONGEST_SPAN} tokens: `max_size` sets that")
     paths = "--paths.dev dev.spacy" if train else "--paths.train train.spacy --paths.dev dev.spacy"
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
-    print(f"python -m spacy train {shlex.quote(str(output))} --output trained {paths}")
+    folder = "added" if source else "trained"  # The source may well be in `trained`.
+    print(f"python -m spacy train {shlex.quote(str(output))} --output {folder} {paths}")
 
 
 def _is_default(context: typer.Context, option: str) -> bool:

@@ -119,7 +119,7 @@ def check_torch(config: EncoderConfig | None = None) -> None:
         return
     way = "Only a pipeline from `listeners compact --precision int8` serves without them"
     if native.kernel_name() is None:
-        way = "The native int8 runtime would not need them, but it isn't built for this CPU"
+        way = f"The native int8 runtime would not need them, but {native.why_no_kernel()}"
     elif config and not native.supports(config):
         way = f"The native int8 runtime would not need them, but has no {config.family!r} models"
     raise ListenersError(f"This needs torch and curated-transformers: pip install both. {way}.")

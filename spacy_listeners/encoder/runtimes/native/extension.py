@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import ListenersError
@@ -36,3 +37,13 @@ def kernel_name() -> str | None:
             f"Unset it, or use one of: {', '.join([*KERNELS, 'none'])}."
         )
     return None if forced == "none" else forced
+
+
+def why_no_kernel() -> str:
+    """The end of a sentence about the native runtime, for when `kernel_name` gives `None`."""
+    if C:
+        return f"it has no kernel for this CPU, or {VARIABLE} turns it off"
+    return (
+        f"it isn't built in {Path(__file__).parents[3]}. If that is a clone, which hides an "
+        "installed copy, run from another folder. Otherwise, install again with a C compiler"
+    )
