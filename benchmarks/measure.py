@@ -5,10 +5,7 @@ import multiprocessing
 import random
 import re
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 MIB = 2**20
 
@@ -34,15 +31,6 @@ def resident_mib(nlp):
     loaded = memory()
     nlp("We left Lisbon on Monday.")
     return loaded / MIB, memory() / MIB
-
-
-def memory_of_tree(pid):
-    """Of a process and its descendants, with shared pages counted once."""
-    root, total = psutil.Process(pid), 0
-    for process in [root, *root.children(recursive=True)]:
-        with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
-    return total
 
 
 def added_peak(action):

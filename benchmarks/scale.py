@@ -7,15 +7,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
+import psutil
 import spacy
 from spacy.tokens import DocBin
 
 from .add_ner import BASE
-from .measure import MIB, in_new_process, memory_of_tree
+from .measure import MIB, in_new_process
 from .report import table
 from .speed import MINILM
 
@@ -32,6 +34,15 @@ def write_texts(path, texts, n):
         for i, text in enumerate(islice(cycle(texts), n)):
             print(json.dumps({"text": f"{text} ref{i}"}), file=file)
     return path
+
+
+def memory_of_tree(pid):
+    """Of a process and its descendants, with shared pages counted once."""
+    root, total = psutil.Process(pid), 0
+    for process in [root, *root.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total
 
 
 def run(*arguments):

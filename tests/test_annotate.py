@@ -194,7 +194,10 @@ def test_lost_rejects_are_found_again(job):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_says_how_to_resume(job, number):
+def test_a_signal_says_how_to_resume(job, number, request):
+    # A shell starts a background job with SIGINT ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     HOOKS.append(lambda doc: doc.text.endswith("word6") and signal.raise_signal(number))
     before = signal.getsignal(signal.SIGTERM)
     result = CliRunner().invoke(app, list(map(str, job)))
