@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy
@@ -366,6 +367,7 @@ def test_int8(imported, head, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(bool(find_spec("spacy_transformers")), reason="That plugin needs both")
 def test_importing_needs_no_transformers_and_serving_no_torch(imported, tmp_path):
     def python(script, *arguments):
         subprocess.run([sys.executable, "-c", script, *map(str, arguments)], check=True)
