@@ -1,5 +1,8 @@
-"""The native runtime. Only the tests named for torch import it: the others also run under
-sanitizers, where that is too slow (`make native-test`)."""
+"""The native runtime.
+
+`make native-test` runs a lone copy of this file under sanitizers, so it can use neither the other
+test modules nor `conftest.py`. Importing torch is too slow there: only tests named for it do so.
+"""
 
 import copy
 import ctypes
@@ -21,8 +24,6 @@ from spacy_listeners.encoder.runtimes.native import NativeRuntime, extension, ru
 from spacy_listeners.encoder.weights.quantized import dequantize, is_quantized, quantize
 from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.errors import ListenersError
-
-from .util import build
 
 SEEDS = range(8)
 ACTIVATIONS = {
@@ -395,12 +396,3 @@ def test_each_family_agrees_with_torch(family):
         offsets = numpy.arange(150) - numpy.arange(150)[:, None]
         ours = table.weight[structs._distance_buckets(150)[offsets + 149]]
         assert torch.equal(ours.permute(2, 0, 1), table(torch.arange(150)))
-
-
-@pytest.mark.parametrize("built, cause", [(False, "isn't built in"), (True, "no kernel for this")])
-def test_without_torch_the_error_says_why_int8_is_not_native(built, cause, bert, monkeypatch):
-    monkeypatch.setattr("spacy_listeners.encoder.encoder.find_spec", lambda name: None)
-    monkeypatch.setattr(extension, "KERNELS", {})
-    monkeypatch.setattr(extension, "C", built or None)
-    with pytest.raises(ListenersError, match=cause):
-        build(bert)
