@@ -17,7 +17,7 @@ test-all: test
 # This needs torch's CUDA build and CuPy, so it runs in the environment of $(PYTHON).
 gpu-check:
 	HF_HUB_OFFLINE=1 $(PYTHON) -m benchmarks.device
-	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest tests/test_devices.py
+	HF_HUB_OFFLINE=1 $(PYTHON) -m pytest tests/encoder/test_devices.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -52,7 +52,7 @@ limits: .venv/installed
 		psutil spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
 	touch $@
 
-.venv/installed: setup.cfg setup.py constraints-dev.txt $(wildcard spacy_listeners/encoder/runtimes/native/c/*)
+.venv/installed: setup.cfg setup.py constraints-dev.txt $(wildcard spacy_listeners/native/c/*)
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable '.[dev]'
 	touch $@

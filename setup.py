@@ -4,10 +4,10 @@ from glob import glob
 
 from setuptools import Extension, setup
 
-SOURCE = "spacy_listeners/encoder/runtimes/native/c"
+SOURCE = "spacy_listeners/native/c"
 
 native = Extension(
-    "spacy_listeners.encoder.runtimes.native._native",
+    "spacy_listeners.native._native",
     sources=sorted(glob(f"{SOURCE}/*.c")),
     depends=sorted(glob(f"{SOURCE}/*.h")),
     extra_compile_args=["-O3", "-g0", "-ffp-contract=fast", "-fvisibility=hidden", "-pthread"],

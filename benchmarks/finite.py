@@ -6,7 +6,7 @@ It counts the gradients' norms too, although clipping needs those anyway.
 import time
 
 from spacy_listeners.engine import finite, optimizer
-from spacy_listeners.layers import head
+from spacy_listeners.listeners.layers import head
 
 from .contender import Contender
 

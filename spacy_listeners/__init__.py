@@ -7,9 +7,9 @@ from .errors import ListenersError, ListenersWarning
 
 if TYPE_CHECKING:
     from .annotate.annotator import Annotator
-    from .pipeline.configure import configure
-    from .pipeline.head_files import load_head, save_head
-    from .pipeline.replace import replace_listeners
+    from .listeners.configure import configure
+    from .listeners.head_files import load_head, save_head
+    from .listeners.replace import replace_listeners
     from .pipeline.vectors import get_output
 
 __all__ = [
@@ -24,11 +24,11 @@ __all__ = [
 ]
 _MODULES = {
     "Annotator": ".annotate.annotator",
-    "configure": ".pipeline.configure",
+    "configure": ".listeners.configure",
     "get_output": ".pipeline.vectors",
-    "load_head": ".pipeline.head_files",
-    "replace_listeners": ".pipeline.replace",
-    "save_head": ".pipeline.head_files",
+    "load_head": ".listeners.head_files",
+    "replace_listeners": ".listeners.replace",
+    "save_head": ".listeners.head_files",
 }
 
 

@@ -8,7 +8,7 @@ from spacy.util import fix_random_seed
 
 from spacy_listeners.encoder.runtimes.packed import PackedNetwork
 
-from .checkpoints import write_checkpoint
+from .support.checkpoints import write_checkpoint
 
 # Loading the 1,300 special cases of English would take half the time of most tests.
 EnglishDefaults.tokenizer_exceptions = {

@@ -13,7 +13,7 @@ in_repository() { git --git-dir "$scratch/repository" --work-tree . "$@"; }
 in_repository add --all
 in_repository -c user.name=test -c user.email=test@localhost commit --quiet --message Test
 "$1" -m venv "$scratch/env"
-cp -r demo tests/serve.py tests/fixtures/format-2/int8 "$scratch"
+cp -r demo tests/support/serve.py tests/fixtures/format-2/int8 "$scratch"
 cd "$scratch"
 install() { env/bin/pip install --quiet --constraint "$root/constraints-dev.txt" "$@"; }
 

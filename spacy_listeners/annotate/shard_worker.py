@@ -12,7 +12,7 @@ from spacy.tokens import Doc, DocBin
 
 from ..data.corpus import Entry, to_record
 from ..errors import ListenersError
-from ..tools.agreement import TOKEN_ATTRIBUTES
+from ..report.agreement import TOKEN_ATTRIBUTES
 from .annotator import Annotator, reason
 from .job import Job
 from .shards import Shard, ShardReader

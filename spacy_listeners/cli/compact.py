@@ -20,8 +20,8 @@ def compact(
 ) -> None:
     """Write a pipeline with each distinct tensor once, in a file that processes share."""
     from ..files import find_pipeline, megabytes, new_folder
-    from ..tools import detach
-    from ..tools.compact import round_to_int8, write_compact
+    from ..repack import replace as detach
+    from ..repack.compact import round_to_int8, write_compact
 
     if precision not in (None, "int8"):
         raise ListenersError(

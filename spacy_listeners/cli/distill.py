@@ -44,7 +44,7 @@ def distill(
     """Train one small shared encoder to serve all the heads of some pipelines."""
     from thinc.api import set_gpu_allocator
 
-    from ..tools.distill.job import Job
+    from ..distill.job import Job
     from ..training.ranks import join_ranks
 
     if steps is not None:

@@ -31,8 +31,8 @@ def import_(
     ] = None,
 ) -> None:
     """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
+    from ..convert.from_hub import is_model
     from ..data.corpus import read_texts
-    from ..tools.convert.from_hub import is_model
 
     import_code(code)
     texts = read_texts(check) if check else []
@@ -49,9 +49,9 @@ def import_(
 
 def _import_model(source: str, target: Path, texts: list[str], precision: str, lang: str) -> bool:
     """Returns whether the output may differ from the model's."""
+    from ..convert.from_hub import import_model
+    from ..convert.hub_check import compare_with_source
     from ..files import new_folder
-    from ..tools.convert.from_hub import import_model
-    from ..tools.convert.hub_check import compare_with_source
 
     with new_folder(target) as new:
         nlp, report = import_model(source, lang, precision)
@@ -78,9 +78,9 @@ def _import_pipeline(
     code: Path | None,
 ) -> bool:
     """Returns whether the two pipelines were seen to differ."""
+    from ..convert.importer import import_pipeline
     from ..files import find_pipeline, new_folder
-    from ..tools.agreement import compare, observe_in
-    from ..tools.convert.importer import import_pipeline
+    from ..report.agreement import compare, observe_in
 
     folder = find_pipeline(source)
     if lang:

@@ -49,7 +49,7 @@ def init(
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..tools.recipe import CLASSIFIERS, LONGEST_SPAN, make_config
+    from ..recipe.config import CLASSIFIERS, LONGEST_SPAN, make_config
 
     check_int("--steps", steps, 1, 10**9)
     import_code(code)

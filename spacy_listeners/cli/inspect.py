@@ -19,7 +19,7 @@ def inspect(
     code: Code = None,
 ) -> None:
     """Show who listens to which encoder, what copies cost, and any mistake in the wiring."""
-    from ..tools.wiring import describe
+    from ..report.inspect import describe
 
     import_code(code)
     is_config = Path(pipeline).is_file() or pipeline.endswith(".cfg")
@@ -38,7 +38,7 @@ def inspect(
 
 def _from_config(path: str, context: typer.Context) -> Language:
     """As it will be when training starts, but no checkpoint is read."""
-    from ..pipeline.configure import configure_components
+    from ..listeners.configure import configure_components
 
     try:
         config = spacy.util.load_config(path, overrides_of(context))

@@ -12,7 +12,7 @@ from .common import say
 
 if TYPE_CHECKING:
     from ..pieces.windows import Windower
-    from ..tools.census import Census
+    from ..report.pieces import Census
 
 PERCENTILES = (50, 90, 95, 99, 100)
 
@@ -39,7 +39,7 @@ def pieces(
     from ..engine.settings import MAX_WINDOW
     from ..pieces.loading import read_splitter
     from ..pieces.windows import Windower
-    from ..tools.census import take_census
+    from ..report.pieces import take_census
 
     if (corpus is None) == (text is None):
         raise ListenersError("Name either a corpus or a --text.")
@@ -89,7 +89,7 @@ def _show_text(windower: "Windower", lang: str, text: str) -> None:
 
 
 def _show_census(census: "Census", limit: int) -> None:
-    from ..tools.census import percentile
+    from ..report.pieces import percentile
 
     tokens, documents = census.per_token, census.per_document
     n_tokens, n_pieces = tokens.total(), _sum(documents)

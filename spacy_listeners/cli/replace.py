@@ -30,8 +30,8 @@ def replace(
     """Give heads their own copies of the encoder, and verify that they predict the same."""
     from ..data.corpus import read_texts
     from ..files import find_pipeline, new_folder
-    from ..pipeline.component import shared_encoders
-    from ..tools import detach
+    from ..listeners.component import shared_encoders
+    from ..repack import replace as detach
 
     import_code(code)
     named = split_names(heads)

@@ -8,14 +8,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from ..errors import ListenersError
+from ..weights import lora
+from ..weights.quantized import dequantize, is_quantized
+from ..weights.weight import Weight
 from .config import EncoderConfig
 from .options import Options
 from .precision import resolve_precision
 from .runtimes import native
 from .runtimes.runtime import FROM_IDS, Runtime
-from .weights import lora
-from .weights.quantized import dequantize, is_quantized
-from .weights.weight import Weight
 
 if TYPE_CHECKING:
     from .runtimes.on_torch import TorchRuntime

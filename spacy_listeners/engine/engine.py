@@ -13,9 +13,9 @@ from thinc.api import Ops, xp2torch
 
 from ..encoder.devices import pack_size
 from ..encoder.encoder import Encoder, check_torch, only_int8
-from ..encoder.weights import lora
-from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
+from ..weights import lora
+from ..weights.weight import Weight
 from . import saving
 from .averages import OptimizerKeys
 from .batch import OpenBatch

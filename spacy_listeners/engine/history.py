@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Protocol
 
-from ..encoder.weights.weight import Weight
+from ..weights.weight import Weight
 
 UNTRAINED = "untrained-"
 """What the id of a first state starts with."""

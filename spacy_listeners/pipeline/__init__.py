@@ -1,1 +1,1 @@
-"""The pipeline component and replacement."""
+"""The hooks that are set on a `Doc`. Pickled documents name them, so they cannot move."""

@@ -1,26 +1,8 @@
-"""The `text_embedder` component, which sets `doc.vector` as a sentence model would."""
+"""The hooks through which `doc.vector` reads what a `text_embedder` has set."""
 
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-import numpy
-import srsly
-from numpy.typing import NDArray
-from spacy.language import Language
-from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
-from spacy.training import Example
-from spacy.vocab import Vocab
-from thinc.api import Model, to_numpy
-from thinc.types import Floats2d
-
-from ..compat.stack import is_in_pipe_worker
-from ..errors import ListenersError
-from ..files import check_format
-from .vectors import similarity
-
-FORMAT = 1
 
 # spaCy saves a Doc's extensions, but neither its `vector` nor its hooks. So the vector lives in an
 # extension, and hooks make `doc.vector` read it.
@@ -28,88 +10,7 @@ if not Doc.has_extension("text_vector"):
     Doc.set_extension("text_vector", default=None)
 
 
-class TextEmbedder(TrainablePipe):
-    """Sets `doc._.text_vector`, which `doc.vector` and `doc.similarity` then use.
-
-    model: Gives `[documents, width]`.
-
-    In training it learns to give the reference's `_.text_vector`, where there is one.
-    """
-
-    def __init__(self, vocab: Vocab, model: Model, name: str) -> None:
-        self.vocab = vocab
-        self.model = model
-        self.name = name
-        self.cfg: dict[str, Any] = {"format": FORMAT}
-
-    def initialize(
-        self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
-    ) -> None:
-        self.model.initialize(X=[Doc(self.vocab, ["a"])])
-
-    def predict(self, docs: Iterable[Doc]) -> NDArray:
-        """The vectors, `[documents, width]`."""
-        return to_numpy(self.model.predict(list(docs)))
-
-    def set_annotations(self, docs: Sequence[Doc], vectors: NDArray) -> None:
-        in_worker = is_in_pipe_worker()  # A worker cannot return hooks, so its parent adds them.
-        for doc, row in zip(docs, vectors, strict=True):
-            doc._.text_vector = row.copy()  # A view would keep the whole batch alive.
-            if not in_worker:
-                self.add_doc_hooks(doc)
-
-    def add_doc_hooks(self, doc: Doc) -> Doc:
-        """Make `doc.vector` and `doc.similarity` use `doc._.text_vector`, if that is set."""
-        if doc._.text_vector is not None:
-            doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
-            doc.vector_norm = float(numpy.linalg.norm(doc._.text_vector))  # spaCy caches it.
-        return doc
-
-    def get_loss(self, examples: Iterable[Example], vectors: Floats2d) -> tuple[float, Floats2d]:
-        """The squared distance to the references' vectors, and its gradient."""
-        gradient: Any = numpy.zeros(vectors.shape, "float32")
-        for i, (example, found) in enumerate(zip(examples, to_numpy(vectors), strict=True)):
-            if (truth := self._truth(example, len(found))) is not None:
-                gradient[i] = found - truth
-        return float((gradient**2).sum()), self.model.ops.asarray2f(gradient)
-
-    def score(self, examples: Iterable[Example], **options: Any) -> dict[str, float]:
-        """`vector_cosine`: the mean cosine with the references' vectors, if they have any."""
-        cosines = []
-        for example in examples:
-            found = example.predicted._.text_vector
-            if (truth := self._truth(example, len(found))) is not None:
-                lengths = numpy.linalg.norm(found) * numpy.linalg.norm(truth)
-                cosines.append(found @ truth / (lengths or 1))
-        return {"vector_cosine": float(numpy.mean(cosines))} if cosines else {}
-
-    def _truth(self, example: Example, width: int) -> NDArray | None:
-        truth = example.reference._.text_vector
-        if truth is not None and numpy.shape(truth) != (width,):
-            raise ListenersError(
-                f"{self.name!r} gives vectors of width {width}, and a reference's `text_vector` "
-                f"has the shape {numpy.shape(truth)}. Use vectors of that width."
-            )
-        return truth
-
-    # Loading. The version is checked first, as a newer model might fail in a less clear way.
-
-    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
-        if "cfg" not in exclude:
-            self._check_format(srsly.read_json(Path(path) / "cfg"))
-        return super().from_disk(path, exclude=exclude)
-
-    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
-        if cfg := srsly.msgpack_loads(data).get("cfg"):
-            self._check_format(srsly.json_loads(cfg))
-        return super().from_bytes(data, exclude=exclude)
-
-    def _check_format(self, cfg: Any) -> None:
-        check_format(cfg["format"], FORMAT, f"The saved component {self.name!r}")
-
-
-# Pickled documents name these two functions, so they cannot move. `Span.as_doc` hands them on to a
-# Doc without a `text_vector`, which then has the vector of that span.
+# `Span.as_doc` hands these on to a Doc without a `text_vector`, which then has the span's vector.
 
 
 def has_vector(doc: Doc) -> bool:

@@ -10,12 +10,12 @@ from thinc.api import Model
 from ..compat.stack import component_being_built
 from ..engine.origin import Explicit, Pretrained
 from ..engine.settings import Settings
-from ..layers.listener import Kind, listener
-from ..layers.text_classifier import text_classifier
-from ..layers.text_embedder import text_embedder
-from ..layers.transformer import transformer
-from ..layers.wrapper import wrapper
-from ..pipeline.host import host
+from ..heads.text_classifier.model import text_classifier
+from ..heads.text_embedder.model import text_embedder
+from ..listeners.host import host
+from ..listeners.layers.listener import Kind, listener
+from ..listeners.layers.transformer import transformer
+from ..listeners.layers.wrapper import wrapper
 
 
 def build_pretrained_transformer(

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import check_int
-from ..pipeline.configure import configure_components, unfreeze_components
+from ..listeners.configure import configure_components, unfreeze_components
 
 
 def make_configure(*, components: dict[str, dict[str, Any]]) -> Callable:

@@ -17,7 +17,7 @@ from thinc.api import Model
 )
 def make_shared_encoder(nlp: Language, name: str, model: Model, keep: str | None) -> Any:
     """A component that encodes each document once for all the listeners after it."""
-    from ..pipeline.component import SharedEncoder
+    from ..listeners.component import SharedEncoder
 
     return SharedEncoder(nlp, model, name, keep)
 
@@ -39,7 +39,7 @@ def make_entity_tagger(
     nlp: Language, name: str, model: Model, scheme: str, scorer: Callable | None
 ) -> Any:
     """A component that sets named entities, each with a score, from a tag for each token."""
-    from ..pipeline.entity_tagger import EntityTagger
+    from ..heads.entity_tagger.component import EntityTagger
 
     return EntityTagger(nlp.vocab, model, name, scheme, scorer)
 
@@ -57,6 +57,6 @@ def make_entity_tagger(
 )
 def make_text_embedder(nlp: Language, name: str, model: Model) -> Any:
     """A component that sets `doc.vector` from the whole text, as a sentence model does."""
-    from ..pipeline.text_embedder import TextEmbedder
+    from ..heads.text_embedder.component import TextEmbedder
 
     return TextEmbedder(nlp.vocab, model, name)

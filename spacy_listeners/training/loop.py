@@ -19,7 +19,7 @@ from ..data.finding import find_files, find_inputs, is_linked
 from ..data.sharded import ShardedCorpus
 from ..errors import ListenersError
 from ..files import recover, replacing
-from ..pipeline.host import host
+from ..listeners.host import host
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients

@@ -8,11 +8,11 @@ from typing import Any
 from spacy.language import Language
 from thinc.api import Optimizer, torch2xp, xp2torch
 
-from ..encoder.weights import storage
-from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..files import check_format, write_file
-from ..layers.head import links_in
+from ..listeners.layers.head import links_in
+from ..weights import storage
+from ..weights.weight import Weight
 from .defaults import without_new_defaults
 from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders
 

@@ -16,9 +16,9 @@ tmp=$(mktemp -d)
 trap 'rm -rf "$tmp"' EXIT
 mkdir "$tmp/tests"
 cp -r spacy_listeners pyproject.toml "$tmp"
-cp tests/test_native.py tests/native/twin.c "$tmp/tests"
+cp tests/native/test_native.py tests/native/twin.c "$tmp/tests"
 cd "$tmp"
-native=spacy_listeners/encoder/runtimes/native
+native=spacy_listeners/native
 flags="-Wall -Wextra -Wshadow -Wvla -Wno-unused-parameter -Werror -ffp-contract=fast -pthread"
 flags+=" -I$native/c"
 sanitize="-O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"

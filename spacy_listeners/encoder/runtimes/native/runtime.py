@@ -1,21 +1,19 @@
 """The native runtime: it checks a batch, cuts it into chunks, and hands C the buffers."""
 
 import ctypes
-import os
-import sys
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 
 import numpy
 
-from ....compat.cores import n_cores
 from ....errors import ListenersError
+from ....native.extension import CONSTANTS, KERNELS, C, kernel_name, thread_limit
+from ....native.structs import ACTIVATIONS, Call, Layer, Model, aligned, round_up
+from ....weights.weight import Weight
 from ...config import EncoderConfig
-from ...weights.weight import Weight
 from ..runtime import FROM_IDS, Ints, Runtime, States
-from .extension import CONSTANTS, KERNELS, C, kernel_name
-from .structs import ACTIVATIONS, Builder, Call, Layer, Model, aligned, round_up
+from .builder import Builder
 
 FAMILIES = {
     "albert",
@@ -154,14 +152,6 @@ class NativeRuntime(Runtime):
         if group not in self._layers:
             self._layers.setdefault(group, self._builder.layer(group))
         return self._layers[group]
-
-
-def thread_limit() -> int:
-    """The user's setting: torch's if torch is in use, else OMP_NUM_THREADS, else all cores."""
-    if get_num_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
-        return get_num_threads()
-    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return int(setting) if setting.isdecimal() and int(setting) else n_cores()
 
 
 def cut_chunks(windows: list[int], longest: int, n_threads: int) -> list[int]:

@@ -1,0 +1,146 @@
+"""The two phases of training, on the loop of `listeners train`.
+
+In the first, the encoder learns to give the teachers' vectors. In the second it goes on with that,
+while the heads learn with it from gold data and from their teachers' annotations.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.training.batchers import minibatch_by_words
+from tqdm import tqdm
+
+from ..data.sharded import ShardedCorpus
+from ..listeners.configure import configure
+from ..recipe.schedule import FEWEST_STEPS, MOST_STEPS, Pace, Schedule
+from ..training.loop import Trainer
+from ..training.ranks import Ranks
+from ..training.saving import FILENAME
+from .lessons import Census, example_for
+from .student import Student
+from .teachers import ENCODER
+
+BATCH_WORDS = 500
+EPOCHS = 4
+MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
+TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
+MATCH_SHARE = 0.5
+VECTOR_WEIGHT = 10.0
+"""The weight of a target's squared error, as a share of its variance, beside the heads' losses."""
+FITTING_BATCHES, CHECKING_BATCHES = 24, 4
+SHUFFLED_WORDS = 100_000
+CHECKPOINT_EVERY = 200
+
+
+def default_steps(census: Census, ranks: Ranks) -> int:
+    """A few passes over a small corpus, and at least one over any."""
+    epoch = census.words / BATCH_WORDS / ranks.size
+    return round(max(min(EPOCHS * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
+
+
+def train(
+    student: Student,
+    folder: Path,
+    census: Census,
+    steps: int,
+    ranks: Ranks,
+    say: Callable[[str], None],
+) -> None:
+    """Train from the lessons in `folder`, and go on from any checkpoints there."""
+    nlp, config = student.nlp, student.nlp.config.copy()
+    buffer = max(1, SHUFFLED_WORDS * census.documents // census.words)
+    for imitator in student.imitators:
+        imitator.fit_map(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
+    n_matching = round(steps * MATCH_SHARE) if student.tuned else steps
+    phases = [("match", MATCH, n_matching, []), ("tune", TUNE, steps - n_matching, student.tuned)]
+    for seed, (name, pace, n_steps, heads) in enumerate(phases):
+        if heads:
+            student.hand_over(tuned=True)
+        if not n_steps:
+            continue
+        width = student.engine.snapshot.encoder.config.width
+        configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=pace.rate_factor(width))
+        last = max(1, n_steps - 1)
+        schedule = Schedule(
+            pace, last, last // 20, min(CHECKPOINT_EVERY, -(-last // 2)), BATCH_WORDS
+        )
+        learning = [ENCODER, *heads, *(each.name for each in student.imitators)]
+        reader = {"@readers": "spacy-listeners.ShardedCorpus.v1", "buffer": buffer, "seed": seed}
+        nlp.config["paths"].update(train=str(folder / "train"), dev=str(folder / "aside"))
+        nlp.config["corpora"] = {k: reader | {"path": f"${{paths.{k}}}"} for k in ("train", "dev")}
+        nlp.config["training"].update(
+            schedule.to_config(),
+            patience=0,
+            dropout=0.0,
+            frozen_components=[each for each in nlp.pipe_names if each not in learning],
+        )
+        nlp.config["training"]["optimizer"]["use_averages"] = False
+        (folder / name).mkdir(exist_ok=True)
+        tutor = Tutor(student, heads, ranks, folder / name, say)
+        if (folder / name / FILENAME).exists():
+            tutor.resume(folder / name / FILENAME)
+        tutor.train()
+    nlp.config = config
+
+
+class Tutor(Trainer):
+    """Trains the imitators and these heads on lessons, and keeps only a checkpoint in `output`."""
+
+    def __init__(
+        self,
+        student: Student,
+        heads: list[str],
+        ranks: Ranks,
+        output: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        super().__init__(student.nlp, ranks, output)
+        self.imitators, self.heads, self.say = student.imitators, heads, say
+        self.evaluate = self._explained
+        self.settings["logger"] = self._logger
+
+    def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
+        nlp: Any = self.nlp
+        lessons = [example.reference for example in batch]
+        nlp.get_pipe(ENCODER).update([Example(each, each) for each in lessons], losses=losses)
+        for imitator in self.imitators:
+            imitator.learn(lessons, VECTOR_WEIGHT)
+        for head in self.heads:
+            examples = [example_for(lesson, nlp, head) for lesson in lessons]
+            nlp.get_pipe(head).update(examples, drop=drop, losses=losses)
+
+    def save_pipelines(self, output: Path, *, is_best: bool) -> None:
+        """The student is written once, when it is finished."""
+
+    def _explained(self) -> tuple[float, dict[str, float]]:
+        aside = Path(self.nlp.config["paths"]["dev"])
+        batches = list(_batches(self.nlp, aside, 0, CHECKING_BATCHES))
+        return sum(each.explained(batches) for each in self.imitators) / len(self.imitators), {}
+
+    def _logger(self, *_: Any) -> tuple[Callable, Callable]:
+        title = "Tuning heads" if self.heads else "Matching vectors"
+        total, done = self.settings["max_steps"] + 1, self.progress.step
+        if done:
+            self.say(f"{title}: {done:,} of {total:,} steps are done already")
+        bar = tqdm(desc=title, total=total, initial=done, unit=" steps", disable=None, leave=False)
+
+        def log(info: dict[str, Any] | None) -> None:
+            bar.update()
+            if info:
+                bar.clear()
+                self.say(
+                    f"{title}: step {info['step'] + 1:,} of {total:,}, {info['seconds']:,} s. "
+                    f"The student explains {info['score']:.1%} of the teachers' vectors"
+                )
+
+        return log, bar.close
+
+
+def _batches(nlp: Language, folder: Path, buffer: int, n_batches: int) -> Iterator[list[Doc]]:
+    lessons = ShardedCorpus(folder, buffer, 0).read_docbin(nlp.vocab, [])
+    return islice(minibatch_by_words(lessons, BATCH_WORDS), n_batches)

@@ -1,0 +1,147 @@
+"""The new pipeline: the teachers' components, with every head moved onto one encoder."""
+
+from importlib.metadata import version
+from typing import Any
+
+import spacy
+from spacy.language import Language
+from spacy.util import set_dot_to_object
+from thinc.api import Model
+
+from ..engine.origin import Parts
+from ..listeners.blocks import inline_variables
+from ..listeners.configure import configure
+from ..listeners.layers.listener import listeners_in, map_in
+from ..listeners.layers.transformer import get_engine
+from .annotations import learns_from_annotations
+from .imitator import FACTORY, Imitator
+from .teachers import ENCODER, Socket, Teachers, carried
+
+START_WITH_A_LINEAR_LAYER = (
+    "spacy.Tagger.v1",
+    "spacy.Tagger.v2",
+    "spacy.TransitionBasedParser.v2",
+    "spacy-listeners.TextClassifier.v1",
+)
+"""Architectures whose first layer can absorb a linear map, so that it costs nothing."""
+LEARN_RATE_FACTOR = 0.1
+"""For a student that is trained on later: with spaCy's default rate, its encoder's is 1e-4."""
+
+
+class Student:
+    """Takes the components out of the teachers, which cannot be used afterwards."""
+
+    def __init__(self, teachers: Teachers, parts: Parts, settings: dict[str, Any]) -> None:
+        self.nlp = nlp = _blank_like(teachers.pipelines)
+        self.sockets = teachers.sockets
+        self.disabled = [
+            n for each in teachers.pipelines for n in carried(each) if n in each.disabled
+        ]
+        block = {"@architectures": "spacy-listeners.PretrainedTransformer.v1", "name": None}
+        encoder: Any = nlp.add_pipe("shared_encoder", ENCODER, config={"model": block | settings})
+        self.engine = get_engine(encoder.model)
+        self.engine.adopt(parts)
+        for socket in self.sockets:
+            inline_variables(teachers.owners[socket.head], socket.head)
+            self._swap(teachers.owners[socket.head], socket, socket.block)
+        for teacher in teachers.pipelines:
+            teacher.vocab.vectors = nlp.vocab.vectors  # Or spaCy warns that they differ.
+            for name in carried(teacher):
+                if name not in nlp.component_names:  # Teachers may have equal ones.
+                    nlp.add_pipe(name, source=teacher)
+        self.imitators: list[Imitator] = [
+            nlp.add_pipe(FACTORY, f"{FACTORY}_{i}", config={"model": each.block, "target": i})  # type: ignore[misc]
+            for i, each in enumerate(teachers.targets)
+        ]
+        for model in [
+            *(each.node for each in self.sockets),
+            *(each.model for each in self.imitators),
+        ]:
+            model.initialize()
+        self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
+        """The heads that learn in the second phase. Any other reads what its imitator learned."""
+
+    def hand_over(self, *, tuned: bool) -> None:
+        """Give each of the tuned heads, or each of the others, the map that its imitator has."""
+        for socket in self.sockets:
+            if (socket.head in self.tuned) == tuned:
+                learned = map_in(self.imitators[socket.target].model)
+                W, b = (learned.get_param(name).copy() for name in "Wb")
+                model = self.nlp.get_pipe_config(socket.head)["model"]
+                if (
+                    tuned
+                    and socket.path == "model.tok2vec"
+                    and model["@architectures"] in START_WITH_A_LINEAR_LAYER
+                ):
+                    self._absorb(socket, W[0], b[0])
+                else:
+                    map_in(socket.node).set_param("W", W)
+                    map_in(socket.node).set_param("b", b)
+                socket.node.attrs["link"].saved.state = self.engine.history.state
+
+    def finish(self) -> Language:
+        """The pipeline as it is to be saved: without what only distillation needed."""
+        nlp = self.nlp
+        self.hand_over(tuned=False)
+        for imitator in self.imitators:
+            nlp.remove_pipe(imitator.name)
+        for name in self.disabled:
+            nlp.disable_pipe(name)
+        configure(nlp, ENCODER, dropout=None, learn_rate_factor=LEARN_RATE_FACTOR)
+        nlp.meta.pop("performance", None)
+        return nlp
+
+    def _absorb(self, socket: Socket, W: Any, b: Any) -> None:
+        """Multiply a map into the head's first layer. Thinc resizes none, so it is built anew."""
+        self._swap(self.nlp, socket, socket.block | {"width": None, "linear_map": False})
+        head: Any = self.nlp.get_pipe(socket.head)
+        first = next(node for node in head.model.walk(order="dfs_pre") if "W" in node.param_names)
+        message = head.model.to_dict()
+        for i, node in enumerate(head.model.walk()):
+            if first in node.walk() and node.has_dim("nI"):
+                message["nodes"][i]["dims"]["nI"] = W.shape[1]
+            if node is first:
+                own = message["params"][i]
+                own.update(W=own["W"] @ W, b=own["b"] + own["W"] @ b)
+        head.model = _build(self.nlp.get_pipe_config(socket.head)["model"]).from_dict(message)
+        (socket.node,) = listeners_in(head)
+        self.nlp.get_pipe(ENCODER).find_listeners(head)  # type: ignore[attr-defined]
+        socket.node.initialize()
+
+    @staticmethod
+    def _swap(nlp: Language, socket: Socket, block: dict[str, Any]) -> None:
+        """Put a new listener in the socket, in the head's model and in its config."""
+        head: Any = nlp.get_pipe(socket.head)
+        old, socket.node = socket.node, _build(block)
+        if head.model is old:
+            head.model = socket.node
+        else:
+            head.model.replace_node(old, socket.node)
+        if link := old.attrs.get("link"):
+            link.attach(None)
+        set_dot_to_object(nlp.get_pipe_config(socket.head), socket.path, dict(block))
+
+
+def _build(block: dict[str, Any]) -> Model:
+    return spacy.registry.resolve({"model": block})["model"]
+
+
+def _blank_like(teachers: list[Language]) -> Language:
+    """An empty pipeline with the teachers' tokenizer, static vectors, tables and credits."""
+    base = next((nlp for nlp in teachers if nlp.vocab.vectors.size), teachers[0])
+    settings = base.config.interpolate()["nlp"]
+    config = {"nlp": {key: settings[key] for key in ("tokenizer", "batch_size")}}
+    nlp = spacy.blank(str(base.lang), vocab=base.vocab, config=config)
+    nlp.tokenizer = base.tokenizer
+    for teacher in teachers:
+        for name in set(teacher.vocab.lookups.tables) - set(nlp.vocab.lookups.tables):
+            nlp.vocab.lookups.set_table(name, teacher.vocab.lookups.get_table(name))
+    for key in ("name", "version", "description", "author", "email", "url"):
+        nlp.meta[key] = teachers[0].meta[key]
+    licences = dict.fromkeys(teacher.meta["license"] for teacher in teachers)
+    nlp.meta["license"] = " AND ".join(filter(None, licences))
+    nlp.meta["sources"] = [each for teacher in teachers for each in teacher.meta.get("sources", ())]
+    needed = [each for teacher in teachers for each in teacher.meta.get("requirements", ())]
+    needed.append(f"spacy-listeners>={version('spacy-listeners')}")
+    nlp.meta["requirements"] = list(dict.fromkeys(needed))
+    return nlp

@@ -1,0 +1,243 @@
+"""The pipelines to learn from, and the places at which their heads read an encoder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy
+import spacy
+from spacy.language import Language
+from spacy.tokens import Doc
+from spacy.util import set_dot_to_object
+from thinc.api import Model, to_numpy
+
+from ..errors import ListenersError
+from ..listeners.component import SharedEncoder
+from ..listeners.layers.listener import is_listener
+from ..listeners.layers.transformer import is_transformer, nodes_of
+from ..repack.replace import FALLBACK_TEXTS
+
+ENCODER = "transformer"
+"""The name of the student's encoder."""
+
+
+@dataclass(eq=False)
+class Socket:
+    """A place at which a head reads an encoder: a listener, a wrapper or an encoder of its own."""
+
+    head: str
+    path: str
+    """That of its block in the head's config."""
+    node: Model
+    """The layer that stands there."""
+    block: dict[str, Any]
+    """The listener with a linear map that gives output of the same shape from the student."""
+    target: int = 0
+    """The number of what it gives. Sockets that give the same vectors have the same number."""
+
+
+class Teachers:
+    """Loaded pipelines that fit into one, or an error that says why they don't."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self.pipelines = [spacy.load(path) for path in paths]
+        _check_alike(paths, self.pipelines)
+        _check_names(paths, self.pipelines)
+        self.sockets: list[Socket] = []
+        self.targets: list[Socket] = []
+        """The first socket of each target."""
+        self.owners: dict[str, Language] = {}
+        """The pipeline of each head."""
+        self._samples: list[numpy.ndarray] = []
+        for nlp in self.pipelines:
+            for socket in _sockets(nlp):
+                self._add(socket, nlp)
+        if not self.sockets:
+            raise ListenersError(
+                "No head reads a spacy-listeners encoder, so there is nothing to distil. Convert "
+                "another plugin's pipeline or a Hub model with `listeners import` first."
+            )
+
+    @property
+    def bytes_per_token(self) -> int:
+        """What the targets with a row for each token take, in 16 bits."""
+        return sum(2 * each[:, 0].size for each in self._samples if each.shape[1] > 1)
+
+    @property
+    def bytes_per_document(self) -> int:
+        """The same for the targets with one row for each document."""
+        return sum(2 * each.size for each in self._samples if each.shape[1] == 1)
+
+    def _add(self, socket: Socket, nlp: Language) -> None:
+        docs = [nlp.make_doc(FALLBACK_TEXTS[0])]
+        run_encoders(nlp, docs)
+        (sample,) = rows_of(socket.node.predict(docs))
+        socket.block["width"] = sample.shape[2]
+        if len(sample) > 1:
+            socket.block["n_layers"] = len(sample) - 1
+        self.sockets.append(socket)
+        self.owners[socket.head] = nlp
+        for socket.target, other in enumerate(self.targets):
+            if other.block == socket.block and numpy.array_equal(
+                self._samples[socket.target], sample
+            ):
+                return
+        socket.target = len(self.targets)
+        self.targets.append(socket)
+        self._samples.append(sample)
+
+
+def carried(nlp: Language) -> list[str]:
+    """The components that go into the student: all but the shared encoders."""
+    return [name for name, pipe in nlp.components if not isinstance(pipe, SharedEncoder)]
+
+
+def run_encoders(nlp: Language, docs: list[Doc]) -> None:
+    """Pass the documents through the shared encoders, even those that are disabled."""
+    for _, pipe in nlp.components:
+        if isinstance(pipe, SharedEncoder):
+            pipe.set_annotations(docs, pipe.predict(docs))
+
+
+def rows_of(vectors: Any) -> list[numpy.ndarray]:
+    """Any listener's output in one form: `[layers, rows, width]` for each document."""
+    return [
+        numpy.stack(list(map(to_numpy, each)))
+        if isinstance(each, list)
+        else numpy.array(to_numpy(each), ndmin=3)
+        for each in vectors
+    ]
+
+
+def _saved(part: Any) -> bytes | None:
+    """What a tokenizer or a component saves of its own, if it saves anything."""
+    return part.to_bytes(exclude=["vocab"]) if hasattr(part, "to_bytes") else None
+
+
+def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
+    def tokenizer(nlp: Language) -> tuple:
+        return nlp.config.interpolate()["nlp"]["tokenizer"], _saved(nlp.tokenizer)
+
+    first = pipelines[0]
+    for path, nlp in zip(paths[1:], pipelines[1:], strict=True):
+        if nlp.lang != first.lang:
+            raise ListenersError(
+                f"{paths[0]} is for the language {first.lang!r}, and {path} for {nlp.lang!r}. "
+                "Distil each language apart. For a Hub model, set `listeners import --lang`."
+            )
+        if tokenizer(nlp) != tokenizer(first):
+            raise ListenersError(
+                f"{paths[0]} and {path} have different spaCy tokenizers, and a pipeline has only "
+                "one. Copy one's `tokenizer` file and [nlp.tokenizer] block into the other, and "
+                "check that its scores hold."
+            )
+    with_vectors = {
+        nlp.vocab.vectors.to_bytes(exclude=["strings"]): path
+        for path, nlp in zip(paths, pipelines, strict=True)
+        if nlp.vocab.vectors.size and len(pipelines) > 1
+    }
+    if len(with_vectors) > 1:
+        raise ListenersError(
+            f"{' and '.join(with_vectors.values())} have different static vectors, and a pipeline "
+            "has only one table. Remove those that no component uses, or distil them apart."
+        )
+
+
+def _check_names(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
+    taken: dict[str, tuple[str, Language | None]] = {ENCODER: ("the new encoder", None)}
+    for path, nlp in zip(paths, pipelines, strict=True):
+        for name in carried(nlp):
+            owner, other = taken.setdefault(name, (path, nlp))
+            if other is not nlp and not (other and _one_serves_both(name, nlp, other)):
+                raise ListenersError(
+                    f"{path} has a component {name!r}, and that name is taken by {owner}. "
+                    "Load it, call `nlp.rename_pipe` or `nlp.remove_pipe`, and save it."
+                )
+
+
+def _one_serves_both(name: str, first: Language, second: Language) -> bool:
+    """Whether two pipelines have an equal component without a model, such as a sentencizer."""
+
+    def content(nlp: Language) -> tuple:
+        config = nlp.config.interpolate()["components"][name]
+        return config, name in nlp.disabled, _saved(nlp.get_pipe(name))
+
+    return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
+
+
+def _sockets(nlp: Language) -> Iterator[Socket]:
+    retokenizer = None
+    for name in carried(nlp):
+        config = nlp.config.interpolate()["components"][name]
+        nodes, blocks = _socket_nodes(nodes_of(nlp.get_pipe(name))), dict(_socket_blocks(config))
+        if (nodes or blocks) and retokenizer:
+            raise ListenersError(
+                f"{name!r} cannot be distilled, because {retokenizer!r} changes the tokens before "
+                "it. Remove that, and add it to the student afterwards."
+            )
+        if len(nodes) != len(blocks) or not all(path.startswith("model") for path in blocks):
+            raise ListenersError(
+                f"{name!r} cannot be distilled, because its listeners are not all both blocks of "
+                "its `model` config and layers of its `model`. Make them so, or remove it."
+            )
+        for node, path in zip(nodes, _paths_in_order(config, list(blocks)), strict=True):
+            yield Socket(name, path, node, _student_block(blocks[path]))
+        if nlp.get_pipe_meta(name).retokenizes and name not in nlp.disabled:
+            retokenizer = name
+
+
+def _socket_nodes(nodes: list[Model]) -> list[Model]:
+    wrappers = [node for node in nodes if node.name == "wrapped_encoder"]
+    wrapped = [wrapper.layers[0] for wrapper in wrappers]
+    return [
+        node
+        for node in nodes
+        if node in wrappers or is_listener(node) or (is_transformer(node) and node not in wrapped)
+    ]
+
+
+def _socket_blocks(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in block.items():
+        if isinstance(value, dict):
+            name = value.get("@architectures", "")
+            if name.startswith("spacy-listeners.") and (
+                "Listener." in name or "Transformer." in name
+            ):
+                yield prefix + key, value
+            else:
+                yield from _socket_blocks(value, f"{prefix}{key}.")
+
+
+def _paths_in_order(config: Any, paths: list[str]) -> list[str]:
+    """The paths of a head's blocks, in the order in which their layers stand in its model.
+
+    Only the architecture knows that order. So this builds it anew, with each listener's path as
+    its `upstream`.
+    """
+    if len(paths) < 2:
+        return paths
+    marked = spacy.util.copy_config({"model": config["model"]})
+    for path, block in list(_socket_blocks(marked)):
+        set_dot_to_object(marked, path, _student_block(block) | {"upstream": path})
+    model = spacy.registry.resolve(marked)["model"]
+    return [node.attrs["link"].stated.upstream for node in model.walk() if is_listener(node)]
+
+
+def _student_block(block: Mapping[str, Any]) -> dict[str, Any]:
+    """A learned mix of layers or a learned pooling is left to the student's last layer."""
+    listener = block.get("wrapped_listener") or block
+    kind = next(
+        (k for k in ("Layers", "Document") if f".{k}Listener." in listener["@architectures"]),
+        "LastLayer",
+    )
+    pooling = listener.get("pooling")
+    if isinstance(pooling, dict) and not pooling.get("@layers", "").startswith("reduce_"):
+        pooling = None
+    return {
+        "@architectures": f"spacy-listeners.{kind}Listener.v1",
+        "upstream": "*",
+        "pooling": pooling,
+        "grad_factor": 1.0,
+        "width": listener.get("width"),
+        "linear_map": True,
+    }

@@ -1,0 +1,1 @@
+"""The components that read an encoder. `kinds.py` has what is known of each kind."""

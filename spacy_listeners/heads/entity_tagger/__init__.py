@@ -1,0 +1,1 @@
+"""Named entities with scores, from a tag for each token."""

@@ -1,0 +1,1 @@
+"""Categories for whole documents."""

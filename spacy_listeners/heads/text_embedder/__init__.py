@@ -1,0 +1,1 @@
+"""One vector for each document, as a sentence model gives it."""

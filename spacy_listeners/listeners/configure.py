@@ -1,0 +1,78 @@
+"""Changing the settings of an encoder that is already in a pipeline."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from spacy.language import Language
+
+from ..engine.engine import Engine
+from ..errors import ListenersError
+from .blocks import get_component, inline_variables, our_blocks
+from .layers.listener import listeners_in
+from .layers.transformer import engines_in
+from .replace import replace_listeners
+
+
+def configure(nlp: Language, component: str, **settings: Any) -> None:
+    """Change the settings of a shared encoder, or of a head's own, and record them in the config.
+
+    `lora_rank=None` merges adapters into the weights. If this fails, nothing has changed.
+    """
+    _apply(_own_engines(nlp, component), settings)
+    inline_variables(nlp, component)
+    for _, block in our_blocks(nlp.get_pipe_config(component), "Transformer"):
+        block.update(settings)
+
+
+def configure_components(
+    components: Mapping[str, Mapping[str, Any]], nlp: Language, step: object = None
+) -> Language:
+    """The work of `configure.v1`. spaCy passes `step` only to a `before_update` callback."""
+    if step is not None:
+        raise ListenersError(
+            "spacy-listeners.configure.v1 runs once, before training. Move it from "
+            "[training.before_update] to [initialize.after_init]. To unfreeze at a step, use "
+            "spacy-listeners.unfreeze.v1."
+        )
+    listening = [name for name in components if listeners_in(get_component(nlp, name))]
+    for name in listening:  # First, so that no copy inherits what is meant for the shared encoder.
+        replace_listeners(nlp, name, **components[name])
+    for name, settings in components.items():
+        if name not in listening:
+            configure(nlp, name, **settings)
+    return nlp
+
+
+def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[str, Any]) -> None:
+    """The config is left as it is, so that it describes how the training starts."""
+    for name, step in steps.items():
+        engines = _own_engines(nlp, name)
+        if name in nlp.config["training"].get("frozen_components", []):
+            raise ListenersError(
+                f"{name!r} is in `frozen_components`, so spaCy never updates it. Take it out, and "
+                "freeze it with `frozen` or `frozen_layers` in its model block."
+            )
+        frozen = [e for e in engines if e.settings.frozen or e.settings.frozen_layers is not None]
+        if info["step"] >= step:
+            _apply(frozen, {"frozen": False, "frozen_layers": None})
+        elif not frozen:
+            raise ListenersError(
+                f"{name!r} is to be unfrozen at step {step}, but it isn't frozen. Set `frozen` or "
+                "`frozen_layers` for its encoder."
+            )
+
+
+def _own_engines(nlp: Language, component: str) -> list[Engine]:
+    engines = engines_in(get_component(nlp, component))
+    if not engines:
+        raise ListenersError(
+            f"{component!r} has no encoder of its own. Name the shared encoder, or give the "
+            "component a copy with `replace_listeners`."
+        )
+    return engines
+
+
+def _apply(engines: list[Engine], settings: Mapping[str, Any]) -> None:
+    changes = [engine.prepare_change(settings) for engine in engines]
+    for commit in changes:
+        commit()

@@ -1,0 +1,54 @@
+"""An encoder joined to a listener: what a head holds after replacement."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from spacy.tokens import Doc
+from thinc.api import Model
+
+from ...errors import ListenersError
+from .listener import init_for, is_listener, to_vectors
+from .transformer import get_engine, run
+
+
+def wrapper(encoder: Model, listener: Model) -> Model:
+    """A layer that gives what the listener would, from an encoder of its own.
+
+    Replacement and loading both build wrappers here, so they make the same tree of layers. The
+    wrapper takes the two layers over: pass copies of any that are in use elsewhere.
+    """
+    if not is_listener(listener):
+        raise ListenersError(
+            "`wrapped_listener` must be a block with one of this package's listeners, such as "
+            '@architectures = "spacy-listeners.LastLayerListener.v1".'
+        )
+    link = listener.attrs["link"]
+    link.attach(None)
+    link.stated = replace(link.stated, wrapped=True)
+    engine = get_engine(encoder)
+    engine.settings = replace(engine.settings, view=link.stated.view)
+    return Model(
+        "wrapped_encoder",
+        forward,
+        init=init,
+        dims={"nO": listener.maybe_get_dim("nO")},
+        layers=[encoder, listener],
+    )
+
+
+def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
+    encoder, listener = model.layers
+    link = listener.attrs["link"]
+    learn = is_train and link.stated.grad_factor != 0
+    outputs, backprop = run(encoder, docs, link.stated.view, learn=learn)
+    link.check_state(get_engine(encoder), is_train)
+    return to_vectors(listener, outputs, backprop, is_train)
+
+
+def init(model: Model, X: Any = None, Y: Any = None) -> None:
+    encoder, listener = model.layers
+    encoder.initialize()
+    listener.attrs["link"].saved.state = get_engine(encoder).history.state
+    init_for(listener, get_engine(encoder).snapshot.encoder.config)
+    model.set_dim("nO", listener.get_dim("nO"))

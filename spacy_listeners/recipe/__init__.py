@@ -1,0 +1,1 @@
+"""The work behind `listeners init`. Start at `config.py`."""

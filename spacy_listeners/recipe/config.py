@@ -1,0 +1,284 @@
+"""A complete training config for stock heads."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import spacy
+from spacy.language import Language
+from thinc.api import Config
+
+from ..encoder.checkpoint import Checkpoint
+from ..encoder.config import EncoderConfig
+from ..encoder.families import FAMILIES
+from ..encoder.runtimes.padded import import_transformers
+from ..errors import ListenersError, ListenersWarning
+from ..listeners.component import shared_encoders
+from .schedule import CLASSIFIER_PACE, PARSER_PACE, TOKEN_PACE, Pace, fit_schedule, fixed_schedule
+from .survey import LEARN_ALIKE, SPANS_KEY, Survey, survey_corpus
+
+ENCODER = "transformer"
+LONGEST_SPAN = 8
+COPIES = ("frozen", "top1", "top2", "lora", "full")
+"""How much of its copy of a source's encoder a new head trains."""
+DEFAULT_COPY = "top1"
+"""For a config that is fitted to a corpus. Without one it is "full"."""
+LORA_RANK = 8
+SENTENCE_MAKERS = {"parser", "senter", "sentencizer"}
+CLASSIFIERS = {"textcat", "textcat_multilabel"}
+_CLASSIFIER = {"@architectures": "spacy-listeners.TextClassifier.v1"}
+STOCK_HEADS: dict[str, dict[str, Any]] = {
+    "tagger": {},
+    "morphologizer": {},
+    "senter": {},
+    "trainable_lemmatizer": {},
+    "parser": {"hidden_width": 128, "maxout_pieces": 3, "use_upper": False},
+    "ner": {"use_upper": False},
+    "entity_tagger": {},
+    "spancat": {},
+    "spancat_singlelabel": {},
+    "span_finder": {},
+    "textcat": _CLASSIFIER | {"exclusive_classes": True},
+    "textcat_multilabel": _CLASSIFIER | {"exclusive_classes": False},
+    "entity_linker": {},
+}
+"""For each head, what differs from its factory's default model block."""
+
+
+def make_config(
+    *,
+    lang: str | None,
+    heads: Sequence[str] | None,
+    checkpoint: str | None,
+    source: str | None,
+    steps: int | None,
+    train: Path | None,
+    copy: str | None,
+) -> Config:
+    """New heads share a new encoder. Added to a `source` pipeline, each has its own.
+
+    With a `train` corpus, `heads` and `steps` may be `None`, and then follow from it.
+    """
+    _check_origin(checkpoint, source, copy)
+    base = spacy.load(source) if source else spacy.blank(lang or "en")
+    if source and lang not in (None, base.lang):
+        raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
+    for encoder in () if checkpoint else shared_encoders(base).values():
+        encoder.source.engine.check_trainable()
+    survey = survey_corpus(train) if train else None
+    if survey and heads is None:
+        heads = _heads_for(survey, base)
+    heads = _complete_heads(base, heads or ())
+    stock = [name for name in heads if name in STOCK_HEADS]
+    pace = _pace_for(stock)
+    if survey:
+        schedule = fit_schedule(pace, survey, not CLASSIFIERS.isdisjoint(stock), steps)
+    else:
+        schedule = fixed_schedule(pace, steps or 0)
+
+    config: dict[str, Any] = {
+        "paths": {"train": str(train) if train else None, "dev": None},
+        "system": {"seed": 0, "gpu_allocator": "pytorch"},
+        "nlp": {"lang": base.lang, "batch_size": 128},
+        "components": {},
+        "training": schedule.to_config() | {"annotating_components": []},
+        "initialize": {"components": {}},
+    }
+    components = config["components"]
+    if source:
+        _add_source(config, base, source)
+    for name in heads:
+        _add_head(config, name)
+    if checkpoint:
+        _add_encoder(config, stock, checkpoint, pace, shared=not source)
+    else:
+        _add_copies(config, stock, base, pace, copy or (None if survey else "full"))
+    if survey:
+        _mind_missing_annotation(config, stock, survey)
+    config["nlp"]["pipeline"] = list(config["components"])
+
+    filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
+    filled["components"].update({name: components[name] for name in base.component_names})
+    return filled
+
+
+def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) -> None:
+    if not checkpoint and not source:
+        raise ListenersError(
+            "Set --checkpoint to a Hub id or a folder, such as FacebookAI/roberta-base or the "
+            "much faster sentence-transformers/all-MiniLM-L6-v2."
+        )
+    if copy not in (None, *COPIES):
+        raise ListenersError(f"--copy is {copy!r}. Write one of: {', '.join(COPIES)}.")
+    if copy and checkpoint:
+        raise ListenersError(
+            "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
+        )
+
+
+def _pace_for(heads: Sequence[str]) -> Pace:
+    if CLASSIFIERS.issuperset(heads):
+        return CLASSIFIER_PACE
+    return PARSER_PACE if "parser" in heads else TOKEN_PACE
+
+
+def _heads_for(survey: Survey, base: Language) -> list[str]:
+    """The heads that the corpus has annotation for, less those that the source has."""
+    heads = [name for name in survey.heads() if name not in base.component_names]
+    if not heads:
+        new = " that the source lacks" if survey.heads() else ""
+        raise ListenersError(
+            f"The corpus has no annotation for a head{new}. It needs tags, morphology, lemmas, "
+            f"a parse, entities, `spans[{SPANS_KEY!r}]`, `cats` or sentence starts. For any "
+            "other, name the heads with --pipeline."
+        )
+    return heads
+
+
+def _complete_heads(base: Language, names: Sequence[str]) -> list[str]:
+    """Check the components to add, and put in a sentencizer if they need one."""
+    heads = [name for name in names if name != ENCODER]
+    for name in heads:
+        if name in base.component_names:
+            raise ListenersError(f"The source has a {name!r} already. Name only the heads to add.")
+        if not base.has_factory(name):
+            raise ListenersError(
+                f"{name!r} is not a component. The stock heads are: {', '.join(STOCK_HEADS)}."
+            )
+    if not STOCK_HEADS.keys() & heads:
+        raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(STOCK_HEADS)}.")
+    earlier = {base.get_pipe_meta(name).factory for name in base.pipe_names}
+    if "entity_linker" in heads and not SENTENCE_MAKERS & {*earlier, *heads}:
+        heads.insert(0, "sentencizer")
+    return heads
+
+
+def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
+    """Take over the source's components, frozen. None of their scores chooses the best model."""
+    path = "${paths.source}"
+    config["paths"]["source"] = source
+    config["nlp"].update(tokenizer=base.config.interpolate()["nlp"]["tokenizer"])
+    config["nlp"].update(disabled=list(base.disabled))
+    config["components"].update({name: {"source": path} for name in base.component_names})
+    config["training"]["frozen_components"] = list(base.component_names)
+    config["training"]["score_weights"] = dict.fromkeys(base.config["training"]["score_weights"])
+    copy = {"@callbacks": "spacy.copy_from_base_model.v1", "tokenizer": path, "vocab": path}
+    config["initialize"]["before_init"] = copy
+
+
+def _add_head(config: dict[str, Any], name: str) -> None:
+    components, training = config["components"], config["training"]
+    block: dict[str, Any] = {"factory": name}
+    if name in STOCK_HEADS:
+        kind = "Document" if name in CLASSIFIERS else "LastLayer"
+        listener = {"@architectures": f"spacy-listeners.{kind}Listener.v1"}
+        block["model"] = {**STOCK_HEADS[name], "tok2vec": listener}
+    if name.startswith("spancat") and "span_finder" in components:
+        block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": SPANS_KEY}
+        training["annotating_components"].append("span_finder")
+    elif name.startswith("spancat"):
+        suggester = "spacy.ngram_range_suggester.v1"
+        block["suggester"] = {"@misc": suggester, "min_size": 1, "max_size": LONGEST_SPAN}
+    elif name == "entity_linker":
+        config["paths"]["kb"] = "kb"
+        loader = {"@misc": "spacy.KBFromFile.v1", "kb_path": "${paths.kb}"}
+        config["initialize"]["components"][name] = {"kb_loader": loader}
+        training["annotating_components"] += sorted(SENTENCE_MAKERS & components.keys())
+    if Language.has_factory(name):  # A score that the source has too counts again.
+        for score in Language.get_factory_meta(name).default_score_weights or ():
+            training.get("score_weights", {}).pop(score, None)
+    components[name] = block
+
+
+def _add_encoder(
+    config: dict[str, Any], heads: Sequence[str], checkpoint: str, pace: Pace, shared: bool
+) -> None:
+    """Put a checkpoint's encoder before all the heads, or one inside each of them."""
+    family, width, _ = Checkpoint(checkpoint).read_outline()
+    if family not in FAMILIES:
+        import_transformers(family)  # So that it fails now, and not in training.
+    config["paths"]["checkpoint"] = checkpoint
+    encoder = {
+        "@architectures": "spacy-listeners.PretrainedTransformer.v1",
+        "name": "${paths.checkpoint}",
+        "learn_rate_factor": pace.rate_factor(width),
+    }
+    if shared:
+        block = {"factory": "shared_encoder", "model": encoder}
+        config["components"] = {ENCODER: block, **config["components"]}
+        return
+    for name in heads:
+        model = config["components"][name]["model"]
+        model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
+
+
+def _add_copies(
+    config: dict[str, Any], heads: Sequence[str], base: Language, pace: Pace, copy: str | None
+) -> None:
+    """Have each head get its own copy of the source's last shared encoder, once initialized."""
+    encoders = shared_encoders(base)
+    if not encoders:
+        raise ListenersError(
+            f"{config['paths']['source']} has no shared encoder to copy. Name the pipeline from "
+            "before its listeners were replaced, or set --checkpoint."
+        )
+    upstream, shared = encoders.popitem()
+    settings = _copy_settings(copy, shared.source.engine.snapshot.encoder.config, pace)
+    for name in heads:
+        config["components"][name]["model"]["tok2vec"]["upstream"] = upstream
+    config["initialize"]["after_init"] = {
+        "@callbacks": "spacy-listeners.configure.v1",
+        "components": {name: dict(settings) for name in heads},
+    }
+
+
+def _copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict[str, Any]:
+    """The encoder settings for one of `COPIES`, or for the default that fits this encoder."""
+    n_top_layers = {"top1": 1, "top2": 2}.get(copy or DEFAULT_COPY)
+    if n_top_layers and encoder.n_groups != encoder.n_layers:
+        if copy:
+            raise ListenersError(
+                "The source's layers share their weights, so the top ones cannot learn alone. "
+                "Write --copy lora or --copy full."
+            )
+        return _copy_settings("full", encoder, pace)
+    copy = copy or DEFAULT_COPY
+    settings: dict[str, Any] = {
+        "frozen": copy == "frozen",
+        "frozen_layers": n_top_layers and max(0, encoder.n_layers - n_top_layers),
+        "learn_rate_factor": pace.rate_factor(encoder.width, lora=copy == "lora"),
+    }
+    if copy == "lora":
+        settings["lora_rank"] = LORA_RANK
+    if copy != "full":
+        settings["frozen_dropout"] = False
+    return settings
+
+
+def _mind_missing_annotation(config: dict[str, Any], heads: Sequence[str], survey: Survey) -> None:
+    """Keep each head from learning, or being scored, on documents that weren't meant for it."""
+    for name in heads:
+        needs = LEARN_ALIKE.get(name, name)
+        if not survey.teaches(name):
+            _warn(f"The corpus has no annotation for {name!r}. Take it out of --pipeline.")
+        elif needs == "spancat" and (n_docs := survey.n_docs - survey.n_docs_with_spans):
+            _warn(
+                f"{n_docs:,} documents have no `spans[{SPANS_KEY!r}]`, and {name!r} will learn "
+                "that they hold no span. If they do, add it later with --source and its own corpus."
+            )
+        elif name == "textcat" and survey.n_classified_docs < survey.n_docs:
+            config["components"][name]["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
+        elif needs == "ner" and survey.all_outside and "corpora" not in config:
+            reader = {"@readers": "spacy-listeners.SeparateCorpora.v1"}
+            parts = ("train", "dev")
+            config["corpora"] = {part: reader | {"path": f"${{paths.{part}}}"} for part in parts}
+            _warn(
+                f"Files without any entity, such as {survey.all_outside[0]}, count as not "
+                "annotated for entities. If their texts truly have none, write "
+                '@readers = "spacy.Corpus.v1" in [corpora.train] and [corpora.dev].'
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ListenersWarning, stacklevel=2)

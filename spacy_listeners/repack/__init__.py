@@ -1,0 +1,1 @@
+"""Writing a trained pipeline in another form, with the same output."""

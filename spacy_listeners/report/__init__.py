@@ -1,0 +1,1 @@
+"""What `inspect`, `pieces` and the option `--check` report."""

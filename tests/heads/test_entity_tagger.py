@@ -1,0 +1,198 @@
+"""Entities with scores, from a tag for each token."""
+
+import itertools
+import json
+import re
+
+import numpy
+import pytest
+import spacy
+from spacy.tokens import Doc, DocBin, Span
+from spacy.training import Example
+
+from spacy_listeners import ListenersError
+
+from ..support.commands import spacy_run, training_config
+from ..support.corpus import examples
+from ..support.observing import annotations
+from ..support.paths import FIXTURES
+from ..support.pipelines import PATHS, TEXTS, add_encoder, build, initialize, reload, train
+
+
+def tagger_for(tags, scheme):
+    """A component that can decode and compute losses. It needs no encoder for that."""
+    tok2vec = {"@architectures": "spacy.MultiHashEmbed.v2", "width": 4, "attrs": ["ORTH"]}
+    tok2vec |= {"rows": [4], "include_static_vectors": False}
+    config = {"scheme": scheme, "model": {"tok2vec": tok2vec}}
+    tagger = spacy.blank("en").add_pipe("entity_tagger", config=config)
+    tagger.initialize(list, labels=tags)
+    return tagger
+
+
+def decode(tagger, doc, rows):
+    """`rows` has each token's probabilities by tag. What is left goes to O."""
+    rows = [{"O": 1 - sum(row.values())} | row for row in rows]
+    tagger.set_annotations([doc], [numpy.array([[r.get(t, 0) for t in tagger.tags] for r in rows])])
+    return scored(doc)
+
+
+def scored(doc):
+    group = doc.spans["ents"]
+    assert list(group) == list(doc.ents)
+    pairs = zip(group, group.attrs["scores"], strict=True)
+    return [(span.text, span.label_, round(score, 4)) for span, score in pairs]
+
+
+@pytest.fixture(scope="module")
+def nlp(bert):
+    nlp = build(bert, ["entity_tagger"], dropout=0.0)
+    train(nlp, 25)
+    return nlp
+
+
+def test_it_learns_and_scores_like_ner(nlp):
+    scores = nlp.evaluate(examples(nlp))
+    assert scores["ents_f"] == scores["ents_per_type"]["GPE"]["f"] == 1
+    assert nlp.get_pipe("entity_tagger").labels == ("GPE",)
+
+
+def test_it_starts_with_most_tokens_outside_and_the_other_tags_apart():
+    tagger = tagger_for(["B-X", "O", "I-X"], "IOB2")
+    output = tagger.model.get_ref("output_layer")
+    assert output.predict(numpy.zeros((1, 4), "f")).argmax() == 1
+    assert len(numpy.unique(output.get_param("W"), axis=0)) == 3
+
+
+def test_scores_survive_saving_replacement_and_doc_bins(nlp, tmp_path):
+    texts = [examples(nlp)[1].text, "", "\n", TEXTS[0]]
+    expected = [scored(doc) for doc in nlp.pipe(texts)]
+    assert expected[0][0][:2] == ("York", "GPE") and 0.5 < expected[0][0][2] <= 1
+    assert scored(nlp("")) == []
+    alone = reload(nlp, tmp_path / "a")
+    alone.replace_listeners("transformer", "entity_tagger", PATHS)
+    alone.remove_pipe("transformer")
+    alone = reload(alone, tmp_path / "b").from_bytes(alone.to_bytes())
+    assert annotations(alone) == annotations(nlp)
+    stored = DocBin().from_bytes(DocBin(docs=alone.pipe(texts)).to_bytes())
+    assert [scored(doc) for doc in stored.get_docs(spacy.blank("en").vocab)] == expected
+
+
+@pytest.mark.slow
+def test_scores_survive_n_process(nlp):
+    texts = [each.text for each in examples(nlp)]
+    found = [scored(doc) for doc in nlp.pipe(texts, n_process=2, batch_size=2)]
+    assert found == [scored(doc) for doc in nlp.pipe(texts, batch_size=2)]
+
+
+@pytest.mark.parametrize(
+    ("scheme", "prefixes", "entity"),
+    [
+        ("BILOU", "BILU", r"U(.)|B(.)(?:I\2)*L\2"),
+        ("BIOES", "BIES", r"S(.)|B(.)(?:I\2)*E\2"),
+        ("IOB2", "BI", r"B(.)(?:I\1)*"),
+        ("IOB", "BI", r"[BI](.)(?:I\1)*"),
+        ("IO", "I", r"I(.)(?:I\1)*"),
+    ],
+)
+def test_decoding_finds_the_likeliest_valid_tags(scheme, prefixes, entity):
+    random = numpy.random.default_rng(0)
+    tags = random.permutation(["O", *(f"{p}-{label}" for p in prefixes for label in "xy")]).tolist()
+    tagger = tagger_for(tags, scheme)
+    docs = [Doc(tagger.vocab, ["w"] * n) for n in random.integers(0, 5, 40)]
+    tables = [random.dirichlet([0.5] * len(tags), len(doc)) for doc in docs]
+    tagger.set_annotations(docs, tables)
+
+    def spell(path):
+        return "".join(tags[i].replace("-", "").ljust(2, "_") for i in path)
+
+    paths = [itertools.product(range(len(tags)), repeat=n) for n in range(5)]
+    valid = [[p for p in each if re.fullmatch(f"(?:O_|{entity})*", spell(p))] for each in paths]
+    for doc, table in zip(docs, tables, strict=True):
+        best = max(valid[len(doc)], key=lambda path: table[range(len(doc)), path].prod())
+        matches = re.finditer(entity, spell(best))
+        expected = [(m.start() // 2, m.end() // 2, m[0][1]) for m in matches]
+        assert [(e.start, e.end, e.label_) for e in doc.ents] == expected
+
+
+def test_a_score_is_the_probability_of_the_tags_and_of_ending_there():
+    tagger = tagger_for(["O", "B-X", "I-X"], "IOB2")
+    doc = Doc(tagger.vocab, ["a", "\n", "b", "c", "d", "\n", "e"], [False] * 7)
+    rows = [{"B-X": 0.9}, {}, {"I-X": 0.8}, {"I-X": 0.25}, {}, {"B-X": 1}, {"B-X": 0.6}]
+    assert decode(tagger, doc, rows) == [("a\nb", "X", 0.54), ("e", "X", 0.6)]
+
+
+def test_entities_that_are_set_and_blocked_tokens_are_kept():
+    tagger = tagger_for(["O", "I-X"], "IO")
+    doc = Doc(tagger.vocab, list("abcdefg"))
+    doc.set_ents([Span(doc, 1, 3, "RULE", kb_id="Q1")], blocked=[doc[4:5]])
+    expected = [("a", "X", 0.9), ("b c", "RULE", 1), ("d", "X", 0.9), ("f", "X", 0.9)]
+    assert decode(tagger, doc, [{"I-X": 0.9}] * 6 + [{}]) == expected
+    assert doc.ents[1].kb_id_ == "Q1" and (doc[4].ent_iob_, doc[4].ent_type_) == ("B", "")
+    second = tagger_for(["O", "I-Y"], "IO")
+    assert decode(second, doc, [{"I-Y": 0.7}] * 7) == [*expected, ("g", "Y", 0.7)]
+
+
+def test_only_known_tags_have_a_gradient():
+    tagger = tagger_for(["O", "B-X", "I-X", "L-X", "U-X"], "BILOU")
+
+    def taught(words, gold_words, ents):
+        example = Example(Doc(tagger.vocab, words), Doc(tagger.vocab, gold_words, ents=ents))
+        _, (gradient,) = tagger.get_loss([example], [numpy.full((len(words), 5), 0.2, "f")])
+        return [tagger.tags[row.argmin()] if row.any() else None for row in gradient]
+
+    words = ["a", "\n", "b", "c"]
+    assert taught(words, words, ["B-X", "I-X", "I-X", "O"]) == ["B-X", None, "L-X", "O"]
+    assert taught(words, words, ["B-X", "I-X", None, "O"]) == ["U-X", None, None, "O"]
+    assert taught(words, words, None) == [None] * 4
+    assert taught(["ab", "c"], list("abc"), ["B-X", "O", "O"]) == [None, "O"]
+    assert taught(list("abc"), ["ab", "c"], ["B-X", "O"]) == ["B-X", "L-X", "O"]
+    assert taught([], [], None) == []
+    with pytest.raises(ListenersError, match="no tag 'U-Y' for the entity 'a'"):
+        taught(["a"], ["a"], ["B-Y"])
+
+
+def test_init_labels(bert, tmp_path):
+    nlp = spacy.blank("en")
+    add_encoder(nlp, bert)
+    nlp.add_pipe("entity_tagger", config={"scheme": "IOB2"})
+    config = training_config(tmp_path, nlp)
+    config.to_disk(tmp_path / "config.cfg")
+    spacy_run("init", "labels", tmp_path / "config.cfg", tmp_path)
+    path = tmp_path / "entity_tagger.json"
+    assert json.loads(path.read_text()) == ["O", "B-GPE", "I-GPE"]
+    path.write_text('["I-GPE", "B-GPE", "B-ORG", "O"]')
+    reader = {"@readers": "spacy.read_labels.v1", "path": str(path)}
+    config["initialize"]["components"]["entity_tagger"] = {"labels": reader}
+    nlp = spacy.training.initialize.init_nlp(config)
+    assert nlp.get_pipe("entity_tagger").tags == ("I-GPE", "B-GPE", "B-ORG", "O")
+    assert train(nlp, 1)[0]["entity_tagger"] > 0
+
+
+def test_format_1_loads():
+    tagger = tagger_for(["O", "B-X", "I-X", "L-X", "U-X"], "BILOU")
+    tagger.from_disk(FIXTURES / "entity-tagger-1", exclude=["vocab"])
+    assert tagger.tags == ("I-ORG", "O", "B-PER", "I-PER", "B-ORG")
+    doc = tagger(Doc(tagger.vocab, ["dogs", "visit", "New", "York", "today"]))
+    assert scored(doc) == [("dogs visit New", "ORG", 0.6337), ("today", "ORG", 0.8573)]
+
+
+def test_mistakes(nlp, bert, tmp_path):
+    with pytest.raises(ListenersError, match="`scheme` is 'BIO'. Write one of"):
+        tagger_for(["O"], "BIO")
+    for tags in (["O", "PER"], ["O", "U-PER"], ["B-PER"], ["O", "O"]):
+        with pytest.raises(ListenersError, match="don't fit the scheme IOB2"):
+            tagger_for(tags, "IOB2")
+    with pytest.raises(ListenersError, match="cannot take more labels"):
+        nlp.get_pipe("entity_tagger").add_label("ORG")
+    blank = spacy.blank("en")
+    with pytest.raises(ListenersError, match="normalize = false"):
+        blank.add_pipe("entity_tagger", config={"model": {"normalize": True}})
+    add_encoder(blank, bert)
+    blank.add_pipe("entity_tagger")
+    with pytest.raises(ListenersError, match="has no labels"):
+        blank.initialize(lambda: examples(blank, only_tags=True))
+    newer = initialize(blank)
+    newer.get_pipe("entity_tagger").cfg["format"] = 2
+    for load in (lambda: reload(newer, tmp_path), lambda: newer.from_bytes(newer.to_bytes())):
+        with pytest.raises(ListenersError, match="format version 2"):
+            load()

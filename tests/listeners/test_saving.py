@@ -1,0 +1,197 @@
+"""Saved pipelines: whole, or refused with the cause."""
+
+import json
+import pickle
+import shutil
+import socket
+
+import pytest
+import spacy
+import srsly
+import torch
+from safetensors.numpy import load_file
+from spacy.tokens import Doc, DocBin
+
+from spacy_listeners import ListenersError
+from spacy_listeners.files import write_file
+from spacy_listeners.listeners.layers import link, shim
+from spacy_listeners.weights import storage
+
+from ..support.observing import annotations, close, same, vectors, weights
+from ..support.pipelines import PATHS, TEXTS, build, reload, train, trained
+
+SHARED = "transformer/encoder.safetensors"
+
+
+@pytest.fixture
+def nlp(bert):
+    """A replaced tagger and a listening senter."""
+    nlp = trained(bert, ["tagger", "senter"])
+    nlp.replace_listeners("transformer", "tagger", PATHS)
+    return nlp
+
+
+@pytest.fixture
+def saved(nlp, tmp_path):
+    nlp.to_disk(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def flip(path, position):
+    data = bytearray(path.read_bytes())
+    data[position] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize("file", [SHARED, "tagger/model"])
+def test_a_flipped_bit_names_the_damaged_weights(nlp, saved, file):
+    tensor = load_file(saved / SHARED)["layers.1.ffn.output.weight"]
+    flip(saved / file, (saved / file).read_bytes().index(tensor.tobytes()) + 100)
+    with pytest.raises(ListenersError, match="damaged: the weights layers.1.ffn.output.weight"):
+        spacy.load(saved)
+
+
+def test_no_flipped_bit_in_the_header_goes_unnoticed(nlp, saved):
+    header_size = int.from_bytes((saved / SHARED).read_bytes()[:8], "little")
+    for position in [*range(8), *range(8, header_size, 97)]:
+        flip(saved / SHARED, position)
+        with pytest.raises(ListenersError, match="encoder.safetensors"):
+            nlp.get_pipe("transformer").from_disk(saved / "transformer")
+        flip(saved / SHARED, position)
+
+
+@pytest.mark.parametrize("size", [None, 0, 5, 100, -1])
+def test_a_missing_or_truncated_file_is_named(saved, size):
+    data = (saved / SHARED).read_bytes()
+    (saved / SHARED).unlink()
+    if size is not None:
+        (saved / SHARED).write_bytes(data[:size])
+    with pytest.raises(ListenersError, match="encoder.safetensors is (missing|damaged)"):
+        spacy.load(saved)
+
+
+@pytest.mark.parametrize("module", [storage, link])
+def test_a_newer_format_is_refused_by_name(nlp, tmp_path, monkeypatch, module):
+    with monkeypatch.context() as patch:
+        if module is link:
+            patch.setattr(link, "FORMAT", 99)
+        else:
+            write = storage.to_chunks
+            patch.setattr(storage, "to_chunks", lambda *parts, version: write(*parts, version=99))
+        nlp.to_disk(tmp_path)
+    with pytest.raises(ListenersError, match="format version 99.*Upgrade"):
+        spacy.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [({"n_pieces": 10**12}, "`n_pieces` is"), ({"n_pieces": 3_000_000}, "sizes that it claims")],
+)
+def test_sizes_that_a_saved_file_claims_are_checked(saved, claim, message):
+    metadata, tensors = storage.read_file(saved / SHARED)
+    metadata["config"] = json.dumps(json.loads(metadata["config"]) | claim)
+    write_file(saved / SHARED, storage.to_chunks(metadata, tensors))
+    with pytest.raises(ListenersError, match=message):
+        spacy.load(saved)
+
+
+def test_saving_over_the_folder_that_was_loaded(saved):
+    nlp = spacy.load(saved)
+    untouched = spacy.load(saved)
+    before = vectors(untouched, "senter")
+    train(nlp)
+    assert annotations(reload(nlp, saved)) == annotations(nlp)
+    assert same(vectors(untouched, "senter"), before)
+
+
+def test_a_full_disk_leaves_the_old_weights(nlp, saved):
+    resource = pytest.importorskip("resource")
+    old = weights(nlp)
+    train(nlp)
+    new = weights(nlp)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+    try:
+        with pytest.raises(OSError):
+            nlp.get_pipe("transformer").to_disk(saved / "transformer")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.name for path in (saved / "transformer").iterdir()] == ["encoder.safetensors"]
+    assert same(weights(spacy.load(saved)), old)
+    assert same(weights(nlp), new)
+
+
+def test_loading_needs_no_checkpoint_no_network_and_no_pickle(bert, tmp_path, monkeypatch):
+    nlp = trained(shutil.copytree(bert, tmp_path / "checkpoint"), ["tagger", "senter"])
+    nlp.replace_listeners("transformer", "tagger", PATHS)
+    shutil.rmtree(tmp_path / "checkpoint")
+    for module, names in [
+        (socket, ["socket"]),
+        (torch, ["load", "save"]),
+        (pickle, ["load", "loads", "dump", "dumps"]),
+    ]:
+        for name in names:
+            monkeypatch.setattr(module, name, None)
+    assert annotations(reload(nlp, tmp_path / "saved")) == annotations(nlp)
+
+
+@pytest.mark.parametrize(
+    ("head", "block"), [("senter", "transformer.model"), ("tagger", "tagger.model.tok2vec")]
+)
+def test_overrides_at_load_time_take_effect(nlp, saved, head, block):
+    def load(**settings):
+        return spacy.load(saved, config={f"components.{block}.{k}": v for k, v in settings.items()})
+
+    assert not close(vectors(load(precision="bf16"), head), vectors(nlp, head))
+    assert not close(vectors(load(window=5), head), vectors(nlp, head))
+    frozen = load(frozen=True)
+    train(frozen)
+    assert same(vectors(frozen, head), vectors(nlp, head))
+
+
+def test_bytes_round_trip(nlp):
+    twin = spacy.util.load_model_from_config(nlp.config).from_bytes(nlp.to_bytes())
+    assert annotations(twin) == annotations(nlp)
+    assert twin.to_bytes(exclude=["vocab"]) == nlp.to_bytes(exclude=["vocab"])
+
+
+def test_truncated_bytes_name_the_component(nlp):
+    component = nlp.get_pipe("transformer")
+    with pytest.raises(ListenersError, match="'transformer' are damaged"):
+        component.from_bytes(component.to_bytes()[:-1])
+
+
+def test_training_does_not_write_into_what_was_saved_or_loaded(nlp):
+    model = nlp.get_pipe("tagger").model
+    train(nlp)
+    snapshot = srsly.msgpack_loads(model.to_bytes()), model.to_dict()
+    before = weights(nlp, "tagger")
+    for message in (*snapshot, *snapshot):
+        train(nlp)
+        model.from_dict(message)
+        assert same(weights(nlp, "tagger"), before)
+
+
+def test_no_stored_value_outgrows_a_chunk(nlp, tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_CHUNK_BYTES", 1000)
+    assert annotations(reload(nlp, tmp_path)) == annotations(nlp)
+    chunks, _ = sum(srsly.read_msgpack(tmp_path / "tagger/model")["shims"], [])
+    assert max(map(len, chunks[2:])) == 1000
+
+
+@pytest.mark.parametrize("exclude", ["transformer", "tagger"])
+def test_to_bytes_past_spacys_limit_points_to_to_disk(nlp, tmp_path, monkeypatch, exclude):
+    monkeypatch.setattr(shim, "MAX_MSGPACK_BYTES", 1000)
+    with pytest.raises(ListenersError, match="4 GiB.*to_disk"):
+        nlp.to_bytes(exclude=[exclude])
+    assert annotations(reload(nlp, tmp_path)) == annotations(nlp)
+
+
+def test_docs_carry_nothing_of_ours(bert):
+    nlp = build(bert)
+    doc = nlp(TEXTS[0])
+    assert doc.user_data == {}
+    assert same(Doc(nlp.vocab).from_bytes(doc.to_bytes()).tensor, doc.tensor)
+    data = DocBin(store_user_data=True, docs=[doc]).to_bytes()
+    assert next(DocBin().from_bytes(data).get_docs(nlp.vocab)).to_json() == doc.to_json()
+    assert len(data) < 1000

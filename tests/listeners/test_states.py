@@ -1,0 +1,254 @@
+"""A head knows which state of its encoder it was trained with, and whether its file is whole."""
+
+import shutil
+import threading
+import warnings
+
+import pytest
+import spacy
+from spacy.training.initialize import init_nlp
+from spacy.training.loop import train as train_loop
+
+from spacy_listeners import ListenersError, ListenersWarning, configure, replace_listeners
+
+from ..support.commands import run, training_config
+from ..support.observing import annotations, close, same, vectors, weights
+from ..support.pipelines import (
+    PATHS,
+    TEXTS,
+    adam,
+    add_encoder,
+    build,
+    examples,
+    listener,
+    reload,
+    train,
+    trained,
+)
+
+
+def mismatch(head):
+    return pytest.warns(ListenersWarning, match=f"'{head}' was trained on another encoder")
+
+
+@pytest.mark.parametrize("how", ["absent", "excluded", "disabled"])
+def test_a_head_that_missed_its_encoders_training(bert, how, tmp_path):
+    source = trained(bert, ["ner", "tagger"])
+    nlp = reload(source, tmp_path / "source")
+    if how != "excluded":
+        (nlp.remove_pipe if how == "absent" else nlp.disable_pipe)("ner")
+    train(nlp, exclude=["ner"])
+    if how == "absent":
+        nlp.add_pipe("ner", source=spacy.load(tmp_path / "source", vocab=nlp.vocab))
+    nlp.enable_pipe("ner")
+    for each in (reload(nlp, tmp_path / "later"), nlp):
+        with mismatch("ner"):
+            each(TEXTS[0])
+        each(TEXTS[0])
+    assert "'ner' was trained on another" in run("inspect", tmp_path / "later")
+
+    # Both pieces of advice work.
+    config = nlp.config.copy()
+    config["components"] = {name: {"source": str(tmp_path / "later")} for name in nlp.pipe_names}
+    config["components"]["ner"] = {"source": str(tmp_path / "source"), "replace_listeners": PATHS}
+    assert same(vectors(spacy.util.load_model_from_config(config), "ner"), vectors(source, "ner"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ListenersWarning)
+        train(nlp, 1)
+    assert annotations(reload(nlp, tmp_path / "cured")) == annotations(nlp)
+
+
+def test_a_frozen_head_in_spacy_train(bert, tmp_path):
+    source = trained(bert, ["senter"])
+    source.to_disk(tmp_path / "source")
+    sourced = {name: {"source": str(tmp_path / "source")} for name in source.pipe_names}
+    nlp = build(bert, ["senter", "tagger"])
+    with mismatch("senter"):
+        train_loop(init_nlp(training_config(tmp_path, nlp, sourced, frozen_components=["senter"])))
+
+
+@pytest.mark.parametrize("heads", [["ner", "tagger"], ["tagger", "ner"]])
+def test_a_head_without_a_gradient_is_still_in_training(bert, heads, tmp_path):
+    nlp = trained(bert, heads)
+    train(nlp, batch=examples(nlp, only_tags=True))
+    assert annotations(reload(nlp, tmp_path)) == annotations(nlp)
+
+
+def test_two_loads_of_one_frozen_checkpoint_are_one_state(bert, tmp_path):
+    source, nlp = trained(bert, frozen=True), trained(bert, ["senter"], frozen=True)
+    expected = vectors(source)
+    nlp.add_pipe("tagger", source=reload(source, tmp_path / "source", vocab=nlp.vocab))
+    assert same(vectors(nlp), expected) and annotations(nlp)
+    config = nlp.config.copy()
+    config["components"]["tagger"] = {"source": str(tmp_path / "source")}
+    config.to_disk(tmp_path / "config.cfg")
+    assert "⚠" not in run("inspect", tmp_path / "config.cfg")
+
+
+def test_two_runs_from_one_checkpoint_are_two_states(bert):
+    nlp, other = build(bert), build(bert)
+    train(nlp, sgd=adam(0.01))
+    train(other, sgd=adam(0.02))
+    nlp.add_pipe("tagger", "other", source=other)
+    with mismatch("other"):
+        nlp(TEXTS[0])
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_replacement_keeps_a_mismatch_on_record(bert, other_bert, ours, tmp_path):
+    nlp = build(other_bert, [])
+    nlp.add_pipe("tagger", source=reload(trained(bert), tmp_path / "source", vocab=nlp.vocab))
+    with mismatch("tagger"):
+        if ours:
+            replace_listeners(nlp, "tagger")
+        else:
+            nlp.replace_listeners("transformer", "tagger", PATHS)
+    loaded = reload(nlp, tmp_path / "replaced", exclude=["transformer"])
+    with mismatch("tagger"):
+        loaded(TEXTS[0])
+    train(loaded, 1)
+    assert annotations(reload(loaded, tmp_path / "trained")) == annotations(loaded)
+
+
+def test_files_of_two_saves_in_one_folder(bert, tmp_path):
+    nlp = trained(bert)
+    nlp.to_disk(tmp_path / "early")
+    train(nlp, 1)
+    nlp.to_disk(tmp_path / "late")
+    shutil.copy(tmp_path / "late/transformer/encoder.safetensors", tmp_path / "early/transformer")
+    with mismatch("tagger"):
+        spacy.load(tmp_path / "early")(TEXTS[0])
+
+
+def test_a_head_in_two_pipelines_reads_the_encoder_of_each(bert, other_bert):
+    a, b = trained(bert), build(other_bert, [])
+    expected = vectors(a), annotations(a)
+    b.add_pipe("tagger", source=a)
+    assert same(vectors(a), expected[0]) and annotations(a) == expected[1]
+    with mismatch("tagger"):
+        assert not close(vectors(b), expected[0])
+    theirs = weights(b)
+    train(a)
+    assert not close(vectors(a), expected[0]) and same(weights(b), theirs)
+
+
+def test_advice_for_a_sourced_head_whose_encoder_has_another_name(bert, tmp_path):
+    source = trained(bert, tok2vec=listener(upstream="transformer"))
+    source.to_disk(tmp_path / "source")
+    nlp = spacy.blank("en", vocab=source.vocab)
+    nlp.add_pipe("transformer", "encoder", source=source)
+    nlp.add_pipe("tagger", source=spacy.load(tmp_path / "source", vocab=nlp.vocab))
+    with pytest.warns(ListenersWarning, match="under the name 'transformer'"):
+        nlp(TEXTS[0])
+    with pytest.raises(ListenersError, match="name its encoder 'transformer'"):
+        reload(nlp, tmp_path / "mixed")(TEXTS[0])
+    nlp.rename_pipe("encoder", "transformer")
+    assert annotations(reload(nlp, tmp_path / "mended")) == annotations(nlp)
+
+
+def test_advice_for_a_sourced_head_after_two_encoders(bert, other_bert):
+    nlp = trained(bert)
+    expected = annotations(nlp)
+    add_encoder(nlp, other_bert, "second").model.initialize()
+    nlp.add_pipe("tagger", "late", source=trained(bert))
+    with pytest.raises(ListenersError, match="put it before the second encoder"):
+        nlp(TEXTS[0])
+    nlp.remove_pipe("late")
+    nlp.add_pipe("tagger", "late", source=trained(bert), before="second")
+    assert annotations(nlp) == expected
+
+
+@pytest.mark.parametrize("head", ["tagger", "parser"])
+@pytest.mark.parametrize("replaced", [False, True])
+def test_a_damaged_head_is_named(bert, head, replaced, tmp_path):
+    nlp = trained(bert, [head])
+    if replaced:
+        replace_listeners(nlp, head)
+        nlp.remove_pipe("transformer")
+    loaded, file = reload(nlp, tmp_path), tmp_path / head / "model"
+    data = file.read_bytes()
+    own = next(
+        node.get_param("W") for node in nlp.get_pipe(head).model.walk() if node.has_param("W")
+    )
+    places = [data.index(own.tobytes()), data.index(b"link"), *range(0, len(data), len(data) // 9)]
+    flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in places]
+    for bad in [*flipped, data[:-1], data[:50], b""]:
+        file.write_bytes(bad)
+        with pytest.raises(ListenersError, match=f"component '{head}' cannot be loaded"):
+            loaded.from_disk(tmp_path, exclude=["vocab", "tokenizer"])
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_averages_outlast_replacement(bert, ours):
+    nlp = build(bert, ["tagger", "senter"], listener("ScalarWeighting"))
+    optimizer = adam(use_averages=True)
+    train(nlp, sgd=optimizer)
+    with nlp.use_params(optimizer.averages):
+        expected = vectors(nlp)
+    if ours:
+        replace_listeners(nlp, "tagger")
+    else:
+        nlp.replace_listeners("transformer", "tagger", PATHS)
+    assert not close(vectors(nlp), expected, 1e-3)
+    for _ in range(2):
+        with nlp.use_params(optimizer.averages):
+            assert same(vectors(nlp), expected)
+        train(nlp, sgd=optimizer, exclude=["tagger"])
+
+
+@pytest.mark.parametrize("owner", ["transformer", "tagger"])
+@pytest.mark.parametrize("change", [{"piece_budget": 512}, {"precision": "int8"}, {"window": 30}])
+def test_a_pending_gradient_outlasts_a_change_of_settings(bert, owner, change):
+    def step(change):
+        nlp, optimizer = trained(bert), adam()
+        if owner == "tagger":
+            replace_listeners(nlp, "tagger")
+        nlp.update(examples(nlp), sgd=False)
+        if change:
+            configure(nlp, owner, **change)
+            with pytest.raises(ListenersError, match="between an update and its step"):
+                configure(nlp, owner, lora_rank=2)
+        for _, pipe in nlp.pipeline:
+            pipe.finish_update(optimizer)
+        return weights(nlp, owner)
+
+    assert same(step(change), step({})) and not same(step({}), weights(trained(bert)))
+
+
+def test_settings_inside_use_params(bert):
+    nlp, optimizer = build(bert, lora_rank=2), adam(use_averages=True)
+    train(nlp, sgd=optimizer)
+    before = vectors(nlp)
+    with nlp.use_params(optimizer.averages):
+        with pytest.raises(ListenersError, match="inside `use_params`"):
+            configure(nlp, "transformer", lora_rank=None)
+        configure(nlp, "transformer", piece_budget=64)
+    assert close(vectors(nlp), before)
+
+
+@pytest.mark.parametrize("name", ["transformer", "tagger"])
+def test_the_configure_callback_in_the_wrong_slot(bert, name, tmp_path):
+    callback = {
+        "@callbacks": "spacy-listeners.configure.v1",
+        "components": {name: {"frozen": True}},
+    }
+    with pytest.raises(ListenersError, match=r"Move it .* to \[initialize.after_init\]"):
+        train_loop(init_nlp(training_config(tmp_path, build(bert), before_update=callback)))
+
+
+def test_a_copy_keeps_its_features_while_the_shared_encoder_changes(bert, monkeypatch):
+    """The change comes at the worst moment: after the documents are planned."""
+    from spacy_listeners.engine import run as running
+
+    nlp = trained(bert)
+    replace_listeners(nlp, "tagger")
+    expected, plan = vectors(nlp), running.Plan
+
+    def plan_and_change(*arguments):
+        thread = threading.Thread(target=lambda: configure(nlp, "transformer", precision="bf16"))
+        thread.start()
+        thread.join()
+        return plan(*arguments)
+
+    monkeypatch.setattr(running, "Plan", plan_and_change)
+    assert same(vectors(nlp), expected)

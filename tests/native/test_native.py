@@ -1,0 +1,399 @@
+"""The native runtime.
+
+`make native-test` runs a lone copy of this file under sanitizers, so it can use neither the other
+test modules nor `conftest.py`. Importing torch is too slow there: only tests named for it do so.
+"""
+
+import copy
+import ctypes
+import math
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy
+import pytest
+from numpy.testing import assert_array_equal
+
+from spacy_listeners.encoder.config import EncoderConfig
+from spacy_listeners.encoder.runtimes import native
+from spacy_listeners.encoder.runtimes.native import NativeRuntime, builder, runtime
+from spacy_listeners.errors import ListenersError
+from spacy_listeners.native import extension, structs
+from spacy_listeners.weights.quantized import dequantize, is_quantized, quantize
+from spacy_listeners.weights.weight import Weight
+
+SEEDS = range(8)
+ACTIVATIONS = {
+    "gelu": lambda x: x / 2 * (1 + numpy.vectorize(math.erf)(x / 2**0.5)),
+    "gelu_new": lambda x: x / 2 * (1 + numpy.tanh((2 / math.pi) ** 0.5 * (x + 0.044715 * x**3))),
+    "relu": lambda x: x.clip(0),
+    "silu": lambda x: x / (1 + numpy.exp(-x)),
+}
+
+
+@pytest.fixture(params=extension.KERNELS)
+def kernel(request, monkeypatch):
+    monkeypatch.setenv(extension.VARIABLE, request.param)
+
+
+@pytest.fixture
+def set_threads(monkeypatch):
+    """Makes even the smallest batch use this many threads."""
+    monkeypatch.setattr(runtime, "MIN_STEP_SIZE", 1)
+    return lambda n: monkeypatch.setattr(runtime, "thread_limit", lambda: n)
+
+
+def make_case(seed, min_width=1, rank=None, **sizes):
+    """A random encoder of odd sizes, and windows for it."""
+    rng = numpy.random.default_rng(seed)
+    n_heads, n_groups = int(rng.integers(1, 5)), int(rng.integers(1, 3))
+    width = n_heads * int(rng.integers(-(-min_width // n_heads), min_width + 20))
+    fields = {
+        "family": "electra",
+        "hf_json": "{}",
+        "width": width,
+        "embedding_width": int(rng.choice([width, rng.integers(min_width, 200)])),
+        "intermediate_width": int(rng.integers(min_width, 200)),
+        "n_layers": n_groups * int(rng.integers(1, 3)),
+        "n_groups": n_groups,
+        "n_heads": n_heads,
+        "n_pieces": 50,
+        "n_positions": 72,
+        "n_types": int(rng.integers(3)),
+        "first_position": int(rng.integers(3)),
+        "activation": list(ACTIVATIONS)[seed % 4],
+        "layer_norm_eps": 1e-5,
+    }
+    config = EncoderConfig(**fields | sizes)
+    weights = make_weights(rng, config, int(rng.choice([0, 3])) if rank is None else rank)
+    lengths = [config.max_window, *sorted(rng.integers(2, 40, rng.integers(25)))[::-1], 1, 0]
+    return config, weights, [rng.integers(config.n_pieces, size=n) for n in lengths]
+
+
+def make_weights(rng, config, rank):
+    width, inner, narrow = config.width, config.intermediate_width, config.embedding_width
+    tables = {"piece": config.n_pieces, "position": config.n_positions, "type": config.n_types}
+    arrays = {
+        f"embeddings.{name}_embeddings.weight": rng.normal(size=(n, narrow))
+        for name, n in tables.items()
+        if n
+    }
+    norms = {"embeddings.embed_output_layer_norm": narrow}
+    linears = {"embeddings.projection": (width, narrow)} if narrow != width else {}
+    for layer in (f"layers.{i}" for i in range(config.n_groups)):
+        norms |= {f"{layer}.{part}_residual_layer_norm": width for part in ("attn", "ffn")}
+        linears[f"{layer}.mha.input"] = 3 * width, width
+        linears[f"{layer}.mha.output"] = width, width
+        linears[f"{layer}.ffn.intermediate"] = inner, width
+        linears[f"{layer}.ffn.output"] = width, inner
+    for name, n in norms.items():
+        arrays |= {f"{name}.weight": rng.normal(1, 0.2, n), f"{name}.bias": rng.normal(0, 0.2, n)}
+    for name, (n_outputs, n_inputs) in linears.items():
+        arrays[f"{name}.weight"] = rng.normal(0, n_inputs**-0.5, (n_outputs, n_inputs))
+        arrays[f"{name}.bias"] = rng.normal(0, 0.2, n_outputs)
+        if rank and name.startswith("layers"):
+            arrays[f"{name}.lora_down"] = rng.normal(0, n_inputs**-0.5, (rank, n_inputs))
+            arrays[f"{name}.lora_up"] = rng.normal(0, 0.2, (n_outputs, rank))
+    return {name: Weight(array.astype(numpy.float32)) for name, array in arrays.items()}
+
+
+def reference(config, weights, ids):
+    """One window's states at each height, in float64."""
+    w = {name: weight.array.astype(float) for name, weight in weights.items()}
+
+    def linear(name, x):
+        adapter = w[f"{name}.lora_up"] @ w[f"{name}.lora_down"] if f"{name}.lora_up" in w else 0
+        return x @ (w[f"{name}.weight"] + adapter).T + w[f"{name}.bias"]
+
+    def norm(name, x):
+        x = (x - x.mean(1)[:, None]) / (x.var(1)[:, None] + config.layer_norm_eps) ** 0.5
+        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    x = w["embeddings.piece_embeddings.weight"][ids]
+    x += w["embeddings.position_embeddings.weight"][config.first_position :][: len(ids)]
+    x += w.get("embeddings.type_embeddings.weight", [0])[0]
+    x = norm("embeddings.embed_output_layer_norm", x)
+    states = [linear("embeddings.projection", x) if x.shape[1] != config.width else x]
+    for i in range(config.n_layers):
+        x, layer = states[-1], f"layers.{i * config.n_groups // config.n_layers}"
+        qkv = linear(f"{layer}.mha.input", x).reshape(len(x), 3, config.n_heads, -1)
+        query, key, value = qkv.transpose(1, 2, 0, 3)
+        scores = numpy.exp(query @ key.swapaxes(1, 2) / key.shape[2] ** 0.5)
+        mixed = (scores / scores.sum(2)[..., None] @ value).swapaxes(0, 1).reshape(x.shape)
+        x = norm(f"{layer}.attn_residual_layer_norm", x + linear(f"{layer}.mha.output", mixed))
+        inner = ACTIVATIONS[config.activation](linear(f"{layer}.ffn.intermediate", x))
+        x = x + linear(f"{layer}.ffn.output", inner)
+        states.append(norm(f"{layer}.ffn_residual_layer_norm", x))
+    return numpy.stack(states)
+
+
+def encode(encoder, windows):
+    """`[heights, pieces, width]`"""
+    ids, stops = numpy.concatenate(windows), range(encoder.config.n_layers + 1)
+    return numpy.stack(encoder.run(ids, list(map(len, windows)), None, -1, stops))
+
+
+def worst_error(actual, expected):
+    """Of any piece at any height, relative to that vector's length."""
+    return (
+        numpy.linalg.norm(actual - expected, axis=-1) / numpy.linalg.norm(expected, axis=-1)
+    ).max()
+
+
+def changed(weights, name, value, where=...):
+    array = weights[name].array.copy()
+    array[where] = value
+    return weights | {name: Weight(array)}
+
+
+def test_the_extension_is_built_and_matches_its_structs():
+    assert "plain" in extension.KERNELS, "Build it: pip install --editable ."
+    for struct in (structs.Layer, structs.Model, structs.Call):
+        assert ctypes.sizeof(struct) == extension.CONSTANTS[struct.__name__]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_output_is_close_to_float_arithmetic(kernel, seed):
+    config, weights, windows = make_case(seed, min_width=16)
+    windows, rounded = [*windows[:3], windows[-2]], dequantize(quantize(weights))
+    expected = [reference(config, rounded, ids) for ids in windows if len(ids)]
+    actual = encode(NativeRuntime(config, weights), windows)
+    assert worst_error(actual, numpy.concatenate(expected, 1)) < 0.05
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_output_depends_on_neither_batch_nor_threads_nor_stages(kernel, seed, set_threads):
+    config, weights, windows = make_case(seed)
+    encoder = NativeRuntime(config, weights)
+    set_threads(1)
+    alone = numpy.concatenate([encode(encoder, [ids]) for ids in windows], 1)
+    assert numpy.isfinite(alone).all()
+    for n_threads in (1, 2, 3, 7):
+        set_threads(n_threads)
+        assert_array_equal(encode(encoder, windows), alone)
+        start = (seed + n_threads) % config.n_layers
+        states, lengths = alone[start].copy(), list(map(len, windows))
+        (top,) = encoder.run(numpy.concatenate(windows), lengths, states, start, [config.n_layers])
+        assert_array_equal(top, alone[-1])
+        assert_array_equal(states, alone[start])
+    assert_array_equal(encode(NativeRuntime(config, quantize(weights)), windows), alone)
+
+
+def test_a_long_window_and_the_smallest_sizes(kernel, set_threads):
+    sizes = {"n_heads": 1, "width": 1, "embedding_width": 1, "intermediate_width": 1}
+    for case in (make_case(0, **sizes), make_case(1, n_positions=601, n_layers=1, n_groups=1)):
+        config, weights, windows = case
+        set_threads(5)
+        actual = encode(NativeRuntime(config, weights), windows[:1])
+        assert worst_error(actual, reference(config, weights, windows[0])) < 0.1
+
+
+def test_outliers_leave_the_other_values_their_precision(kernel):
+    sizes = {"width": 96, "embedding_width": 96, "n_heads": 2, "n_layers": 1, "n_groups": 1}
+    config, weights, windows = make_case(0, rank=0, **sizes)
+    outliers, norms = [5, 70], ["embeddings.embed_output", "layers.0.attn_residual"]
+    for norm, reader in zip(norms, ["mha.input", "ffn.intermediate"], strict=True):
+        weights = changed(weights, f"{norm}_layer_norm.bias", [300, -150], outliers)
+        weights = changed(weights, f"layers.0.{reader}.weight", 0.004, (..., outliers))
+    for writer in ("mha", "ffn"):  # These take the outliers out of the residual again.
+        weights = changed(weights, f"layers.0.{writer}.output.bias", [-300, 150], outliers)
+    expected = reference(config, dequantize(quantize(weights)), windows[0])
+    assert worst_error(encode(NativeRuntime(config, weights), windows[:1]), expected) < 0.03
+
+
+def test_an_empty_batch():
+    config, weights, _ = make_case(0)
+    (states,) = NativeRuntime(config, weights).run(numpy.zeros(0, int), [], None, -1, [1])
+    assert states.shape == (0, config.width)
+
+
+def test_adapters_share_the_panels_and_start_at_no_change(kernel):
+    config, weights, windows = make_case(2, min_width=16, rank=4)
+    base = NativeRuntime(config, {n: w for n, w in weights.items() if "lora" not in n})
+    for name in [name for name in weights if name.endswith("lora_up")]:
+        weights = changed(weights, name, 0)
+    adapted = NativeRuntime(config, weights)
+    assert encode(adapted, windows).tobytes() == encode(base, windows).tobytes()
+    assert adapted._layer(0).qkv.panels == base._layer(0).qkv.panels
+
+
+def test_equal_int8_values_keep_their_own_scales():
+    config, weights, windows = make_case(3, min_width=16)
+    first = quantize(weights)
+    second = changed(first, "layers.0.ffn.output.scales", 0.01)
+    encode(NativeRuntime(config, first), windows)
+    unshared = {name: Weight(weight.array) for name, weight in second.items()}
+    assert_array_equal(*(encode(NativeRuntime(config, w), windows) for w in (second, unshared)))
+
+
+@pytest.mark.parametrize(
+    ("activation", "value"), [("gelu", math.nan), ("silu", math.inf), ("relu", -math.inf)]
+)
+def test_weights_that_are_not_finite_show(kernel, activation, value):
+    sizes = {"activation": activation, "n_layers": 1, "n_groups": 1, "first_position": 0}
+    config, weights, _ = make_case(4, min_width=8, rank=2, **sizes)
+    for name, weight in weights.items():
+        rows = [0, config.width, 2 * config.width] if "mha.input" in name else [0]
+        for row in rows[: 1 if "lora_down" in name else 3]:
+            broken = changed(weights, name, value, (row, 0)[: len(weight.shape)])
+            states = encode(NativeRuntime(config, broken), [numpy.array([0, 1, 2])])
+            assert not numpy.isfinite(states[-1]).all(), name
+
+
+def test_any_bytes_in_the_stored_form_are_safe(kernel):
+    config, weights, windows = make_case(5)
+    rng = numpy.random.default_rng(0)
+    garbage = {
+        name: Weight(numpy.frombuffer(rng.bytes(w.nbytes), w.array.dtype).reshape(w.shape))
+        for name, w in quantize(weights).items()
+    }
+    assert not numpy.isfinite(encode(NativeRuntime(config, garbage), windows)).all()
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_a_missing_or_misshapen_weight_is_refused(stored):
+    config, weights, windows = make_case(6, min_width=8, rank=2, n_types=2, n_layers=1, n_groups=1)
+    weights = quantize(weights) if stored else weights
+    for name, weight in weights.items():
+        without = {other: w for other, w in weights.items() if other != name}
+        short, wide = Weight(weight.array[:-1]), Weight(weight.array.astype(float))
+        for damaged in (without, without | {name: short}, without | {name: wide}):
+            fresh = {other: Weight(w.array) for other, w in damaged.items()}
+            with pytest.raises(ListenersError, match="damaged"):
+                encode(NativeRuntime(config, fresh), windows[-2:])
+
+
+@pytest.mark.parametrize(
+    ("ids", "lengths", "rows", "start", "stops"),
+    [
+        ([1, 50], [2], None, -1, [1]),
+        ([1, -1], [2], None, -1, [1]),
+        ([1, 1], [3], None, -1, [1]),
+        ([1, 1], [3, -1], None, -1, [1]),
+        ([1] * 73, [73], None, -1, [1]),
+        ([1], [1], None, -1, [9]),
+        ([1], [1], None, -1, [1, 0]),
+        ([1], [1], None, 0, [1]),
+        ([1], [1], 1, -2, [1]),
+        ([1], [1], 1, 1, [1]),
+        ([1, 1], [2], 1, 0, [1]),
+    ],
+)
+def test_a_bad_call_is_refused(ids, lengths, rows, start, stops):
+    config, weights, _ = make_case(0)
+    states = rows and numpy.zeros((rows, config.width), numpy.float32)
+    with pytest.raises(ListenersError, match="was asked to run"):
+        NativeRuntime(config, weights).run(numpy.array(ids), lengths, states, start, stops)
+
+
+def test_many_python_threads_share_one_runtime(set_threads):
+    config, weights, windows = make_case(7)
+    set_threads(3)
+    encoder = NativeRuntime(config, weights)
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda n: encode(encoder, windows[: 1 + n % 4]), range(40)))
+    expected = encode(encoder, windows)
+    for result in results:
+        assert_array_equal(result, expected[:, : result.shape[1]])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_it_survives_fork_and_copying(set_threads):
+    config, weights, windows = make_case(8)
+    set_threads(3)
+    encoder = NativeRuntime(config, weights)
+    expected = encode(encoder, windows)
+    if not (child := os.fork()):
+        try:
+            os._exit(int((encode(encoder, windows) != expected).any()))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_array_equal(encode(copy.deepcopy(encoder), windows), expected)
+
+
+def test_threads_follow_the_users_settings(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(get_num_threads=lambda: 3))
+    assert runtime.thread_limit() == 3
+    monkeypatch.delitem(sys.modules, "torch")
+    assert runtime.thread_limit() == 5
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    assert runtime.thread_limit() == extension.n_cores()
+
+
+def test_choosing_a_kernel(monkeypatch):
+    config, *_ = make_case(0)
+    monkeypatch.setenv(extension.VARIABLE, "plain")
+    assert native.kernel_name() == "plain" and native.supports(config)
+    assert not native.supports(replace(config, family="modernbert"))
+    assert not native.supports(replace(config, backend="padded"))
+    monkeypatch.setenv(extension.VARIABLE, "none")
+    assert not native.supports(config)
+    monkeypatch.setenv(extension.VARIABLE, "sse")
+    with pytest.raises(ListenersError, match="use one of: .*plain"):
+        native.kernel_name()
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_the_stored_form(seed):
+    _, weights, _ = make_case(seed)
+    weights = changed(weights, "layers.0.mha.input.weight", 0, 0)
+    stored = quantize(weights)
+    assert is_quantized(stored) and not is_quantized(weights)
+    assert quantize(stored) == stored
+    restored = dequantize(stored)
+    assert list(restored) == list(weights)
+    for name, weight in weights.items():
+        if stored[name] is not weight:
+            values = stored[name].array.astype(int)
+            assert abs(values).max() <= 127
+            assert abs(values[:, :-1:2] + values[:, 1::2]).max(initial=0) <= 128
+            scales = stored[name.replace(".weight", ".scales")].array[:, None]
+            assert (abs(restored[name].array - weight.array) <= 0.501 * scales).all()
+
+
+def test_the_stored_form_has_fixed_values():
+    rows = numpy.array([[127, -127, 0.5], [100, 154, 3], [math.inf, 1, 1]], numpy.float32)
+    stored = quantize({"dense.weight": Weight(rows)})
+    assert stored["dense.weight"].array.tolist() == [[127, -127, 0], [50, 77, 2], [0, 0, 0]]
+    assert_array_equal(stored["dense.scales"].array, [1, 2, math.nan])
+
+
+def test_it_imports_neither_torch_nor_spacy():
+    code = (
+        f"import sys, {native.__name__}; print(*{{'torch', 'spacy', 'thinc'}} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
+
+
+@pytest.mark.parametrize("family", sorted(runtime.FAMILIES))
+def test_each_family_agrees_with_torch(family):
+    import torch
+
+    from spacy_listeners.encoder.families import make_config
+    from spacy_listeners.encoder.options import Options
+    from spacy_listeners.encoder.runtimes.networks import build_network
+    from spacy_listeners.encoder.runtimes.on_torch import TorchRuntime
+
+    sizes = {"width": 32, "intermediate_width": 40, "n_layers": 2, "n_heads": 2}
+    config = make_config(family, n_pieces=50, n_positions=160, **sizes)
+    weights = {}
+    for name, parameter in build_network(config, Options()).named_parameters():
+        mean, spread = "norm.weight" in name, 2 if "attention_bias" in name else 0.15
+        weights[name] = Weight(mean + spread * torch.randn(parameter.shape))
+    on_torch = TorchRuntime(config, weights, Options(precision="fp32"), "cpu", [])
+    ids = torch.randint(50, (157,)).numpy()
+    with torch.no_grad():
+        expected = torch.stack(on_torch.run(ids, [150, 7], None, -1, [0, 1, 2])).numpy()
+    actual = encode(NativeRuntime(config, weights), numpy.split(ids, [150]))
+    assert worst_error(actual, expected[:, :157]) < 0.05
+    if family == "mpnet":  # One wrong bucket would hide in that tolerance.
+        table = on_torch.network.embeddings.attention_bias
+        offsets = numpy.arange(150) - numpy.arange(150)[:, None]
+        ours = table.weight[builder._distance_buckets(150)[offsets + 149]]
+        assert torch.equal(ours.permute(2, 0, 1), table(torch.arange(150)))
