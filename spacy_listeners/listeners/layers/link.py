@@ -168,6 +168,10 @@ class Link:
         self.attach(self.wiring.source)
 
 
+def link_of(listener: Model) -> Link:
+    return listener.attrs["link"]
+
+
 @serialize_attr.register(Link)
 def _save(_: Link, link: Link, name: str, model: Model) -> bytes:
     # `rename_pipe` and sourcing can rename an encoder, and neither edits its listeners' configs.

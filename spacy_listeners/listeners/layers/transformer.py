@@ -29,8 +29,8 @@ def is_transformer(model: Any) -> bool:
 
 
 def nodes_of(component: Any) -> list[Model]:
-    """Every layer of a pipeline component's model, if it has one."""
-    model = getattr(component, "model", None)
+    """Every layer of a model, or of a pipeline component's model if it has one."""
+    model = getattr(component, "model", component)
     return list(model.walk()) if isinstance(model, Model) else []
 
 

@@ -8,6 +8,7 @@ from spacy.tokens import Doc
 from thinc.api import Model
 
 from ...errors import ListenersError
+from .find import WRAPPER
 from .listener import init_for, is_listener, to_vectors
 from .transformer import get_engine, run
 
@@ -29,7 +30,7 @@ def wrapper(encoder: Model, listener: Model) -> Model:
     engine = get_engine(encoder)
     engine.settings = replace(engine.settings, view=link.stated.view)
     return Model(
-        "wrapped_encoder",
+        WRAPPER,
         forward,
         init=init,
         dims={"nO": listener.maybe_get_dim("nO")},
