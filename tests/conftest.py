@@ -2,12 +2,14 @@ import gc
 from functools import cache
 
 import pytest
+import spacy
 import torch
 from spacy.lang.en import EnglishDefaults
 from spacy.util import fix_random_seed
 
 from spacy_listeners.encoder.runtimes.packed import PackedNetwork
 
+from .support import cupy
 from .support.checkpoints import write_checkpoint
 
 # Loading the 1,300 special cases of English would take half the time of most tests.
@@ -42,6 +44,15 @@ def bert(checkpoint):
 @pytest.fixture(scope="session")
 def other_bert(checkpoint):
     return checkpoint("bert", seed=1)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Runs the test after `spacy.require_gpu()`, on a strict stand-in for CuPy."""
+    cupy.install(monkeypatch)
+    spacy.require_gpu()
+    yield
+    spacy.require_cpu()
 
 
 @pytest.fixture
