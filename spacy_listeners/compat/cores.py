@@ -1,8 +1,10 @@
 """How many cores this process may use, and how many of them the user wants it to."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -15,7 +17,7 @@ def n_cores() -> int:
         visible = len(os.sched_getaffinity(0))
     else:
         visible = os.cpu_count() or 1
-    return max(1, min([visible, *(round(quota) for quota in _quotas())]))
+    return max(1, round(min(visible, _quota())))
 
 
 def thread_limit() -> int | None:
@@ -39,6 +41,12 @@ def torchrun_chose_the_limit() -> bool:
             started_with = b"\0" + Path(f"/proc/{os.getppid()}/environ").read_bytes()
             return b"\0OMP_NUM_THREADS=" not in started_with
     return False
+
+
+@cache
+def _quota() -> float:
+    """The files are read once: that takes a quarter of the time of encoding a sentence."""
+    return min(_quotas(), default=math.inf)
 
 
 def _quotas() -> Iterator[float]:

@@ -12,5 +12,9 @@ def is_gpu(device: object) -> bool:
     return str(device) != "cpu"
 
 
+def is_apple(device: object) -> bool:
+    return str(device).startswith("mps")
+
+
 def pack_size(piece_budget: int, device: str) -> int:
     return piece_budget * PACKS_AT_ONCE if is_gpu(device) else piece_budget

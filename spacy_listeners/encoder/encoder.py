@@ -33,7 +33,6 @@ class Encoder:
     ) -> None:
         self.config = config
         self.options = options
-        self.device = device
         self.is_rounded = is_quantized(weights)
         """Whether only the int8 form of the weights is there, which can serve but not learn."""
         if self.is_rounded and (
@@ -41,7 +40,10 @@ class Encoder:
         ):
             raise only_int8("change its `precision` or `lora_rank`")
         self._setting = "int8" if self.is_rounded else options.precision
-        self.is_native = self._setting == "int8" and device == "cpu" and native.supports(config)
+        self.is_native = self._setting == "int8" and native.supports(config)
+        if self.is_native and self.is_rounded:
+            device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
+        self.device = device
         if not self.is_native:
             check_torch(config)
         self.precision = resolve_precision(self._setting, device, train=False)

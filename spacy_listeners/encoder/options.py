@@ -16,7 +16,7 @@ class Options:
     frozen: bool = False
     frozen_layers: int | None = None
     learn_rate_factor: float = 1.0
-    frozen_dropout: bool = True
+    frozen_dropout: bool = False
     layer_decay: float = 1.0
     lora_rank: int | None = None
     gradient_checkpointing: bool = False

@@ -1,7 +1,5 @@
 """Which number format the matrix multiplications run in."""
 
-from ..errors import ListenersError
-
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 
 
@@ -18,8 +16,6 @@ def has_bf16(device: str) -> bool:
 
 def resolve_precision(precision: str, device: str, *, train: bool) -> str:
     """The format that a `precision` setting stands for on this device. int8 never trains."""
-    if precision == "int8" and device != "cpu":
-        raise ListenersError('precision = "int8" runs only on a CPU. Write "auto" for a GPU.')
     if precision == "auto" or (precision == "int8" and train):
         return "bf16" if has_bf16(device) else "fp16" if device.startswith("cuda") else "fp32"
     return precision

@@ -56,13 +56,11 @@ class Base:
 
     def to_chunks(self) -> list[storage.Chunk]:
         tokenizers = {digest: splitter.json for digest, splitter in self.splitters.items()}
-        # int8 comes last, so that every fp32 tensor is aligned when the file is mapped.
-        weights = sorted(self.weights.items(), key=lambda item: -item[1].array.itemsize)
-        return storage.to_chunks({"tokenizers": json.dumps(tokenizers)}, dict(weights), version=2)
+        return storage.to_chunks({"tokenizers": json.dumps(tokenizers)}, self.weights)
 
     @classmethod
     def from_file(cls, path: Path) -> "Base":
-        metadata, weights = storage.read_file(path, mapped=True)
+        metadata, weights = storage.read_file(path)
         splitters = map(get_splitter, json.loads(metadata["tokenizers"]).values())
         return cls(weights, splitters={each.digest: each for each in splitters})
 
@@ -99,7 +97,7 @@ def to_chunks(contents: Contents | None) -> list[storage.Chunk]:
         if splitter.digest in base.splitters:
             added["tokenizer_in_base"] = splitter.digest
             del metadata["tokenizer"]
-    return storage.to_chunks(metadata | added, weights, version=2 if added else 1)
+    return storage.to_chunks(metadata | added, weights)
 
 
 def from_chunks(chunks: list[bytes]) -> Contents | None:

@@ -58,7 +58,7 @@ def save_head(nlp: Language, name: str, path: str | Path) -> None:
     }
     tensors = {"component": Weight(numpy.frombuffer(data, numpy.uint8))}
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    write_file(Path(path), storage.to_chunks({"head": json.dumps(described)}, tensors, version=2))
+    write_file(Path(path), storage.to_chunks({"head": json.dumps(described)}, tensors))
 
 
 def load_head(nlp: Language, path: str | Path, name: str | None = None) -> Any:

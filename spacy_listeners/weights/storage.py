@@ -8,7 +8,7 @@ The `safetensors` package can open the file, but it can neither write nor read i
 import hashlib
 import json
 import math
-import mmap
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -32,10 +32,7 @@ Stored = tuple[dict[str, str], dict[str, Weight]]
 """Metadata, and tensors by name."""
 
 
-def to_chunks(
-    metadata: Mapping[str, str], weights: Mapping[str, Weight], *, version: int = 1
-) -> list[Chunk]:
-    """`version` is the oldest format that has all that is being stored."""
+def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> list[Chunk]:
     header: dict[str, dict] = {}
     digests = {}
     chunks: list[Chunk] = []
@@ -48,7 +45,7 @@ def to_chunks(
         digests[name] = weight.digest
         chunks += [data[i : i + MAX_CHUNK_BYTES] for i in range(0, len(data), MAX_CHUNK_BYTES)]
         offset = end
-    header["__metadata__"] = {**metadata, "format": str(version), "digests": json.dumps(digests)}
+    header["__metadata__"] = {**metadata, "format": str(FORMAT), "digests": json.dumps(digests)}
     header["__metadata__"]["checksum"] = _checksum(header)
     text = json.dumps(header, ensure_ascii=False).encode()
     text += b" " * (-(8 + len(text)) % 64)  # The tensors start on a cache line.
@@ -72,21 +69,12 @@ def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
     return _parse(read, sum(map(len, chunks)), what)
 
 
-def read_file(path: Path, kind: str = "The encoder's file", *, mapped: bool = False) -> Stored:
-    """With `mapped`, the tensors are the file's own pages, which all processes share."""
+def read_file(path: Path, kind: str = "The encoder's file") -> Stored:
+    """The tensors are read, never mapped, so nothing that later happens to the file reaches them."""
     if not path.is_file():
         raise ListenersError(f"{kind} {path} is missing. Restore it from a good copy.")
-    size = path.stat().st_size
     with path.open("rb") as file:
-        if not mapped or not size:
-            return _parse(file.read, size, f"{kind} {path}")
-        pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-    def read(n_bytes: int) -> memoryview:
-        pages.seek(n_bytes, 1)
-        return memoryview(pages)[pages.tell() - n_bytes : pages.tell()]
-
-    return _parse(read, size, f"{kind} {path}")
+        return _parse(file.read, os.fstat(file.fileno()).st_size, f"{kind} {path}")
 
 
 def _parse(read: Callable[[int], Chunk], size: int, what: str) -> Stored:

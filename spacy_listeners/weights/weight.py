@@ -45,7 +45,7 @@ class Weight:
             return self._values
         import torch
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch.inference_mode(False):
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(self._values)
 
@@ -69,7 +69,10 @@ class Weight:
     def to(self, device: str) -> "Weight":
         if self.device == device:
             return self
-        moved = Weight(self.tensor.to(device))
+        import torch
+
+        with torch.inference_mode(False):  # A tensor from that mode could never be trained on.
+            moved = Weight(self.tensor.to(device))
         moved.digest = self.digest  # Hashing it again would fetch it back from the device.
         return moved.deduplicated()
 

@@ -21,7 +21,9 @@ def machine(tmp_path, monkeypatch):
     monkeypatch.setattr(cores, "CGROUPS", tmp_path)
     monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    return set_up
+    cores._quota.cache_clear()
+    yield set_up
+    cores._quota.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -43,6 +45,13 @@ def machine(tmp_path, monkeypatch):
 def test_a_containers_quota(machine, own, files, expected):
     machine(own, files)
     assert cores.n_cores() == cores.n_threads() == expected
+
+
+def test_the_quota_is_read_once(machine):
+    machine("0::/", {"cpu.max": "400000 100000"})
+    assert cores.n_cores() == 4
+    machine("0::/", {"cpu.max": "max 100000"})
+    assert cores.n_cores() == 4
 
 
 @pytest.mark.parametrize(("value", "n"), [("3", 3), ("4,2", 4), ("99", 16), ("", 16), ("0", 16)])

@@ -88,6 +88,38 @@ def test_each_way_to_attend_gives_the_same(checkpoint, family, kernel, as_gpu, m
     assert (spy.call_count > 1) == (kernel is flash_attention and family != "mpnet")
 
 
+@pytest.mark.parametrize("first", ["training", "inference mode"])
+def test_flash_attention_is_probed_outside_any_pass(bert, first, as_gpu, monkeypatch, tmp_path):
+    settings = {"gradient_checkpointing": True, "dropout": 0.0, "frozen_layers": 0}
+    build(bert, **settings).to_disk(tmp_path)
+    as_gpu()
+    monkeypatch.setattr(varlen, "varlen_attn", spy := MagicMock(side_effect=flash_attention))
+    with torch.inference_mode(first == "inference mode"):
+        nlp = spacy.load(tmp_path)
+        if first == "inference mode":
+            list(nlp.pipe(TEXTS))
+    losses = train(nlp, 3)
+    assert losses[-1]["tagger"] < losses[0]["tagger"] and spy.call_count > 1
+
+
+class LikeApple(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func is scaled_dot_product_attention and not any(x.requires_grad for x in args[:3]):
+            assert not (args[4] if len(args) > 4 else (kwargs or {}).get("dropout_p"))
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("family", ["bert", "xlm-roberta-xl"])
+def test_frozen_layers_apply_dropout_on_apples_gpu(checkpoint, family, as_gpu, monkeypatch):
+    as_gpu()
+    monkeypatch.setattr(devices, "is_apple", lambda device: True, raising=False)
+    nlp = build(checkpoint(family), frozen_layers=1, frozen_dropout=True)
+    before = weights(nlp)
+    with LikeApple():
+        train(nlp, 1)
+    assert not same(weights(nlp), before)
+
+
 class Calls(TorchFunctionMode):
     """Counts attention, and the reads for which Python would wait for a GPU."""
 

@@ -1,6 +1,6 @@
 """Attention over windows that lie end to end in one sequence, with no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import accumulate, groupby
 
@@ -12,7 +12,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from .. import devices
 from .dropout import DroppedAttention
-from .gpu_attention import Padding, attend_padded, attend_varlen, varlen_works
+from .gpu_attention import Padding, attend_padded, attend_varlen
 from .rows import filled_size, to_device
 
 LOCAL_BLOCK = 128
@@ -68,6 +68,9 @@ class PackedAttention(AttentionScorer):
     reach: The greatest distance at which one piece sees another, if attention is local.
     """
 
+    varlen_formats: Collection[torch.dtype] = ()
+    """The number formats in which flash attention works on this GPU. The runtime sets them."""
+
     def __init__(
         self, dropout: float, rotary_base: float | None = None, reach: int | None = None
     ) -> None:
@@ -98,7 +101,7 @@ class PackedAttention(AttentionScorer):
             inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
         if not packing.on_gpu:
             output = self._attend_by_run(inputs, packing, dropout)
-        elif plain and varlen_works(query.device, query.dtype, query.shape[-1]):
+        elif plain and query.dtype in self.varlen_formats:
             output = attend_varlen(inputs, packing.bounds, packing.longest)
         else:
             output = attend_padded(inputs, packing.padding, dropout, packing.bias, self.reach)

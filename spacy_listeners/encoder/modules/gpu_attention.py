@@ -7,11 +7,13 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import groupby
+from typing import Any
 
 import numpy
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from torch.overrides import TorchFunctionMode
 
 from .kernels import agrees
 from .rows import to_device
@@ -81,7 +83,8 @@ def attend_varlen(inputs: Sequence[Tensor], bounds: Tensor, longest: int) -> Ten
 def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
     """Whether flash attention is right here, forwards and backwards.
 
-    It is missing on older cards and in some builds, and takes only some formats and widths.
+    It is missing on older cards and in some builds, and takes only some formats and widths. This
+    runs autograd, so it must not be called within a pass.
     """
     x = torch.arange(5 * 2 * head_width, device=device).sin().view(5, 2, -1).to(dtype)
 
@@ -96,3 +99,17 @@ def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> b
     return agrees(
         lambda: both_ways(lambda qkv: attend_varlen(qkv, bounds, 3)), expected.float(), 0.05
     )
+
+
+class AttentionWithGraph(TorchFunctionMode):
+    """A context in which attention always builds a graph, which frozen layers then drop.
+
+    Without a graph, torch takes a kernel on Apple's GPUs that refuses dropout.
+    """
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is scaled_dot_product_attention and not any(x.requires_grad for x in args[:3]):
+            return func(args[0].detach().requires_grad_(), *args[1:], **kwargs or {}).detach()
+        return func(*args, **kwargs or {})

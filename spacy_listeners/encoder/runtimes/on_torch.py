@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 from ...weights.weight import Weight
 from .. import devices
 from ..config import EncoderConfig
+from ..modules.attention import PackedAttention
+from ..modules.gpu_attention import AttentionWithGraph, varlen_works
 from ..modules.kernels import NUMBER_FORMATS
 from ..modules.rows import to_device
 from ..options import Options
@@ -28,8 +31,11 @@ class TorchRuntime(Runtime):
     """A network whose parameters point at the weights' own memory.
 
     learning: The names of the weights that get a gradient.
+
+    It leaves a caller's `torch.inference_mode()`, whose tensors could never take part in training.
     """
 
+    @torch.inference_mode(False)
     def __init__(
         self,
         config: EncoderConfig,
@@ -42,6 +48,7 @@ class TorchRuntime(Runtime):
         self._training_format = NUMBER_FORMATS[
             resolve_precision(options.precision, device, train=True)
         ]
+        precision = resolve_precision(options.precision, device, train=False)
         self.network = build_network(config, options)
         tensors = {name: weight.tensor for name, weight in weights.items()}
         self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
@@ -49,12 +56,18 @@ class TorchRuntime(Runtime):
         for module in self.network.modules() if devices.is_gpu(device) else ():
             if isinstance(module, nn.Embedding):
                 module.sparse = False  # Sparse tensors make a GPU wait, and Apple's have none.
+            elif isinstance(module, PackedAttention):
+                module.varlen_formats = {
+                    each
+                    for each in (self._training_format, NUMBER_FORMATS[precision])
+                    if varlen_works(self.device, each, config.width // config.n_heads)
+                }
         self._parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in learning)
         self._dense = self.network.dense_layers()
         for module in self._dense.values():
-            module.precision = resolve_precision(options.precision, device, train=False)
+            module.precision = precision
         self.point_at(weights)
 
     def point_at(self, weights: Mapping[str, Weight]) -> None:
@@ -65,6 +78,7 @@ class TorchRuntime(Runtime):
             if layer in self._dense:
                 self._dense[layer].sources[parameter] = weight
 
+    @torch.inference_mode(False)
     def run(
         self,
         ids: Ints,
@@ -81,8 +95,12 @@ class TorchRuntime(Runtime):
         if self.network.training != train:
             self.network.train(train)
         half = self._training_format if train and self._training_format != torch.float32 else None
-        with torch.set_grad_enabled(train), torch.autocast(self.device.type, half, bool(half)):
-            given = None if states is None else torch.as_tensor(states)
+        with (
+            torch.set_grad_enabled(train),
+            torch.autocast(self.device.type, half, bool(half)),
+            AttentionWithGraph() if train and devices.is_apple(self.device) else nullcontext(),
+        ):
+            given = None if states is None else torch.as_tensor(states, device=self.device)
             layers = self.network(self._on_device(ids), lengths, given, start)
             heights = range(start + 1, stops[-1] + 1)
             return [each for height, each in zip(heights, layers, strict=False) if height in stops]
@@ -94,9 +112,8 @@ class TorchRuntime(Runtime):
     def add_rows(
         self, totals: Totals, rows: Ints, layers: Sequence[States], positions: Ints, divisors: Ints
     ) -> None:
-        stacked = (
-            torch.stack(list(map(torch.as_tensor, layers))) if len(layers) > 1 else layers[0][None]
-        )
+        tensors = [torch.as_tensor(each, device=self.device) for each in layers]
+        stacked = torch.stack(tensors) if len(tensors) > 1 else tensors[0][None]
         picked = stacked.float().index_select(1, self._on_device(positions))
         totals.index_add_(1, self._on_device(rows), picked / self._on_device(divisors)[:, None])
 
