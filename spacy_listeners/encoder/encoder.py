@@ -45,7 +45,7 @@ class Encoder:
             device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
         self.device = device
         if not self.is_native:
-            check_torch(config)
+            check_torch()
         self.precision = resolve_precision(self._setting, device, train=False)
         moved = {name: weight.to(device) for name, weight in weights.items()}
         self.weights: Mapping[str, Weight] = _with_rank(config, moved, options.lora_rank)
@@ -65,7 +65,7 @@ class Encoder:
 
     @cached_property
     def torch_runtime(self) -> "TorchRuntime":
-        check_torch(self.config)
+        check_torch()
         from .runtimes.on_torch import TorchRuntime
 
         weights = self.weights
@@ -115,16 +115,14 @@ def only_int8(action: str) -> ListenersError:
     )
 
 
-def check_torch(config: EncoderConfig | None = None) -> None:
-    """Say what to install, or how to serve this encoder without it, if torch is missing."""
-    if all(map(find_spec, ("torch", "curated_transformers"))):
-        return
-    way = "Only a pipeline from `listeners compact --precision int8` serves without them"
-    if native.kernel_name() is None:
-        way = f"The native int8 runtime would not need them, but {native.why_no_kernel()}"
-    elif config and not native.supports(config):
-        way = f"The native int8 runtime would not need them, but has no {config.family!r} models"
-    raise ListenersError(f"This needs torch and curated-transformers: pip install both. {way}.")
+def has_torch() -> bool:
+    return all(map(find_spec, ("torch", "curated_transformers")))
+
+
+def check_torch(needer: str = "Training") -> None:
+    """Name the extra if it is missing. `needer` is the subject of that sentence."""
+    if not has_torch():
+        raise ListenersError(f"{needer} needs torch: pip install 'spacy-listeners[torch]'")
 
 
 def _check_shapes(config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
@@ -146,7 +144,7 @@ def _with_rank(
         return weights
     if rank is None:
         return lora.merged(weights)
-    check_torch(config)
+    check_torch()
     from .runtimes.networks import build_network
 
     layers = build_network(config, Options()).dense_layers()

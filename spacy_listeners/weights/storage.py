@@ -70,7 +70,7 @@ def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
 
 
 def read_file(path: Path, kind: str = "The encoder's file") -> Stored:
-    """The tensors are read, never mapped, so nothing that later happens to the file reaches them."""
+    """The tensors are read, never mapped, so that no later change to the file reaches them."""
     if not path.is_file():
         raise ListenersError(f"{kind} {path} is missing. Restore it from a good copy.")
     with path.open("rb") as file:

@@ -5,12 +5,10 @@ import pytest
 import torch
 from torch.nn import functional
 
-from spacy_listeners import ListenersError
 from spacy_listeners.encoder import precision
 from spacy_listeners.encoder.modules import dropout, kernels, linear
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 from spacy_listeners.encoder.modules.layer import Layer
-from spacy_listeners.native import extension
 
 from ..support.marks import x86
 from ..support.observing import close, same, vectors, weights
@@ -84,15 +82,6 @@ def test_int8_does_not_depend_on_the_batch(bert):
     alone = numpy.concatenate([vectors(nlp, texts=[text]) for text in texts])
     assert close(vectors(nlp, texts=texts), alone, 1e-6)
     assert not close(alone, vectors(build(bert), texts=texts))
-
-
-@pytest.mark.parametrize("built, cause", [(False, "isn't built in"), (True, "no kernel for this")])
-def test_without_torch_the_error_says_why_int8_is_not_native(built, cause, bert, monkeypatch):
-    monkeypatch.setattr("spacy_listeners.encoder.encoder.find_spec", lambda name: None)
-    monkeypatch.setattr(extension, "KERNELS", {})
-    monkeypatch.setattr(extension, "C", built or None)
-    with pytest.raises(ListenersError, match=cause):
-        build(bert)
 
 
 @pytest.mark.hub
