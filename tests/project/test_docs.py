@@ -101,7 +101,7 @@ def run_config(block):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "scale"))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "annotate"))
         for page, text in PAGES.items()
         if BLOCK.search(text)
     ],
