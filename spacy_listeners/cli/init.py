@@ -12,16 +12,15 @@ from .common import Code, say, split_names
 
 
 def init(
-    context: typer.Context,
     output: Annotated[Path, typer.Argument(help="The config to write, or - for stdout")],
     pipeline: Annotated[
-        str,
+        str | None,
         typer.Option(
             "--pipeline",
             "-p",
-            help="The heads, with commas. With --train, those it has annotation for",
+            help="The heads, with commas. By default those for --train, or tagger,parser,ner",
         ),
-    ] = "tagger,parser,ner",
+    ] = None,
     lang: Annotated[
         str | None,
         typer.Option("--lang", "-l", help="The language. By default the source's, or en"),
@@ -43,24 +42,25 @@ def init(
         typer.Option(help="A .spacy file or a folder of them, to fit the heads and schedule to"),
     ] = None,
     steps: Annotated[
-        int, typer.Option(help="How many batches to train on. With --train, its size says")
-    ] = 2000,
+        int | None, typer.Option(help="Batches to train on. By default to fit --train, or 2000")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", "-F", help="Overwrite the file")] = False,
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..recipe.config import CLASSIFIERS, LONGEST_SPAN, make_config
+    from ..recipe.config import LONGEST_SPAN, make_config
 
-    check_int("--steps", steps, 1, 10**9)
+    if steps is not None:
+        check_int("--steps", steps, 1, 10**9)
     import_code(code)
     if output.exists() and not force:
         raise ListenersError(f"{output} exists already. Name another file, or add --force.")
     config = make_config(
         lang=lang,
-        heads=None if train and _is_default(context, "pipeline") else split_names(pipeline),
+        heads=None if pipeline is None else split_names(pipeline),
         checkpoint=checkpoint,
         source=source,
-        steps=None if train and _is_default(context, "steps") else steps,
+        steps=steps,
         train=train,
         copy=copy,
     )
@@ -72,7 +72,7 @@ def init(
     say("good", f"Wrote {output}, for {', '.join(config['nlp']['pipeline'])}")
     training = config["training"]
     say("info", f"{training['max_steps']:,} batches of {training['batcher']['size']:,} words")
-    if not train and CLASSIFIERS & config["components"].keys():
+    if not train and any(name.startswith("textcat") for name in config["components"]):
         say("info", "Long documents need larger batches to be classified: --train sizes them")
     for name, block in config["components"].items():
         if "max_size" in block.get("suggester", {}):
@@ -81,9 +81,3 @@ def init(
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
     folder = "added" if source else "trained"  # The source may well be in `trained`.
     print(f"python -m spacy train {shlex.quote(str(output))} --output {folder} {paths}")
-
-
-def _is_default(context: typer.Context, option: str) -> bool:
-    """Whether the user left the option out."""
-    origin = context.get_parameter_source(option)
-    return origin is not None and origin.name == "DEFAULT"

@@ -10,6 +10,7 @@ from thinc.api import to_numpy
 
 from ..engine.snapshot import Snapshot
 from ..errors import ListenersError, ListenersWarning
+from ..heads.kinds import kind_of
 from ..listeners.layers.head import links_in
 from ..listeners.layers.listener import listeners_in
 from .classifiers import write_classifier
@@ -18,26 +19,18 @@ from .from_hub import linear_layers
 from .hub_head import Head, Linear, Unfit
 from .sentence_models import write_modules
 
-ARCHITECTURES = {
-    "entity_tagger": "spacy.Tagger.v2",
-    "textcat": "spacy-listeners.TextClassifier.v1",
-    "textcat_multilabel": "spacy-listeners.TextClassifier.v1",
-    "text_embedder": "spacy-listeners.TextEmbedder.v1",
-}
-"""The heads that may have an equal, each with the model that it must have."""
-
 
 def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     """Fill the folder. Returns a line about each head that was written or left out.
 
     component: A shared encoder, which is written alone, or a head. By default, the pipeline's
-        encoder is written with its head, if it has exactly one of `ARCHITECTURES`.
+        encoder is written with its head, if it has exactly one that may have an equal.
     """
     blocks = nlp.config.interpolate()["components"]
     snapshots = {
         name: links[0][1].snapshot
         for name, pipe in nlp.components
-        if len(links := list(links_in(pipe))) == 1 and _may_have_equal(blocks[name])
+        if len(links := list(links_in(pipe))) == 1 and _may_have_equal(nlp, name, blocks[name])
     }
     if component in snapshots:
         snapshot, heads = snapshots[component], [component]
@@ -59,9 +52,9 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     return report
 
 
-def _may_have_equal(block: dict[str, Any]) -> bool:
-    wanted = ARCHITECTURES.get(block["factory"])
-    return wanted is not None and block["model"].get("@architectures") == wanted
+def _may_have_equal(nlp: Language, name: str, block: dict[str, Any]) -> bool:
+    wanted = (kind := kind_of(nlp, name)) and kind.exports_with
+    return bool(wanted) and block["model"].get("@architectures") == wanted
 
 
 def _write_with_head(

@@ -4,7 +4,7 @@ Two heads may set the same attribute, as two classifiers do. So each head has ex
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -14,48 +14,25 @@ from spacy.training import Example
 from spacy.vocab import Vocab
 
 from ..errors import ListenersError
+from ..heads.kinds import ANNOTATIONS, kind_of
 from ..report.agreement import TOKEN_ATTRIBUTES
 from .teachers import carried, run_encoders
 
 
-def _entities(doc: Doc, pipe: Any) -> list[str]:
-    return [entity.label_ for entity in doc.ents]
-
-
-def _spans(doc: Doc, pipe: Any) -> list[str]:
-    return [span.label_ for span in doc.spans.get(pipe.cfg["spans_key"], ())]
-
-
-def _features(doc: Doc, pipe: Any) -> list[str]:
-    return [f"POS={t.pos_}" for t in doc if t.pos] + [each for t in doc for each in t.morph]
-
-
-LABELS: dict[str, Callable[[Doc, Any], list[str]]] = {
-    "tagger": lambda doc, pipe: [token.tag_ for token in doc if token.tag],
-    "morphologizer": _features,
-    "trainable_lemmatizer": lambda doc, pipe: [t.lemma_ for t in doc if t.lemma_.strip("_")],
-    "senter": lambda doc, pipe: ["S" for token in doc[1:] if token.is_sent_start],
-    **dict.fromkeys(("parser", "beam_parser"), lambda doc, pipe: [t.dep_ for t in doc if t.dep]),
-    **dict.fromkeys(("ner", "beam_ner", "entity_tagger"), _entities),
-    **dict.fromkeys(("spancat", "spancat_singlelabel", "span_finder"), _spans),
-    **dict.fromkeys(("textcat", "textcat_multilabel"), lambda doc, pipe: list(doc.cats)),
-}
-"""The factories whose heads can learn from annotations, each with a document's labels for it."""
-WITHOUT_LABELS = ("trainable_lemmatizer", "span_finder")
-PASS_OVER_NEW_LABELS = ("morphologizer", "parser", "beam_parser")
-
-
 def learns_from_annotations(nlp: Language, head: str) -> bool:
-    return nlp.get_pipe_meta(head).factory in LABELS
+    """An entity linker has a knowledge base to learn from, which a student isn't given."""
+    kind = kind_of(nlp, head)
+    return bool(kind and kind.needs and kind.factory != "entity_linker")
 
 
 class Gold:
     """Decides which gold annotation one head can use."""
 
     def __init__(self, nlp: Language, head: str) -> None:
-        self.pipe, self.factory = nlp.get_pipe(head), nlp.get_pipe_meta(head).factory
+        self.pipe = nlp.get_pipe(head)
+        self.kind: Any = kind_of(nlp, head)
         labels = getattr(self.pipe, "labels", ())
-        is_joined = self.factory == "morphologizer"
+        is_joined = self.kind.needs == "morph"
         self.known = set("|".join(labels).split("|") if is_joined else labels)
 
     def is_in(self, docs: Iterable[Doc]) -> bool:
@@ -65,11 +42,11 @@ class Gold:
 
     def covers(self, doc: Doc) -> bool:
         """Whether a document in such a file has no label that the head would fail on."""
-        return self.factory in PASS_OVER_NEW_LABELS or all(self._are_known(doc))
+        return self.kind.needs in ("morph", "dep") or all(self._are_known(doc))
 
     def _are_known(self, doc: Doc) -> list[bool]:
-        labels = LABELS[self.factory](doc, self.pipe)
-        return [self.factory in WITHOUT_LABELS or label in self.known for label in labels]
+        labels = ANNOTATIONS[self.kind.needs](doc, self.pipe)
+        return [not self.kind.has_labels or label in self.known for label in labels]
 
 
 def annotate(

@@ -16,8 +16,9 @@ from spacy.training.batchers import minibatch_by_words
 from tqdm import tqdm
 
 from ..data.sharded import ShardedCorpus
+from ..heads.kinds import Pace
 from ..listeners.configure import configure
-from ..recipe.schedule import FEWEST_STEPS, MOST_STEPS, Pace, Schedule
+from ..recipe.schedule import FEWEST_STEPS, MOST_STEPS, Schedule
 from ..training.loop import Trainer
 from ..training.ranks import Ranks
 from ..training.saving import FILENAME

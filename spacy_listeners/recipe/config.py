@@ -1,4 +1,4 @@
-"""A complete training config for stock heads."""
+"""A complete training config for some heads."""
 
 import warnings
 from collections.abc import Sequence
@@ -14,36 +14,20 @@ from ..encoder.config import EncoderConfig
 from ..encoder.families import FAMILIES
 from ..encoder.runtimes.padded import import_transformers
 from ..errors import ListenersError, ListenersWarning
+from ..heads.kinds import PACES, SPANS_KEY, Kind, Pace, kind_of, kinds_by_name
 from ..listeners.component import shared_encoders
-from .schedule import CLASSIFIER_PACE, PARSER_PACE, TOKEN_PACE, Pace, fit_schedule, fixed_schedule
-from .survey import LEARN_ALIKE, SPANS_KEY, Survey, survey_corpus
+from .schedule import fit_schedule, fixed_schedule
+from .survey import Survey, survey_corpus
 
 ENCODER = "transformer"
 LONGEST_SPAN = 8
 COPIES = ("frozen", "top1", "top2", "lora", "full")
 """How much of its copy of a source's encoder a new head trains."""
 DEFAULT_COPY = "top1"
-"""For a config that is fitted to a corpus. Without one it is "full"."""
 LORA_RANK = 8
-SENTENCE_MAKERS = {"parser", "senter", "sentencizer"}
-CLASSIFIERS = {"textcat", "textcat_multilabel"}
-_CLASSIFIER = {"@architectures": "spacy-listeners.TextClassifier.v1"}
-STOCK_HEADS: dict[str, dict[str, Any]] = {
-    "tagger": {},
-    "morphologizer": {},
-    "senter": {},
-    "trainable_lemmatizer": {},
-    "parser": {"hidden_width": 128, "maxout_pieces": 3, "use_upper": False},
-    "ner": {"use_upper": False},
-    "entity_tagger": {},
-    "spancat": {},
-    "spancat_singlelabel": {},
-    "span_finder": {},
-    "textcat": _CLASSIFIER | {"exclusive_classes": True},
-    "textcat_multilabel": _CLASSIFIER | {"exclusive_classes": False},
-    "entity_linker": {},
-}
-"""For each head, what differs from its factory's default model block."""
+DEFAULT_HEADS = ("tagger", "parser", "ner")
+DEFAULT_STEPS = 2000
+"""These two are for a corpus that is unknown."""
 
 
 def make_config(
@@ -58,7 +42,7 @@ def make_config(
 ) -> Config:
     """New heads share a new encoder. Added to a `source` pipeline, each has its own.
 
-    With a `train` corpus, `heads` and `steps` may be `None`, and then follow from it.
+    If `heads` or `steps` is `None`, it follows from the `train` corpus.
     """
     _check_origin(checkpoint, source, copy)
     base = spacy.load(source) if source else spacy.blank(lang or "en")
@@ -67,15 +51,16 @@ def make_config(
     for encoder in () if checkpoint else shared_encoders(base).values():
         encoder.source.engine.check_trainable()
     survey = survey_corpus(train) if train else None
-    if survey and heads is None:
-        heads = _heads_for(survey, base)
-    heads = _complete_heads(base, heads or ())
-    stock = [name for name in heads if name in STOCK_HEADS]
-    pace = _pace_for(stock)
+    if heads is None:
+        heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
+    known = kinds_by_name()
+    heads = _complete_heads(base, heads, known)
+    kinds = {name: known[name] for name in heads if name in known}
+    pace = max((kind.pace for kind in kinds.values()), key=PACES.index)
     if survey:
-        schedule = fit_schedule(pace, survey, not CLASSIFIERS.isdisjoint(stock), steps)
+        schedule = fit_schedule(pace, survey, any(k.reads_documents for k in kinds.values()), steps)
     else:
-        schedule = fixed_schedule(pace, steps or 0)
+        schedule = fixed_schedule(pace, steps or DEFAULT_STEPS)
 
     config: dict[str, Any] = {
         "paths": {"train": str(train) if train else None, "dev": None},
@@ -89,13 +74,15 @@ def make_config(
     if source:
         _add_source(config, base, source)
     for name in heads:
-        _add_head(config, name)
+        _add_head(config, name, kinds.get(name))
+    if "entity_linker" in heads:
+        config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
-        _add_encoder(config, stock, checkpoint, pace, shared=not source)
+        _add_encoder(config, list(kinds), checkpoint, pace, shared=not source)
     else:
-        _add_copies(config, stock, base, pace, copy or (None if survey else "full"))
+        _add_copies(config, list(kinds), base, pace, copy)
     if survey:
-        _mind_missing_annotation(config, stock, survey)
+        _mind_missing_annotation(config, kinds, survey)
     config["nlp"]["pipeline"] = list(config["components"])
 
     filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
@@ -117,12 +104,6 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
         )
 
 
-def _pace_for(heads: Sequence[str]) -> Pace:
-    if CLASSIFIERS.issuperset(heads):
-        return CLASSIFIER_PACE
-    return PARSER_PACE if "parser" in heads else TOKEN_PACE
-
-
 def _heads_for(survey: Survey, base: Language) -> list[str]:
     """The heads that the corpus has annotation for, less those that the source has."""
     heads = [name for name in survey.heads() if name not in base.component_names]
@@ -136,22 +117,26 @@ def _heads_for(survey: Survey, base: Language) -> list[str]:
     return heads
 
 
-def _complete_heads(base: Language, names: Sequence[str]) -> list[str]:
+def _complete_heads(base: Language, names: Sequence[str], known: dict[str, Kind]) -> list[str]:
     """Check the components to add, and put in a sentencizer if they need one."""
     heads = [name for name in names if name != ENCODER]
     for name in heads:
         if name in base.component_names:
             raise ListenersError(f"The source has a {name!r} already. Name only the heads to add.")
-        if not base.has_factory(name):
-            raise ListenersError(
-                f"{name!r} is not a component. The stock heads are: {', '.join(STOCK_HEADS)}."
-            )
-    if not STOCK_HEADS.keys() & heads:
-        raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(STOCK_HEADS)}.")
-    earlier = {base.get_pipe_meta(name).factory for name in base.pipe_names}
-    if "entity_linker" in heads and not SENTENCE_MAKERS & {*earlier, *heads}:
+        if name not in known and not base.has_factory(name):
+            raise ListenersError(f"{name!r} is not a component. The heads are: {', '.join(known)}.")
+    if not known.keys() & heads:
+        raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(known)}.")
+    if "entity_linker" in heads and not _sentence_makers(base, heads, known):
         heads.insert(0, "sentencizer")
     return heads
+
+
+def _sentence_makers(base: Language, heads: Sequence[str], known: dict[str, Kind]) -> list[str]:
+    """The components that set sentence starts, among the source's and the new ones."""
+    kinds = {name: kind_of(base, name) for name in base.pipe_names}
+    kinds |= {name: known.get(name) for name in heads}
+    return [n for n, kind in kinds.items() if n == "sentencizer" or (kind and kind.sets_sentences)]
 
 
 def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
@@ -167,13 +152,13 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
     config["initialize"]["before_init"] = copy
 
 
-def _add_head(config: dict[str, Any], name: str) -> None:
+def _add_head(config: dict[str, Any], name: str, kind: Kind | None) -> None:
     components, training = config["components"], config["training"]
     block: dict[str, Any] = {"factory": name}
-    if name in STOCK_HEADS:
-        kind = "Document" if name in CLASSIFIERS else "LastLayer"
-        listener = {"@architectures": f"spacy-listeners.{kind}Listener.v1"}
-        block["model"] = {**STOCK_HEADS[name], "tok2vec": listener}
+    if kind:
+        rows = "Document" if kind.reads_documents else "LastLayer"
+        listener = {"@architectures": f"spacy-listeners.{rows}Listener.v1"}
+        block |= kind.config | {"model": kind.config.get("model", {}) | {"tok2vec": listener}}
     if name.startswith("spancat") and "span_finder" in components:
         block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": SPANS_KEY}
         training["annotating_components"].append("span_finder")
@@ -184,9 +169,8 @@ def _add_head(config: dict[str, Any], name: str) -> None:
         config["paths"]["kb"] = "kb"
         loader = {"@misc": "spacy.KBFromFile.v1", "kb_path": "${paths.kb}"}
         config["initialize"]["components"][name] = {"kb_loader": loader}
-        training["annotating_components"] += sorted(SENTENCE_MAKERS & components.keys())
-    if Language.has_factory(name):  # A score that the source has too counts again.
-        for score in Language.get_factory_meta(name).default_score_weights or ():
+    if Language.has_factory(block["factory"]):  # A score that the source has too counts again.
+        for score in Language.get_factory_meta(block["factory"]).default_score_weights or ():
             training.get("score_weights", {}).pop(score, None)
     components[name] = block
 
@@ -256,20 +240,21 @@ def _copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict
     return settings
 
 
-def _mind_missing_annotation(config: dict[str, Any], heads: Sequence[str], survey: Survey) -> None:
+def _mind_missing_annotation(
+    config: dict[str, Any], kinds: dict[str, Kind], survey: Survey
+) -> None:
     """Keep each head from learning, or being scored, on documents that weren't meant for it."""
-    for name in heads:
-        needs = LEARN_ALIKE.get(name, name)
-        if not survey.teaches(name):
+    for name, kind in kinds.items():
+        if kind.needs not in survey.annotations():
             _warn(f"The corpus has no annotation for {name!r}. Take it out of --pipeline.")
-        elif needs == "spancat" and (n_docs := survey.n_docs - survey.n_docs_with_spans):
+        elif kind.needs == "spans" and (n_docs := survey.n_docs - survey.n_docs_with_spans):
             _warn(
                 f"{n_docs:,} documents have no `spans[{SPANS_KEY!r}]`, and {name!r} will learn "
                 "that they hold no span. If they do, add it later with --source and its own corpus."
             )
-        elif name == "textcat" and survey.n_classified_docs < survey.n_docs:
+        elif kind.factory == "textcat" and survey.n_classified_docs < survey.n_docs:
             config["components"][name]["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
-        elif needs == "ner" and survey.all_outside and "corpora" not in config:
+        elif kind.needs == "ents" and survey.all_outside and "corpora" not in config:
             reader = {"@readers": "spacy-listeners.SeparateCorpora.v1"}
             parts = ("train", "dev")
             config["corpora"] = {part: reader | {"path": f"${{paths.{part}}}"} for part in parts}

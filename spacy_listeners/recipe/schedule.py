@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ..heads.kinds import Pace
 from .survey import Survey
 
 BATCH_WORDS = 1000
@@ -16,29 +17,6 @@ the encoder to give that label to everything, so a batch has room for this many 
 WORDS_AT_ONCE = 2000
 """A larger batch goes through the encoder in parts, which bounds the memory."""
 FEWEST_STEPS, MOST_STEPS = 100, 20_000
-
-
-@dataclass(frozen=True)
-class Pace:
-    """The peak rates and the duration that suit a kind of head."""
-
-    heads_rate: float
-    encoder_rate: float
-    """For an encoder up to width 384. Wider ones need less."""
-    epochs: int
-
-    def rate_factor(self, width: int, lora: bool = False) -> float:
-        """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
-        by_width = 1 if width <= 384 else 4 / 15 if width <= 768 else 1 / 15
-        rate = self.encoder_rate * by_width * (20 / 3 if lora else 1)
-        return float(f"{rate / self.heads_rate:.2g}")
-
-
-TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
-PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10)
-"""For heads with a parser among them, whose own layers are slow to learn."""
-CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
-"""For classifiers alone. Their head is one layer that starts at zero and sees few labels."""
 
 
 @dataclass(frozen=True)

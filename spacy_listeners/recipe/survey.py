@@ -9,23 +9,10 @@ from spacy.vocab import Vocab
 from ..data.corpus import read_doc_bin
 from ..data.separate import find_corpora
 from ..errors import ListenersError
+from ..heads.kinds import SPANS_KEY, STOCK
 
-SPANS_KEY = "sc"
-TOKEN_HEADS = {
-    "TAG": "tagger",
-    "POS": "morphologizer",
-    "MORPH": "morphologizer",
-    "LEMMA": "trainable_lemmatizer",
-    "DEP": "parser",
-}
-LEARN_ALIKE = {
-    "entity_tagger": "ner",
-    "entity_linker": "ner",
-    "spancat_singlelabel": "spancat",
-    "span_finder": "spancat",
-    "textcat_multilabel": "textcat",
-}
-"""Heads that need the same annotation as another."""
+TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
+"""The annotation that each of spaCy's token attributes belongs to."""
 
 
 @dataclass
@@ -42,7 +29,9 @@ class Survey:
     has_sentences: bool = False
     is_multilabel: bool = False
     categories: set[str] = field(default_factory=set)
-    values: dict[str, set[int]] = field(default_factory=lambda: {a: set() for a in TOKEN_HEADS})
+    values: dict[str, set[int]] = field(
+        default_factory=lambda: {a: set() for a in TOKEN_ATTRIBUTES}
+    )
     """Each token attribute's values. They are collected only until there are two."""
     all_outside: list[Path] = field(default_factory=list)
     """The files that mark tokens as outside any entity, and have not one entity."""
@@ -63,22 +52,29 @@ class Survey:
             self.categories.update(doc.cats)
             self.is_multilabel |= sum(map(bool, doc.cats.values())) != 1
 
-    def heads(self) -> list[str]:
-        """A stock head for each kind of annotation."""
+    def annotations(self) -> set[str]:
+        """The keys of `ANNOTATIONS` that the corpus has."""
         # One value is no annotation: `spacy convert` gives the tag "-" where a file has none.
-        heads = [head for name, head in TOKEN_HEADS.items() if len(self.values[name]) > 1]
-        heads += ["ner"] * bool(self.n_entities) + ["spancat"] * self.has_spans
-        if self.categories:
-            exclusive = len(self.categories) > 1 and not self.is_multilabel
-            heads.append("textcat" if exclusive else "textcat_multilabel")
-        # Converters mark sentences in passing, so those are the task only if nothing else is.
-        return list(dict.fromkeys(heads)) or ["senter"] * self.has_sentences
+        found = {key for name, key in TOKEN_ATTRIBUTES.items() if len(self.values[name]) > 1}
+        others = {
+            "sent_start": self.has_sentences,
+            "ents": self.n_entities,
+            "spans": self.has_spans,
+            "cats": self.categories,
+        }
+        return found | {key for key, is_there in others.items() if is_there}
 
-    def teaches(self, head: str) -> bool:
-        """Whether the corpus has the annotation that this stock head needs."""
-        if head == "senter":
-            return self.has_sentences
-        return LEARN_ALIKE.get(head, head) in {LEARN_ALIKE.get(h, h) for h in self.heads()}
+    def heads(self) -> list[str]:
+        """The name of a head for each kind of annotation."""
+        # Converters mark sentences in passing, so those are the task only if nothing else is.
+        wanted = self.annotations() - {"sent_start"} or self.annotations()
+        names: dict[str | None, str] = {}
+        for kind in STOCK:
+            if kind.needs in wanted:
+                names.setdefault(kind.needs, kind.name)
+        if "cats" in names and (len(self.categories) < 2 or self.is_multilabel):
+            names["cats"] = "textcat_multilabel"
+        return list(names.values())
 
 
 def survey_corpus(path: Path) -> Survey:

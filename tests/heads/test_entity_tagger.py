@@ -182,8 +182,6 @@ def test_mistakes(nlp, bert, tmp_path):
     for tags in (["O", "PER"], ["O", "U-PER"], ["B-PER"], ["O", "O"]):
         with pytest.raises(ListenersError, match="don't fit the scheme IOB2"):
             tagger_for(tags, "IOB2")
-    with pytest.raises(ListenersError, match="cannot take more labels"):
-        nlp.get_pipe("entity_tagger").add_label("ORG")
     blank = spacy.blank("en")
     with pytest.raises(ListenersError, match="normalize = false"):
         blank.add_pipe("entity_tagger", config={"model": {"normalize": True}})

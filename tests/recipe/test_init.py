@@ -6,7 +6,8 @@ import spacy
 from spacy.cli.train import train as spacy_train
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.recipe.config import DEFAULT_COPY, STOCK_HEADS
+from spacy_listeners.heads.kinds import kinds_by_name
+from spacy_listeners.recipe.config import DEFAULT_COPY
 
 from ..support.commands import run, write_corpus
 from ..support.observing import same, tensors, vectors, weights
@@ -31,7 +32,12 @@ def test_the_config_learns_as_it_stands(bert, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "heads", [list(STOCK_HEADS), ["span_finder", "spancat"], ["entity_linker"]]
+    "heads",
+    [
+        [name for name in kinds_by_name() if "beam" not in name],
+        ["span_finder", "spancat"],
+        ["entity_linker"],
+    ],
 )
 def test_every_stock_head_trains(bert, tmp_path, heads):
     run("init", tmp_path / "out.cfg", "--pipeline", ",".join(heads), "--checkpoint", bert)
@@ -106,8 +112,7 @@ def test_the_default_copy(deep_source, checkpoint, tmp_path):
         return spacy.util.load_config_from_str(text)["initialize"]["after_init"]["components"]
 
     corpus = "--train", write_corpus(tmp_path / "corpus.spacy")
-    full = {"ner": {"frozen": False, "frozen_layers": None, "learn_rate_factor": 0.3}}
-    assert settings(deep_source) == full
+    assert settings(deep_source) == settings(deep_source, *corpus)
     assert settings(deep_source, *corpus) == settings(deep_source, "--copy", DEFAULT_COPY)
     albert = tmp_path / "albert"
     build(checkpoint("albert")).to_disk(albert)

@@ -3,26 +3,22 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
 
 import numpy
-import srsly
 from numpy.typing import NDArray
 from spacy.attrs import ENT_IOB, ENT_TYPE, IS_SPACE
 from spacy.language import Language
-from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc, Span, SpanGroup
-from spacy.training import Example, validate_get_examples
+from spacy.training import Example
 from spacy.vocab import Vocab
 from thinc.api import Model, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
-from ...files import check_format
+from ..base import Head
+from ..outputs import output_layer
 from .tag_set import OUTSIDE, TagSet, get_scheme
 
-FORMAT = 1
 SPANS_KEY = "ents"
 IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
 """spaCy's values of `Token.ent_iob`. 0 is missing."""
@@ -33,7 +29,7 @@ OUTSIDE_ODDS = 10
 _make_tag_set = lru_cache(maxsize=32)(TagSet)
 
 
-class EntityTagger(TrainablePipe):
+class EntityTagger(Head):
     """Sets `doc.ents`, and the same entities with their scores in `doc.spans["ents"]`.
 
     model: Gives `[tokens, tags]` for each document, as `spacy.Tagger.v2` does: probabilities in
@@ -42,62 +38,41 @@ class EntityTagger(TrainablePipe):
     Whitespace tokens get no tag. They are inside an entity that continues after them.
     """
 
+    OUTPUTS = "tags"
+
     def __init__(
         self, vocab: Vocab, model: Model, name: str, scheme: str, scorer: Callable | None
     ) -> None:
         get_scheme(scheme)
         if any(node.attrs.get("softmax_normalize") for node in model.walk()):
             raise ListenersError(f"{name!r} needs logits from its model. Write normalize = false.")
-        self.vocab = vocab
-        self.model = model
-        self.name = name
-        self.scorer = scorer
-        self.cfg: dict[str, Any] = {"format": FORMAT, "scheme": scheme, "tags": []}
+        super().__init__(vocab, model, name, scorer, scheme=scheme)
+
+    def is_annotated(self, reference: Doc) -> bool:
+        return reference.has_annotation("ENT_IOB")
 
     # Labels
 
     @property
     def tags(self) -> tuple[str, ...]:
         """The tag of each of the model's outputs, such as `O` and `B-PERSON`."""
-        return tuple(self.cfg["tags"])
+        return tuple(self.outputs)
 
     @property
     def labels(self) -> tuple[str, ...]:
         return tuple(sorted({tag[2:] for tag in self.tags if tag != OUTSIDE}))
 
-    @property
-    def label_data(self) -> list[str]:
-        """What `spacy init labels` writes, and `initialize` takes as `labels`: the tags."""
-        return list(self.tags)
+    def labels_in(self, example: Example) -> Iterable[str]:
+        return (entity.label_ for entity in example.reference.ents)
+
+    def outputs_for(self, label: str) -> list[str]:
+        prefixes = get_scheme(self.cfg["scheme"]).prefixes
+        return [OUTSIDE, *(f"{prefix}-{label}" for prefix in prefixes)]
 
     @property
     def _tag_set(self) -> TagSet:
-        if not self.tags:
-            raise ListenersError(
-                f"{self.name!r} has no labels. Initialize it on examples that have `doc.ents`."
-            )
+        self.check_labels()
         return _make_tag_set(self.tags, self.cfg["scheme"])
-
-    def add_label(self, label: str) -> int:
-        """Add the tags of an entity label, before initialization. Gives 1 if it is new, else 0."""
-        if not isinstance(label, str) or not label:
-            raise ListenersError(f"{label!r} cannot be a label. Pass a string that isn't empty.")
-        if label in self.labels:
-            return 0
-        prefixes = get_scheme(self.cfg["scheme"]).prefixes
-        self._set_tags([*(self.tags or [OUTSIDE]), *(f"{prefix}-{label}" for prefix in prefixes)])
-        return 1
-
-    def _set_tags(self, tags: Sequence[str]) -> None:
-        _make_tag_set(tuple(tags), self.cfg["scheme"])  # This checks them.
-        if self.model.maybe_get_dim("nO") not in (None, len(tags)) and self.tags:
-            raise ListenersError(
-                f"{self.name!r} is initialized, so it cannot take more labels. Add all labels "
-                "first, or add another entity_tagger after it for the new ones."
-            )
-        self.cfg["tags"] = list(tags)
-        for label in self.labels:
-            self.vocab.strings.add(label)
 
     def initialize(
         self,
@@ -108,16 +83,9 @@ class EntityTagger(TrainablePipe):
     ) -> None:
         """labels: The tags, in the order of the model's outputs. By default the examples say."""
         if labels is not None:
-            self._set_tags(labels)
-        else:
-            validate_get_examples(get_examples, "EntityTagger.initialize")
-            found = {ent.label_ for example in get_examples() for ent in example.reference.ents}
-            for label in sorted(found):
-                self.add_label(label)
-        truths = self.model.ops.alloc2f(1, len(self._tag_set.index))
-        self.model.initialize(X=[Doc(self.vocab, ["a"])], Y=[truths])
-        if self.model.has_ref("output_layer"):
-            self._start_output(self.model.get_ref("output_layer"))
+            _make_tag_set(tuple(labels), self.cfg["scheme"])  # This checks them.
+        super().initialize(get_examples, nlp=nlp, labels=labels)
+        self._start_output(output_layer(self.model))
 
     def _start_output(self, layer: Model) -> None:
         """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
@@ -187,7 +155,7 @@ class EntityTagger(TrainablePipe):
         """Each token's tag, or `UNKNOWN` if it is whitespace, unannotated or misaligned."""
         doc, index, scheme = example.predicted, self._tag_set.index, get_scheme(self.cfg["scheme"])
         truths = numpy.full(len(doc), UNKNOWN)
-        if not len(doc) or not example.reference.has_annotation("ENT_IOB"):
+        if not len(doc):
             return truths
         is_word = doc.to_array(IS_SPACE) == 0
         is_outside = numpy.array([iob == IOB_OUTSIDE for iob in example.get_aligned("ENT_IOB")])
@@ -205,21 +173,6 @@ class EntityTagger(TrainablePipe):
                     )
                 truths[word] = index[tag]
         return truths
-
-    # Loading. The version is checked first, as a newer model might fail in a less clear way.
-
-    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "EntityTagger":
-        if "cfg" not in exclude:
-            self._check_format(srsly.read_json(Path(path) / "cfg"))
-        return super().from_disk(path, exclude=exclude)
-
-    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "EntityTagger":
-        if cfg := srsly.msgpack_loads(data).get("cfg"):
-            self._check_format(srsly.json_loads(cfg))
-        return super().from_bytes(data, exclude=exclude)
-
-    def _check_format(self, cfg: Any) -> None:
-        check_format(cfg["format"], FORMAT, f"The saved component {self.name!r}")
 
 
 def _add_entities(doc: Doc, scored: list[tuple[Span, float]]) -> None:

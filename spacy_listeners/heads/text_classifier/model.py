@@ -9,9 +9,7 @@ from thinc.types import Floats2d
 
 from ...encoder.config import MAX_SIZES
 from ...errors import ListenersError, check_flag, check_int
-
-NEW_LABEL_BIAS = -5.0
-"""A label that is added after training starts as unlikely, but near enough to be learned."""
+from ..outputs import grow_outputs
 
 NORM_EPS = 1e-5
 
@@ -62,7 +60,7 @@ def text_classifier(
         attrs={
             "multi_label": not exclusive_classes,
             "activation": activation,
-            "resize_output": resize_output,
+            "resize_output": grow_outputs,  # spaCy's `textcat.add_label` calls this.
         },
     )
 
@@ -108,17 +106,3 @@ def init(model: Model, X: list[Doc] | None = None, Y: Floats2d | None = None) ->
     for layer in (*hidden, output):
         layer.set_dim("nI", width)
         width = layer.initialize().get_dim("nO")
-
-
-def resize_output(model: Model, n_labels: int) -> Model:
-    """Make room for more labels. spaCy's `add_label` calls this."""
-    model.set_dim("nO", n_labels, force=True)
-    old = model.layers[-1]
-    if old.has_param("W"):
-        # A new layer has a new id, so the optimizer doesn't apply moments of the old shape to it.
-        new: Any = Linear(n_labels, old.get_dim("nI"), init_W=zero_init).initialize()
-        new.get_param("b")[:] = NEW_LABEL_BIAS
-        for name in ("W", "b"):
-            new.get_param(name)[: old.get_dim("nO")] = old.get_param(name)
-        model.layers[-1] = new
-    return model

@@ -1,30 +1,23 @@
 """The `text_embedder` component, which sets `doc.vector` as a sentence model would."""
 
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy
-import srsly
 from numpy.typing import NDArray
-from spacy.language import Language
-from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 from spacy.training import Example
-from spacy.vocab import Vocab
-from thinc.api import Model, to_numpy
+from thinc.api import to_numpy
 from thinc.types import Floats2d
 
 from ...compat.stack import is_in_pipe_worker
 from ...errors import ListenersError
-from ...files import check_format
 from ...pipeline.text_embedder import has_vector, vector
 from ...pipeline.vectors import similarity
+from ..base import Head
 
-FORMAT = 1
 
-
-class TextEmbedder(TrainablePipe):
+class TextEmbedder(Head):
     """Sets `doc._.text_vector`, which `doc.vector` and `doc.similarity` then use.
 
     model: Gives `[documents, width]`.
@@ -32,16 +25,11 @@ class TextEmbedder(TrainablePipe):
     In training it learns to give the reference's `_.text_vector`, where there is one.
     """
 
-    def __init__(self, vocab: Vocab, model: Model, name: str) -> None:
-        self.vocab = vocab
-        self.model = model
-        self.name = name
-        self.cfg: dict[str, Any] = {"format": FORMAT}
+    def is_annotated(self, reference: Doc) -> bool:
+        return reference._.text_vector is not None
 
-    def initialize(
-        self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
-    ) -> None:
-        self.model.initialize(X=[Doc(self.vocab, ["a"])])
+    def check_labels(self) -> None:
+        """It has none: its outputs are the dimensions of a vector."""
 
     def predict(self, docs: Iterable[Doc]) -> NDArray:
         """The vectors, `[documents, width]`."""
@@ -87,18 +75,3 @@ class TextEmbedder(TrainablePipe):
                 f"has the shape {numpy.shape(truth)}. Use vectors of that width."
             )
         return truth
-
-    # Loading. The version is checked first, as a newer model might fail in a less clear way.
-
-    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
-        if "cfg" not in exclude:
-            self._check_format(srsly.read_json(Path(path) / "cfg"))
-        return super().from_disk(path, exclude=exclude)
-
-    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "TextEmbedder":
-        if cfg := srsly.msgpack_loads(data).get("cfg"):
-            self._check_format(srsly.json_loads(cfg))
-        return super().from_bytes(data, exclude=exclude)
-
-    def _check_format(self, cfg: Any) -> None:
-        check_format(cfg["format"], FORMAT, f"The saved component {self.name!r}")

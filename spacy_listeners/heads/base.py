@@ -1,0 +1,155 @@
+"""The base of this package's own heads."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import srsly
+from spacy.language import Language
+from spacy.pipeline import TrainablePipe
+from spacy.tokens import Doc
+from spacy.training import Example, validate_examples, validate_get_examples
+from spacy.vocab import Vocab
+from thinc.api import Model, Optimizer
+
+from ..errors import ListenersError
+from ..files import check_format
+from .outputs import grow_outputs
+
+
+class Head(TrainablePipe):
+    """A component with a listener in its model.
+
+    This class skips documents without the head's annotation, takes new labels, and checks the
+    version of what it loads. A subclass writes spaCy's `predict`, `set_annotations` and
+    `get_loss`, and `is_annotated`. If it has labels, it writes `labels_in` too.
+    """
+
+    FORMAT = 1
+    """The version of the saved `cfg`."""
+    OUTPUTS = "labels"
+    """The key in `cfg` of the list that names the model's outputs."""
+
+    def __init__(
+        self, vocab: Vocab, model: Model, name: str, scorer: Callable | None = None, **cfg: Any
+    ) -> None:
+        self.vocab = vocab
+        self.model = model
+        self.name = name
+        self.scorer = scorer
+        self.cfg: dict[str, Any] = {"format": self.FORMAT, self.OUTPUTS: [], **cfg}
+
+    def is_annotated(self, reference: Doc) -> bool:
+        """Whether a gold document has anything for this head to learn."""
+        raise NotImplementedError
+
+    # Labels
+
+    @property
+    def outputs(self) -> list[str]:
+        """The name of each of the model's outputs, in order."""
+        return self.cfg[self.OUTPUTS]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.outputs)
+
+    @property
+    def label_data(self) -> list[str]:
+        """What `spacy init labels` writes, and `initialize` takes as `labels`."""
+        return list(self.outputs)
+
+    def labels_in(self, example: Example) -> Iterable[str]:
+        """The labels that an annotated example teaches."""
+        return ()
+
+    def outputs_for(self, label: str) -> list[str]:
+        """The outputs that the model needs for a label."""
+        return [label]
+
+    def add_label(self, label: str) -> int:
+        """Add a label, before or after training. Gives 1 if it is new, else 0."""
+        if not isinstance(label, str) or not label:
+            raise ListenersError(f"{label!r} cannot be a label. Pass a string that isn't empty.")
+        return self._add_labels([label])
+
+    def add_labels_from(self, examples: Iterable[Example]) -> int:
+        """Add the labels that the examples teach. Gives how many were new."""
+        found: set[str] = set()
+        for example in examples:
+            if self.is_annotated(example.reference):
+                found.update(self.labels_in(example))
+        return self._add_labels(sorted(found))
+
+    def _add_labels(self, labels: Sequence[str]) -> int:
+        known = set(self.labels)
+        new = [label for label in labels if label not in known]
+        self._add_outputs([output for label in new for output in self.outputs_for(label)])
+        return len(new)
+
+    def _add_outputs(self, names: Sequence[str]) -> None:
+        outputs = list(dict.fromkeys([*self.outputs, *names]))
+        if len(outputs) > len(self.outputs):
+            grow_outputs(self.model, len(outputs))
+            self.cfg[self.OUTPUTS] = outputs
+
+    def check_labels(self) -> None:
+        if not self.outputs:
+            raise ListenersError(
+                f"{self.name!r} has no labels. Initialize it on examples that have its annotation."
+            )
+
+    # Training
+
+    def initialize(
+        self,
+        get_examples: Callable[[], Iterable[Example]],
+        *,
+        nlp: Language | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        """labels: The names of the model's outputs, in order. By default the examples say."""
+        if labels is None:
+            validate_get_examples(get_examples, f"{type(self).__name__}.initialize")
+            self.add_labels_from(get_examples())
+        else:
+            self._add_outputs(labels)
+        self.check_labels()
+        self.model.initialize(X=[Doc(self.vocab, ["a"])], Y=self.sample_output())
+
+    def sample_output(self) -> Any:
+        """Zeros in the shape of the model's output for one token, from which Thinc sizes it."""
+        return [self.model.ops.alloc2f(1, len(self.outputs))]
+
+    def update(
+        self,
+        examples: Iterable[Example],
+        *,
+        drop: float = 0.0,
+        sgd: Optimizer | None = None,
+        losses: dict[str, float] | None = None,
+    ) -> dict[str, float]:
+        """Learn from those examples that have this head's annotation, new labels included."""
+        validate_examples(examples, f"{type(self).__name__}.update")
+        annotated = [each for each in examples if self.is_annotated(each.reference)]
+        self.add_labels_from(annotated)
+        return super().update(annotated, drop=drop, sgd=sgd, losses=losses)  # type: ignore[arg-type]
+
+    # Loading. The version is checked first, as a newer model might fail in a less clear way.
+
+    def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "Head":
+        if "cfg" not in exclude:
+            self._check_format(srsly.read_json(Path(path) / "cfg"))
+        super().from_disk(path, exclude=exclude)
+        self.cfg["format"] = self.FORMAT
+        return self
+
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "Head":
+        if cfg := srsly.msgpack_loads(data).get("cfg"):
+            self._check_format(srsly.json_loads(cfg))
+        super().from_bytes(data, exclude=exclude)
+        self.cfg["format"] = self.FORMAT
+        return self
+
+    def _check_format(self, cfg: Any) -> None:
+        check_format(cfg["format"], self.FORMAT, f"The saved component {self.name!r}")

@@ -1,0 +1,132 @@
+"""One table of what is known of each kind of head, spaCy's own included.
+
+`init`, `distill` and `export` read it, and know no head by name.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from spacy.language import Language
+from spacy.tokens import Doc
+
+SPANS_KEY = "sc"
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The peak rates and the duration that suit a kind of head."""
+
+    heads_rate: float
+    encoder_rate: float
+    """For an encoder up to width 384. Wider ones need less."""
+    epochs: int
+
+    def rate_factor(self, width: int, lora: bool = False) -> float:
+        """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
+        by_width = 1 if width <= 384 else 4 / 15 if width <= 768 else 1 / 15
+        rate = self.encoder_rate * by_width * (20 / 3 if lora else 1)
+        return float(f"{rate / self.heads_rate:.2g}")
+
+
+CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
+"""A classifier is one layer that starts at zero, and sees few labels."""
+TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
+PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10)
+"""A parser's own layers are slow to learn."""
+PACES = [CLASSIFIER_PACE, TOKEN_PACE, PARSER_PACE]
+"""Heads that train together take the last of their paces in this list."""
+
+
+def _features(doc: Doc, pipe: Any) -> list[str]:
+    return [f"POS={t.pos_}" for t in doc if t.pos] + [each for t in doc for each in t.morph]
+
+
+def _spans(doc: Doc, pipe: Any) -> list[str]:
+    return [span.label_ for span in doc.spans.get(pipe.cfg["spans_key"], ())]
+
+
+ANNOTATIONS: dict[str, Callable[[Doc, Any], list[str]]] = {
+    "tag": lambda doc, pipe: [token.tag_ for token in doc if token.tag],
+    "morph": _features,
+    "lemma": lambda doc, pipe: [token.lemma_ for token in doc if token.lemma_.strip("_")],
+    "sent_start": lambda doc, pipe: ["S" for token in doc[1:] if token.is_sent_start],
+    "dep": lambda doc, pipe: [token.dep_ for token in doc if token.dep],
+    "ents": lambda doc, pipe: [entity.label_ for entity in doc.ents],
+    "spans": _spans,
+    "cats": lambda doc, pipe: list(doc.cats),
+}
+"""What heads learn from, each with a function that gives a document's labels for a component."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of head. Its scores are the `default_score_weights` of its factory."""
+
+    name: str
+    """What `init --pipeline` calls it, and so its component."""
+    needs: str | None
+    """The key in `ANNOTATIONS` of what it learns from. `init` writes no head that has none."""
+    pace: Pace = TOKEN_PACE
+    config: dict[str, Any] = field(default_factory=dict)
+    """What differs from its factory's defaults. Its `factory` is its name, unless this has one."""
+    has_labels: bool = True
+    """Whether its labels are the values of its annotation, which a lemmatizer's are not."""
+    exports_with: str | None = None
+    """The architecture with which it has an equal in Hugging Face's libraries."""
+
+    @property
+    def factory(self) -> str:
+        return self.config.get("factory", self.name)
+
+    @property
+    def reads_documents(self) -> bool:
+        """Whether it takes one vector for each document, and not one for each token."""
+        return self.needs == "cats"
+
+    @property
+    def sets_sentences(self) -> bool:
+        return self.needs in ("sent_start", "dep")
+
+
+_CLASSIFIER = "spacy-listeners.TextClassifier.v1"
+_PARSER = {"model": {"hidden_width": 128, "maxout_pieces": 3, "use_upper": False}}
+_NER = {"model": {"use_upper": False}}
+
+
+def _classifier(name: str, *, exclusive: bool, **config: Any) -> Kind:
+    model = {"@architectures": _CLASSIFIER, "exclusive_classes": exclusive}
+    return Kind(name, "cats", CLASSIFIER_PACE, {**config, "model": model}, exports_with=_CLASSIFIER)
+
+
+OURS = [
+    Kind("entity_tagger", "ents", exports_with="spacy.Tagger.v2"),
+    Kind("text_embedder", None, exports_with="spacy-listeners.TextEmbedder.v1"),
+]
+STOCK = [
+    Kind("tagger", "tag"),
+    Kind("morphologizer", "morph"),
+    Kind("trainable_lemmatizer", "lemma", has_labels=False),
+    Kind("senter", "sent_start"),
+    Kind("parser", "dep", PARSER_PACE, _PARSER),
+    Kind("beam_parser", "dep", PARSER_PACE, _PARSER),
+    Kind("ner", "ents", config=_NER),
+    Kind("beam_ner", "ents", config=_NER),
+    Kind("spancat", "spans"),
+    Kind("spancat_singlelabel", "spans"),
+    Kind("span_finder", "spans", has_labels=False),
+    _classifier("textcat", exclusive=True),
+    _classifier("textcat_multilabel", exclusive=False),
+    Kind("entity_linker", "ents", has_labels=False),
+]
+
+
+def kinds_by_name() -> dict[str, Kind]:
+    """The heads that `init` can write."""
+    return {kind.name: kind for kind in [*STOCK, *OURS] if kind.needs}
+
+
+def kind_of(nlp: Language, name: str) -> Kind | None:
+    """The kind of a pipeline's component, or `None` if it is no head or a custom one."""
+    factory = nlp.get_pipe_meta(name).factory
+    return next((kind for kind in [*OURS, *STOCK] if kind.factory == factory), None)
