@@ -11,8 +11,7 @@ from thinc.api import to_numpy
 from ..engine.snapshot import Snapshot
 from ..errors import ListenersError, ListenersWarning
 from ..heads.kinds import kind_of
-from ..listeners.layers.head import links_in
-from ..listeners.layers.listener import listeners_in
+from ..listeners.layers.find import listeners_of, listening
 from .classifiers import write_classifier
 from .exporter import find_encoder, write_checkpoint
 from .from_hub import linear_layers
@@ -28,9 +27,11 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     """
     blocks = nlp.config.interpolate()["components"]
     snapshots = {
-        name: links[0][1].snapshot
+        name: found[0].engine.snapshot
         for name, pipe in nlp.components
-        if len(links := list(links_in(pipe))) == 1 and _may_have_equal(nlp, name, blocks[name])
+        if len(found := listeners_of(pipe)) == 1
+        and found[0].engine
+        and _may_have_equal(nlp, name, blocks[name])
     }
     if component in snapshots:
         snapshot, heads = snapshots[component], [component]
@@ -43,7 +44,7 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
         try:
             return _write_with_head(nlp, heads[0], blocks[heads[0]], snapshot, folder)
         except Unfit as reason:
-            if component and listeners_in(nlp.get_pipe(component)):  # Only the head can be meant.
+            if component and listening(nlp.get_pipe(component)):  # Only the head can be meant.
                 raise ListenersError(f"{component!r} cannot be exported: {reason}") from None
             report = [f"{heads[0]}: left out, because {reason}"]
     elif heads:
@@ -62,7 +63,8 @@ def _write_with_head(
 ) -> list[str]:
     """Nothing is written if this raises `Unfit`."""
     component: Any = nlp.get_pipe(name)
-    ((link, engine),) = links_in(component)
+    (listener,) = listeners_of(component)
+    link, engine = listener.link, listener.engine
     tok2vec = block["model"]["tok2vec"]
     tok2vec = tok2vec.get("wrapped_listener") or tok2vec
     if not tok2vec["@architectures"].startswith("spacy-listeners."):

@@ -10,6 +10,7 @@ from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
 from ..listeners.layers.linear_map import layers_read
+from ..listeners.layers.link import link_of
 from ..listeners.layers.listener import map_in
 from .teachers import rows_of
 
@@ -46,7 +47,7 @@ class Imitator(TrainablePipe):
         errors = self._errors(vectors, lessons)
         ops: Any = self.model.ops
         scale = 2 * weight / self.variance
-        if self.model.attrs["link"].stated.view.is_document:
+        if link_of(self.model).stated.view.is_document:
             # Tokens' gradients add up to about the root of their number. This keeps pace with them.
             rows = [
                 e[0, 0] * scale * len(doc) ** 0.5 for e, doc in zip(errors, lessons, strict=True)
@@ -60,7 +61,7 @@ class Imitator(TrainablePipe):
         """The share of the target's variance that the student reproduces on these lessons."""
         squares = n_rows = 0.0
         for lessons in batches:
-            self.model.attrs["link"].resolve().admit(lessons)
+            link_of(self.model).resolve().admit(lessons)
             for error in self._errors(self.model.predict(lessons), lessons):
                 squares, n_rows = squares + float((error**2).sum()), n_rows + error.shape[1]
         return 1 - squares / n_rows / self.variance
@@ -72,7 +73,7 @@ class Imitator(TrainablePipe):
         return [a - b for a, b in zip(rows_of(vectors), self._truths(lessons), strict=True)]
 
     def _map_inputs(self, lessons: list[Doc]) -> list[numpy.ndarray]:
-        link = self.model.attrs["link"]
+        link = link_of(self.model)
         link.resolve().admit(lessons)
         outputs, _ = link.resolve().read(link, lessons, False)
         for layer in self.model.layers[:-1]:

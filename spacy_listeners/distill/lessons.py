@@ -25,7 +25,7 @@ from ..data.corpus import read_corpus, read_doc_bin
 from ..data.finding import find_inputs
 from ..errors import ListenersError
 from ..files import write_file
-from ..listeners.layers.listener import is_listener
+from ..listeners.layers.find import listening
 from ..training.ranks import Ranks
 from .annotations import Gold, annotate, example_of, learns_from_annotations, plain, with_hard_cats
 from .teachers import Teachers, rows_of
@@ -201,8 +201,8 @@ def _passages(doc: Doc, generator: random.Random) -> Iterator[str]:
 
 def _second_reader(node: Model) -> Model:
     copied = node.copy()
-    if is_listener(copied):
-        copied.attrs["link"].attach(node.attrs["link"].resolve())
+    for each in listening(copied):
+        each.link.attach(each.link.resolve())
     return copied
 
 

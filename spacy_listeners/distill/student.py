@@ -6,13 +6,16 @@ from typing import Any
 import spacy
 from spacy.language import Language
 from spacy.util import set_dot_to_object
-from thinc.api import Model
 
 from ..engine.origin import Parts
-from ..listeners.blocks import inline_variables
+from ..listeners.blocks import build, inline_variables
 from ..listeners.configure import configure
-from ..listeners.layers.listener import listeners_in, map_in
+from ..listeners.layers.find import listening
+from ..listeners.layers.link import link_of
+from ..listeners.layers.listener import map_in
 from ..listeners.layers.transformer import get_engine
+from ..listeners.replace import swap
+from ..listeners.wiring import wire
 from .annotations import learns_from_annotations
 from .imitator import FACTORY, Imitator
 from .teachers import ENCODER, Socket, Teachers, carried
@@ -77,7 +80,7 @@ class Student:
                 else:
                     map_in(socket.node).set_param("W", W)
                     map_in(socket.node).set_param("b", b)
-                socket.node.attrs["link"].saved.state = self.engine.history.state
+                link_of(socket.node).saved.state = self.engine.history.state
 
     def finish(self) -> Language:
         """The pipeline as it is to be saved: without what only distillation needed."""
@@ -103,27 +106,19 @@ class Student:
             if node is first:
                 own = message["params"][i]
                 own.update(W=own["W"] @ W, b=own["b"] + own["W"] @ b)
-        head.model = _build(self.nlp.get_pipe_config(socket.head)["model"]).from_dict(message)
-        (socket.node,) = listeners_in(head)
-        self.nlp.get_pipe(ENCODER).find_listeners(head)  # type: ignore[attr-defined]
+        head.model = build(self.nlp.get_pipe_config(socket.head)["model"]).from_dict(message)
+        socket.node = listening(head)[0].layer
+        wire(self.nlp)
         socket.node.initialize()
 
     @staticmethod
     def _swap(nlp: Language, socket: Socket, block: dict[str, Any]) -> None:
         """Put a new listener in the socket, in the head's model and in its config."""
-        head: Any = nlp.get_pipe(socket.head)
-        old, socket.node = socket.node, _build(block)
-        if head.model is old:
-            head.model = socket.node
-        else:
-            head.model.replace_node(old, socket.node)
-        if link := old.attrs.get("link"):
-            link.attach(None)
+        old, socket.node = socket.node, build(block)
+        swap(nlp.get_pipe(socket.head), old, socket.node)
+        for each in listening(old):
+            each.link.attach(None)
         set_dot_to_object(nlp.get_pipe_config(socket.head), socket.path, dict(block))
-
-
-def _build(block: dict[str, Any]) -> Model:
-    return spacy.registry.resolve({"model": block})["model"]
 
 
 def _blank_like(teachers: list[Language]) -> Language:

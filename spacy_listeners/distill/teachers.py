@@ -8,12 +8,12 @@ import numpy
 import spacy
 from spacy.language import Language
 from spacy.tokens import Doc
-from spacy.util import set_dot_to_object
 from thinc.api import Model, to_numpy
 
 from ..errors import ListenersError
+from ..listeners.blocks import in_model_order, our_blocks
 from ..listeners.component import SharedEncoder
-from ..listeners.layers.listener import is_listener
+from ..listeners.layers.find import listeners_of
 from ..listeners.layers.transformer import is_transformer, nodes_of
 from ..repack.replace import FALLBACK_TEXTS
 
@@ -169,7 +169,8 @@ def _sockets(nlp: Language) -> Iterator[Socket]:
     retokenizer = None
     for name in carried(nlp):
         config = nlp.config.interpolate()["components"][name]
-        nodes, blocks = _socket_nodes(nodes_of(nlp.get_pipe(name))), dict(_socket_blocks(config))
+        nodes = _socket_nodes(nlp.get_pipe(name))
+        blocks = dict(our_blocks(config, "Listener", "Transformer"))
         if (nodes or blocks) and retokenizer:
             raise ListenersError(
                 f"{name!r} cannot be distilled, because {retokenizer!r} changes the tokens before "
@@ -180,47 +181,16 @@ def _sockets(nlp: Language) -> Iterator[Socket]:
                 f"{name!r} cannot be distilled, because its listeners are not all both blocks of "
                 "its `model` config and layers of its `model`. Make them so, or remove it."
             )
-        for node, path in zip(nodes, _paths_in_order(config, list(blocks)), strict=True):
+        for node, path in zip(nodes, in_model_order(config, blocks), strict=True):
             yield Socket(name, path, node, _student_block(blocks[path]))
         if nlp.get_pipe_meta(name).retokenizes and name not in nlp.disabled:
             retokenizer = name
 
 
-def _socket_nodes(nodes: list[Model]) -> list[Model]:
-    wrappers = [node for node in nodes if node.name == "wrapped_encoder"]
-    wrapped = [wrapper.layers[0] for wrapper in wrappers]
-    return [
-        node
-        for node in nodes
-        if node in wrappers or is_listener(node) or (is_transformer(node) and node not in wrapped)
-    ]
-
-
-def _socket_blocks(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in block.items():
-        if isinstance(value, dict):
-            name = value.get("@architectures", "")
-            if name.startswith("spacy-listeners.") and (
-                "Listener." in name or "Transformer." in name
-            ):
-                yield prefix + key, value
-            else:
-                yield from _socket_blocks(value, f"{prefix}{key}.")
-
-
-def _paths_in_order(config: Any, paths: list[str]) -> list[str]:
-    """The paths of a head's blocks, in the order in which their layers stand in its model.
-
-    Only the architecture knows that order. So this builds it anew, with each listener's path as
-    its `upstream`.
-    """
-    if len(paths) < 2:
-        return paths
-    marked = spacy.util.copy_config({"model": config["model"]})
-    for path, block in list(_socket_blocks(marked)):
-        set_dot_to_object(marked, path, _student_block(block) | {"upstream": path})
-    model = spacy.registry.resolve(marked)["model"]
-    return [node.attrs["link"].stated.upstream for node in model.walk() if is_listener(node)]
+def _socket_nodes(head: Any) -> list[Model]:
+    outer = [each.outer for each in listeners_of(head)]
+    within = {node for each in outer for node in each.walk()}
+    return [n for n in nodes_of(head) if n in outer or (is_transformer(n) and n not in within)]
 
 
 def _student_block(block: Mapping[str, Any]) -> dict[str, Any]:

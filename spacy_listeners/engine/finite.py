@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy
@@ -63,10 +63,3 @@ def check_weights(weights: Mapping[str, Weight]) -> None:
             raise ListenersError(
                 f"The encoder's weights {name} are not finite, so they are not saved. {DIVERGED}"
             )
-
-
-def check_head(parameters: Iterable[Any]) -> None:
-    if not is_finite(*parameters):
-        raise ListenersError(
-            f"A head's parameters are not finite, so they are not saved. {DIVERGED}"
-        )

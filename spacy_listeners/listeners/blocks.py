@@ -5,8 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from spacy.language import Language
+from spacy.util import copy_config, registry, set_dot_to_object
+from thinc.api import Model
 
 from ..errors import ListenersError
+from .layers.find import Listener, listeners_of
+
+Kind = Literal["Listener", "Transformer"]
 
 
 def get_component(nlp: Language, name: str) -> Any:
@@ -18,16 +23,56 @@ def get_component(nlp: Language, name: str) -> Any:
 
 
 def our_blocks(
-    block: Mapping[str, Any], kind: Literal["Listener", "Transformer"], prefix: str = ""
+    block: Mapping[str, Any], *kinds: Kind, prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
-    """Each block of this kind, with its path. Wrapped listeners are left out."""
+    """Each block of one of these kinds, with its path. Wrapped listeners are left out."""
     for key, value in block.items():
         if isinstance(value, dict) and key != "wrapped_listener":
-            architecture = value.get("@architectures", "")
-            if architecture.startswith("spacy-listeners.") and f"{kind}." in architecture:
+            name = value.get("@architectures", "")
+            if name.startswith("spacy-listeners.") and any(f"{kind}." in name for kind in kinds):
                 yield prefix + key, value
             else:
-                yield from our_blocks(value, kind, f"{prefix}{key}.")
+                yield from our_blocks(value, *kinds, prefix=f"{prefix}{key}.")
+
+
+def listener_blocks(nlp: Language, head: str) -> list[tuple[Listener, str, Any]]:
+    """Each listener of a component, with the path and the values of its block or its wrapper's."""
+    config = nlp.config.interpolate()["components"][head]
+    listeners = listeners_of(nlp.get_pipe(head))
+    blocks = {
+        path: block
+        for path, block in our_blocks(config, "Listener", "Transformer")
+        if "Listener." in block["@architectures"] or block.get("wrapped_listener")
+    }
+    if len(blocks) != len(listeners):
+        raise ListenersError(
+            f"{head!r} has {len(listeners)} listeners in its model and {len(blocks)} in its "
+            "config, so it could not be loaded with a copy of the encoder. Pass each listener to "
+            "its architecture as a config block."
+        )
+    paths = in_model_order(config, blocks)
+    return [(each, path, blocks[path]) for each, path in zip(listeners, paths, strict=True)]
+
+
+def in_model_order(config: Mapping[str, Any], blocks: Mapping[str, Any]) -> list[str]:
+    """The paths of some of a head's blocks, in the order in which their layers stand in its model.
+
+    Only the architecture knows that order. So this builds it anew, with a listener in the place of
+    each block, and the path as its `upstream`.
+    """
+    if len(blocks) < 2:
+        return list(blocks)
+    marked = copy_config({"model": config["model"]})
+    for path, block in blocks.items():
+        listener = block.get("wrapped_listener") or block
+        if "Listener." not in listener["@architectures"]:
+            listener = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
+        set_dot_to_object(marked, path, {**listener, "upstream": path})
+    return [each.link.stated.upstream for each in listeners_of(build(marked["model"]))]
+
+
+def build(block: Mapping[str, Any]) -> Model:
+    return registry.resolve({"model": block})["model"]
 
 
 def inline_variables(nlp: Language, head: str) -> None:

@@ -18,10 +18,11 @@ from ..errors import ListenersError
 from ..pipeline.vectors import KEPT_VIEWS, keep_output, use_contextual_similarity
 from .batches import full_batches
 from .checks import check_heads, warn_of_sentence_model
-from .layers.link import Link
-from .layers.listener import listeners_in
+from .host import host
+from .layers.find import listening
+from .layers.link import Link, link_of
 from .layers.transformer import is_transformer, nodes_of
-from .replace import install_hooks
+from .replace import wrap_block, wrap_listener
 from .source import SharedSource
 
 FILENAME = "encoder.safetensors"
@@ -46,23 +47,16 @@ class SharedEncoder(TrainablePipe):
         self.keep = keep
         self.cfg: dict[str, Any] = {}
         self._listener_map: dict[str, list[Model]] = {}
-        self._earlier: list[str] = []
-        self._announced: list[str] = []
         self._spares_tensor = False
-        install_hooks(nlp, model)
-        for head, component in nlp.components:
-            for listener in listeners_in(component):
-                listener.attrs["link"].wiring.head = head
-                listener.attrs["link"].wiring.known.add(name)
+        model.attrs.update(replace_listener=wrap_listener, replace_listener_cfg=wrap_block)
+        host(nlp)
 
-    # Linking. spaCy links in rounds: for each enabled encoder in turn it empties `listener_map`
-    # and then calls `find_listeners` on every enabled component after it. A round that leaves a
-    # head or its encoder out doesn't undo their link.
+    # What spaCy expects of a component that has listeners. They are linked in `wiring`.
 
     @property
     def listener_map(self) -> dict[str, list[Model]]:
         linked = {
-            head: [each for each in listeners if each.attrs["link"].wiring.source is self.source]
+            head: [each for each in listeners if link_of(each).wiring.source is self.source]
             for head, listeners in self._listener_map.items()
         }
         return {head: listeners for head, listeners in linked.items() if listeners}
@@ -70,8 +64,6 @@ class SharedEncoder(TrainablePipe):
     @listener_map.setter
     def listener_map(self, value: dict[str, list[Model]]) -> None:
         self._listener_map = value
-        self._earlier, self._announced = self._announced, []
-        self.source.name = self.name
 
     @property
     def listeners(self) -> list[Model]:
@@ -82,32 +74,19 @@ class SharedEncoder(TrainablePipe):
         return list(self.listener_map)
 
     def find_listeners(self, component: Any) -> None:
-        if isinstance(component, SharedEncoder):
-            component._announced.append(self.name)
         # The listeners of spaCy's own tok2vec read `doc.tensor`, so it must stay theirs.
         self._spares_tensor |= any(node.name == "tok2vec-listener" for node in nodes_of(component))
-        for listener in listeners_in(component):
-            link = listener.attrs["link"]
-            upstream = link.stated.upstream
-            link.wiring.head = component.name
-            link.wiring.known.add(self.name)
-            if upstream == "*":
-                link.wiring.rivals = [*self._earlier, self.name] if self._earlier else []
-            renamed = link.wiring.source is self.source or link.saved.renamed == self.name
-            if upstream in ("*", self.name) or (renamed and upstream not in self._earlier):
-                self.add_listener(listener, component.name)
-                _size_residuals_by_input(component.model)
+        if listeners := [each.layer for each in listening(component)]:
+            self._listener_map[component.name] = listeners
+            _size_residuals_by_input(component.model)
 
     def add_listener(self, listener: Model, component_name: str) -> None:
-        listener.attrs["link"].attach(self.source)
-        listeners = self._listener_map.setdefault(component_name, [])
-        if listener not in listeners:
-            listeners.append(listener)
+        link_of(listener).attach(self.source)
+        self._listener_map.setdefault(component_name, []).append(listener)
 
     def remove_listener(self, listener: Model, component_name: str) -> bool:
-        linked = listener.attrs["link"].wiring.source is self.source
-        if linked:
-            listener.attrs["link"].attach(None)
+        if linked := link_of(listener).wiring.source is self.source:
+            link_of(listener).attach(None)
         return linked
 
     # Predicting and training
@@ -149,6 +128,10 @@ class SharedEncoder(TrainablePipe):
             if not (self._spares_tensor and doc.tensor.size):
                 doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
         use_contextual_similarity(docs)
+
+    def finish_doc(self, doc: Doc) -> Doc:
+        use_contextual_similarity([doc])
+        return doc
 
     def update(
         self,

@@ -8,7 +8,7 @@ from spacy.language import Language
 from ..engine.engine import Engine
 from ..errors import ListenersError
 from .blocks import get_component, inline_variables, our_blocks
-from .layers.listener import listeners_in
+from .layers.find import listening
 from .layers.transformer import engines_in
 from .replace import replace_listeners
 
@@ -34,11 +34,11 @@ def configure_components(
             "[training.before_update] to [initialize.after_init]. To unfreeze at a step, use "
             "spacy-listeners.unfreeze.v1."
         )
-    listening = [name for name in components if listeners_in(get_component(nlp, name))]
-    for name in listening:  # First, so that no copy inherits what is meant for the shared encoder.
+    listeners = [name for name in components if listening(get_component(nlp, name))]
+    for name in listeners:  # First, so that no copy inherits what is meant for the shared encoder.
         replace_listeners(nlp, name, **components[name])
     for name, settings in components.items():
-        if name not in listening:
+        if name not in listeners:
             configure(nlp, name, **settings)
     return nlp
 

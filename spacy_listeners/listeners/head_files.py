@@ -18,10 +18,10 @@ from ..weights import storage
 from ..weights.weight import Weight
 from .blocks import get_component, our_blocks
 from .component import shared_encoders
-from .host import host
-from .layers.head import links_in
-from .layers.listener import listeners_in
+from .host import check_parameters
+from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in
+from .wiring import wire_head
 
 FORMAT = 1
 RESERVED_NAMES = ("vocab", "tokenizer", "meta", "config")
@@ -38,12 +38,13 @@ def save_head(nlp: Language, name: str, path: str | Path) -> None:
     head = get_component(nlp, name)
     if Path(path).is_dir():
         raise ListenersError(f"{path} is a folder. Name a file, such as {Path(path, name)}.head.")
-    if not _is_head(head):
-        heads = [other for other, pipe in nlp.components if _is_head(pipe)]
+    if not listeners_of(head):
+        heads = [other for other, pipe in nlp.components if listeners_of(pipe)]
         raise ListenersError(
             f"{name!r} is not a head on a spacy-listeners encoder. The pipeline's heads are: "
             f"{', '.join(heads) or 'none'}."
         )
+    check_parameters(nlp, set(nlp.component_names) - {name})
     base = _base_for_saving(nlp, head)
     own = Base.of(filter(None, map(Engine.contents, engines_in(head))))
     with relative_to(base):
@@ -76,10 +77,6 @@ def load_head(nlp: Language, path: str | Path, name: str | None = None) -> Any:
             return _add(nlp, name, described, data)
         except ListenersError as error:
             raise ListenersError(f"The head in {path} was not loaded. {error}") from error
-
-
-def _is_head(component: Any) -> bool:
-    return bool(listeners_in(component) or any(links_in(component)))
 
 
 def _base_for_saving(nlp: Language, head: Any) -> Base:
@@ -122,7 +119,7 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
             f"spaCy could not save or load a component named {name!r}. Pass a `name` without "
             f". / \\ $ [ or ] that is none of: {', '.join(RESERVED_NAMES)}."
         )
-    if name in nlp.component_names and not _is_head(nlp.get_pipe(name)):
+    if name in nlp.component_names and not listeners_of(nlp.get_pipe(name)):
         raise ListenersError(f"The pipeline's {name!r} is not a head. Pass another `name`.")
     config = dict(described["config"])
     factory = config.pop("factory")
@@ -139,7 +136,6 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
         for label in getattr(head, "labels", ()):
             if isinstance(label, str):  # A lemmatizer's labels are numbers.
                 nlp.vocab.strings.add(label, allow_transient=False)  # type: ignore[call-arg]
-    host(nlp)
     return head
 
 
@@ -172,23 +168,16 @@ def _find_base(nlp: Language, described: Mapping[str, Any]) -> tuple[Base, Engin
 
 def _link(nlp: Language, name: str, head: Any) -> None:
     """Wire a head that still listens, before any thread can call it."""
-    if not (listeners := listeners_in(head)):
-        return
-    names = nlp.component_names
-    earlier = names[: names.index(name)] if name in names else names
-    encoders = [encoder for other, encoder in shared_encoders(nlp).items() if other in earlier]
+    wire_head(nlp, name, head)
     try:
-        for encoder in encoders:
-            encoder.find_listeners(head)
-        for listener in listeners:
-            link = listener.attrs["link"]
-            source = link.resolve()
-            if link.mismatch(source.engine):
+        for listener in listening(head):
+            source = listener.link.resolve()
+            if listener.link.mismatch(source.engine):
                 raise ListenersError(
                     f"It listens to a base encoder, and this pipeline's {source.name!r} is another "
                     "or has been trained on since. Load it into the pipeline that it comes from."
                 )
     except ListenersError:
-        for listener in listeners:
-            listener.attrs["link"].attach(None)
+        for listener in listening(head):
+            listener.link.attach(None)
         raise

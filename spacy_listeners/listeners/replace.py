@@ -2,26 +2,20 @@
 
 import copy
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakSet
 
 from spacy.language import Language
 from spacy.util import set_dot_to_object
 from thinc.api import Model
 
 from ..errors import ListenersError, ListenersWarning
-from .blocks import get_component, inline_variables, our_blocks
-from .host import host
-from .layers.listener import listeners_in
+from .blocks import get_component, inline_variables, listener_blocks
+from .layers.find import listening
+from .layers.link import link_of
 from .layers.transformer import get_engine
 from .layers.wrapper import wrapper
-
-_PIPELINES: WeakSet[Language] = WeakSet()
-"""spaCy shows the config hook two blocks and no pipeline. It finds the pipeline among these."""
-
-_USE_OURS = "Call `spacy_listeners.replace_listeners(nlp, component_name)` instead."
+from .wiring import sources_before, wire
 
 
 def replace_listeners(
@@ -37,65 +31,46 @@ def replace_listeners(
     """
     head = get_component(nlp, component)
     get_component(nlp, upstream or component)
-    names = {getattr(pipe, "model", None): name for name, pipe in nlp.components}
-    encoders = {}
+    wire(nlp)
     wrappers = {}
-    for listener in listeners_in(head):
-        link = listener.attrs["link"]
-        source = link.resolve()
-        if source.model not in names:
+    for listener in listening(head):
+        source = listener.link.resolve()
+        if source not in sources_before(nlp, None).values():
             raise ListenersError(
                 f"{component!r} listens to {source.name!r}, which is not in this pipeline. Replace "
                 "its listeners in the pipeline that has the encoder, before you remove or leave it."
             )
-        if upstream in (None, names[source.model]):
-            encoders[link.stated.upstream] = names[source.model]
+        if upstream in (None, source.name):
             copied = source.model.copy()
-            wrappers[listener] = replace_listener(copied, listener, None)
+            wrappers[listener] = wrap_listener(copied, listener.layer, None)
             get_engine(copied).prepare_change(settings)()
     if not wrappers:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
             "Name a head that has not been replaced yet."
         )
-    blocks = {
-        path: block
-        for path, block in our_blocks(nlp.config.interpolate()["components"][component], "Listener")
-        if block.get("upstream", "*") in encoders
-    }
-    in_config = Counter(block.get("upstream", "*") for block in blocks.values())
-    if in_config != Counter(listener.attrs["link"].stated.upstream for listener in wrappers):
-        raise ListenersError(
-            f"{component!r} has {len(wrappers)} listeners in its model and {len(blocks)} in its "
-            "config, so it could not be loaded after replacement. Pass each listener to its "
-            "architecture as a config block."
-        )
-
+    blocks = listener_blocks(nlp, component)
     inline_variables(nlp, component)
-    host(nlp)
-    for path, block in blocks.items():
-        encoder = nlp.get_pipe_config(encoders[block.get("upstream", "*")])["model"]
-        set_dot_to_object(
-            nlp.get_pipe_config(component), path, _wrap_block(encoder | settings, block)
-        )
-    for listener, replacement in wrappers.items():
-        if head.model is listener:
-            head.model = replacement
-        else:
-            head.model.replace_node(listener, replacement)
-        listener.attrs["link"].attach(None)
+    for listener, path, block in blocks:
+        if listener in wrappers:
+            encoder = nlp.get_pipe_config(listener.link.resolve().name)["model"] | settings
+            set_dot_to_object(nlp.get_pipe_config(component), path, wrap_block(encoder, block))
+            swap(head, listener.layer, wrappers[listener])
+            listener.link.attach(None)
+    wire(nlp)
 
 
-def install_hooks(nlp: Language, encoder: Model) -> None:
-    _PIPELINES.add(nlp)
-    host(nlp)
-    encoder.attrs["replace_listener"] = replace_listener
-    encoder.attrs["replace_listener_cfg"] = replace_listener_cfg
+def swap(head: Any, old: Model, new: Model) -> None:
+    """Put a layer in the place of another, in a component's model."""
+    if head.model is old:
+        head.model = new
+    else:
+        head.model.replace_node(old, new)
 
 
-def replace_listener(copied_encoder: Model, listener: Model, component: Any) -> Model:
+def wrap_listener(copied_encoder: Model, listener: Model, component: Any) -> Model:
     """The wrapper for a listener, which gives what that gave, also under `use_params`."""
-    link = listener.attrs["link"]
+    link = link_of(listener)
     engine = link.resolve().engine
     if message := link.mismatch(engine):
         warnings.warn(message, ListenersWarning, stacklevel=2)
@@ -104,37 +79,20 @@ def replace_listener(copied_encoder: Model, listener: Model, component: Any) -> 
     return wrapper(copied_encoder, copy.deepcopy(listener))
 
 
-def replace_listener_cfg(encoder_block: Any, listener_block: Any) -> dict[str, Any]:
-    """spaCy's hook for the config: the block that takes the place of a listener's block.
+def wrap_block(encoder_block: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
+    """The config block of that wrapper."""
+    return copy.deepcopy({**encoder_block, "wrapped_listener": listener_block})
 
-    spaCy passes the head's `model.tok2vec`, whatever path the user gave, and cannot undo its edits.
-    So all checks come first.
+
+def check_for_spacy(nlp: Language, head: str) -> None:
+    """Prepare for `nlp.replace_listeners`, which cannot undo its edits.
+
+    It passes `wrap_block` the head's `model.tok2vec`, whatever path the user gave.
     """
-    for nlp in list(_PIPELINES):
-        models = {name: nlp.get_pipe_config(name).get("model") for name in nlp.component_names}
-        for name, model in models.items():
-            if isinstance(model, dict) and model.get("tok2vec") is listener_block:
-                resolved = nlp.config.interpolate()["components"][name]
-                _check_only_listener(resolved["model"]["tok2vec"], resolved)
-                for listener in listeners_in(nlp.get_pipe(name)):
-                    listener.attrs["link"].resolve()
-                inline_variables(nlp, name)
-                encoder = next(n for n, block in models.items() if block is encoder_block)
-                return _wrap_block(nlp.get_pipe_config(encoder)["model"], model["tok2vec"])
-    # The encoder was sourced or unpickled, so only the two blocks can be seen.
-    if "${components." in repr((encoder_block, listener_block)):
-        raise ListenersError(f"The config has variables that cannot be resolved here. {_USE_OURS}")
-    _check_only_listener(listener_block, {"tok2vec": listener_block})
-    return _wrap_block(encoder_block, listener_block)
-
-
-def _check_only_listener(block: Any, head_config: Mapping[str, Any]) -> None:
-    if [found for _, found in our_blocks(head_config, "Listener")] != [block]:
+    paths = [path for each, path, _ in listener_blocks(nlp, head) if not each.owns_engine]
+    if paths not in ([], ["model.tok2vec"]):
         raise ListenersError(
             "`nlp.replace_listeners` can only replace a component's single listener, at "
-            f"`model.tok2vec`. {_USE_OURS}"
+            "`model.tok2vec`. Call `spacy_listeners.replace_listeners(nlp, component_name)`."
         )
-
-
-def _wrap_block(encoder_block: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
-    return copy.deepcopy({**encoder_block, "wrapped_listener": listener_block})
+    inline_variables(nlp, head)

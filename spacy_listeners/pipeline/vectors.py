@@ -9,7 +9,6 @@ import numpy
 from spacy.tokens import Doc
 from thinc.types import Floats3d
 
-from ..compat.stack import is_in_pipe_worker
 from ..engine.output import Output, View, tokens_key
 from ..engine.plan import tokens_of
 from ..errors import ListenersError, ListenersWarning
@@ -60,8 +59,6 @@ def get_output(doc: Doc) -> PieceOutput:
 
 def use_contextual_similarity(docs: Sequence[Doc]) -> None:
     """spaCy reads `.vector` from the tensor, but calls equal words similar in any context."""
-    if is_in_pipe_worker():  # An `n_process` worker cannot return hooks, and would warn.
-        return
     for doc in docs:
         if not doc.vocab.vectors.size:
             for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):

@@ -3,15 +3,17 @@
 The config system reads signatures, so each encoder's builder has to spell out the shared settings.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from thinc.api import Model
 
-from ..compat.stack import component_being_built
+from ..compat.stack import component_being_added
 from ..engine.origin import Explicit, Pretrained
-from ..engine.settings import Settings
+from ..engine.settings import SETTING_NAMES, Settings
 from ..heads.text_classifier.model import text_classifier
 from ..heads.text_embedder.model import text_embedder
+from ..listeners.blocks import our_blocks
 from ..listeners.host import host
 from ..listeners.layers.listener import Kind, listener
 from ..listeners.layers.transformer import transformer
@@ -26,7 +28,7 @@ def build_pretrained_transformer(
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
-    frozen_dropout: bool = True,
+    frozen_dropout: bool = False,
     learn_rate_factor: float = 1.0,
     layer_decay: float = 1.0,
     lora_rank: int | None = None,
@@ -75,7 +77,7 @@ def build_transformer(
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
-    frozen_dropout: bool = True,
+    frozen_dropout: bool = False,
     learn_rate_factor: float = 1.0,
     layer_decay: float = 1.0,
     lora_rank: int | None = None,
@@ -119,8 +121,24 @@ def build_transformer(
 
 
 def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
+    if call := component_being_added():
+        host(call["self"])
+        if _has_frozen_dropout(call.get("config", {})):
+            settings = replace(settings, frozen_dropout=True)
     encoder = transformer(settings)
     return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+
+
+def _has_frozen_dropout(component: dict[str, Any]) -> bool:
+    """Bring the blocks that version 0.1.0 filled up to date, and say whether all have it on.
+
+    That version always applied dropout in frozen layers. Its blocks state all other settings.
+    """
+    blocks = [block for _, block in our_blocks(component, "Transformer")]
+    for block in blocks:
+        if block.keys() >= set(SETTING_NAMES) - {"frozen_dropout", "prompt"}:
+            block.setdefault("frozen_dropout", True)
+    return bool(blocks) and all(block.get("frozen_dropout") is True for block in blocks)
 
 
 def _listener(
@@ -132,11 +150,9 @@ def _listener(
     linear_map: bool = False,
     n_layers: int | None = None,
 ) -> Model:
-    model = listener(kind, upstream, pooling, grad_factor, width, linear_map, n_layers)
-    if place := component_being_built():
-        nlp, model.attrs["link"].wiring.head = place
-        host(nlp)
-    return model
+    if call := component_being_added():
+        host(call["self"])
+    return listener(kind, upstream, pooling, grad_factor, width, linear_map, n_layers)
 
 
 def build_last_layer_listener(

@@ -12,7 +12,7 @@ from thinc.api import to_numpy
 from ..errors import ListenersError
 from ..listeners.blocks import get_component, inline_variables
 from ..listeners.component import shared_encoders
-from ..listeners.layers.listener import is_listener, listeners_in
+from ..listeners.layers.find import listeners_of, listening
 from ..listeners.replace import replace_listeners
 from ..report.agreement import compare, observe
 
@@ -28,7 +28,7 @@ def sample_texts(nlp: Language) -> list[str]:
 
 
 def listening_heads(nlp: Language, among: Sequence[str]) -> list[str]:
-    return [name for name in among if listeners_in(get_component(nlp, name))]
+    return [name for name in among if listening(get_component(nlp, name))]
 
 
 def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list[str]:
@@ -39,10 +39,10 @@ def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list
     for head in heads:
         replace_listeners(nlp, head)
     heard = {
-        listener.attrs["link"].wiring.source
+        listener.link.wiring.source
         for name, pipe in nlp.components
         if name not in unwanted
-        for listener in listeners_in(pipe)
+        for listener in listening(pipe)
     }
     idle = [n for n, e in shared_encoders(nlp).items() if e.source not in heard and not e.keep]
     removed = [name for name in nlp.component_names if name in (*unwanted, *idle)]
@@ -75,12 +75,10 @@ def record(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
     doc = nlp(texts[0])
     vectors = {
         name: [
-            numpy.stack([to_numpy(rows) for rows in node.predict([doc])[0]])
-            for node in pipe.model.walk()  # type: ignore[attr-defined]
-            if is_listener(node) or node.name == "wrapped_encoder"
+            numpy.stack([to_numpy(rows) for rows in each.outer.predict([doc])[0]])
+            for each in listeners_of(pipe)
         ]
         for name, pipe in nlp.pipeline
-        if hasattr(getattr(pipe, "model", None), "walk")
     }
     return {"heads": observe(nlp, texts, batch_size=1)["heads"], "vectors": vectors}
 

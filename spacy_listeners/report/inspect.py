@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from spacy.language import Language
-from thinc.api import Model
 
 from ..encoder.precision import resolve_precision
 from ..encoder.runtimes.native import kernel_name
@@ -14,8 +13,8 @@ from ..engine.stages import Stage
 from ..errors import ListenersError
 from ..listeners.checks import check_heads
 from ..listeners.component import shared_encoders
-from ..listeners.layers.head import links_in
-from ..listeners.layers.listener import check_fit, listeners_in
+from ..listeners.layers.find import listeners_of, listening
+from ..listeners.layers.listener import check_fit
 from ..listeners.layers.transformer import engines_in
 from ..weights.weight import Weight
 
@@ -36,8 +35,11 @@ def describe(nlp: Language) -> dict[str, Any]:
             "disabled": name in nlp.disabled,
             "frozen": name in frozen,
             "listeners": [
-                {"kind": each.name.removesuffix("_listener"), "encoder": _heard(each, owners)}
-                for each in listeners_in(pipe)
+                {
+                    "kind": each.layer.name.removesuffix("_listener"),
+                    "encoder": each.engine and owners.get(each.engine),
+                }
+                for each in listening(pipe)
             ],
             "encoders": [
                 _describe_encoder(engine, owners, holders)
@@ -87,15 +89,6 @@ def _size(weights: Any) -> int:
     return sum(weight.nbytes for weight in weights)
 
 
-def _heard(listener: Model, owners: dict[Engine, str]) -> str | None:
-    link = listener.attrs["link"]
-    return (
-        owners.get(link.wiring.source.engine)
-        if link.wiring.source and not link.wiring.rivals
-        else None
-    )
-
-
 def _describe_encoder(
     engine: Engine, owners: dict[Engine, str], holders: Counter[Weight]
 ) -> dict[str, Any]:
@@ -129,13 +122,11 @@ def _errors(nlp: Language) -> Iterator[str]:
         yield str(error)
     sources = [encoder.source for encoder in shared_encoders(nlp).values()]
     for name, pipe in nlp.components:
-        for listener in listeners_in(pipe):
-            link = listener.attrs["link"]
-            link.wiring.head = name
+        for listener in listening(pipe):
             try:
-                source = link.resolve()
+                source = listener.link.resolve()
                 if source.engine.has_weights:
-                    check_fit(listener, source.engine.snapshot.encoder.config)
+                    check_fit(listener.layer, source.engine.snapshot.encoder.config)
             except ListenersError as error:
                 yield str(error)
                 continue
@@ -150,10 +141,10 @@ def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
     for name, encoder in shared_encoders(nlp).items():
         engine = encoder.source.engine
         links = [
-            (head, listener.attrs["link"])
+            (head, listener.link)
             for head, pipe in nlp.components
-            for listener in listeners_in(pipe)
-            if listener.attrs["link"].wiring.source is encoder.source
+            for listener in listening(pipe)
+            if listener.link.wiring.source is encoder.source
         ]
         if not links:
             yield f"Nothing listens to {name!r}. Remove it, unless you need `doc.tensor`."
@@ -165,7 +156,7 @@ def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
                 yield f"{head!r} listens to {name!r}, which is disabled. {fix}, or enable that."
             if head in frozen and learns:
                 yield f"{head!r} is frozen, but training changes its encoder {name!r}. {fix}."
-    for name, pipe in nlp.components:
-        for link, engine in links_in(pipe):
-            link.wiring.head = name
-            yield from filter(None, [link.mismatch(engine)])
+    for _, pipe in nlp.components:
+        for each in listeners_of(pipe):
+            if each.engine and (message := each.link.mismatch(each.engine)):
+                yield message

@@ -19,7 +19,6 @@ from ..data.finding import find_files, find_inputs, is_linked
 from ..data.sharded import ShardedCorpus
 from ..errors import ListenersError
 from ..files import recover, replacing
-from ..listeners.host import host
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
@@ -34,7 +33,6 @@ class Trainer:
 
     def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
         self.nlp, self.ranks, self.output = nlp, ranks, output
-        host(nlp)  # A pipeline of sourced components alone has not become one yet.
         config = nlp.config.interpolate()
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]

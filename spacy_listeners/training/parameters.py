@@ -10,8 +10,8 @@ from torch import Tensor
 from ..engine.engine import Engine
 from ..engine.history import Follower
 from ..errors import ListenersError
+from ..listeners.layers.find import listeners_of
 from ..listeners.layers.head import HeadShim
-from ..listeners.layers.link import Link
 from ..listeners.layers.shim import EncoderShim
 from ..listeners.layers.transformer import get_engine, is_transformer, nodes_of
 from ..weights.weight import Weight
@@ -95,10 +95,11 @@ def state_holders(nlp: Language) -> dict[str, Follower]:
     """Each encoder and each listener, as the object whose `state` is its state id."""
     found: dict[str, Follower] = {}
     for component, pipe in nlp.pipeline:
+        links = {each.layer: each.link for each in listeners_of(pipe)}
         for i, node in enumerate(nodes_of(pipe)):
             if is_transformer(node):
                 found[f"{component}/{i}"] = get_engine(node).history
-            elif isinstance(link := node.attrs.get("link"), Link):
+            elif link := links.get(node):
                 found[f"{component}/{i}"] = link.saved
     return found
 

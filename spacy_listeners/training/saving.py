@@ -10,7 +10,9 @@ from thinc.api import Optimizer, torch2xp, xp2torch
 
 from ..errors import ListenersError
 from ..files import check_format, write_file
-from ..listeners.layers.head import links_in
+from ..listeners.blocks import our_blocks
+from ..listeners.layers.find import listeners_of
+from ..listeners.layers.transformer import engines_in
 from ..weights import storage
 from ..weights.weight import Weight
 from .defaults import without_new_defaults
@@ -74,6 +76,7 @@ def read_checkpoint(
     saved = json.loads(metadata["training"])
     check_format(saved["format"], FORMAT, str(path))
     job = json.loads(json.dumps(job))
+    _keep_frozen_dropout(nlp, job["settings"], saved["job"]["settings"])
     job["settings"] = without_new_defaults(job["settings"], saved["job"]["settings"], nlp)
     for what, value in job.items():
         if saved["job"].get(what, value) != value:
@@ -97,6 +100,18 @@ def read_checkpoint(
     return progress
 
 
+def _keep_frozen_dropout(nlp: Language, config: dict[str, Any], saved: dict[str, Any]) -> None:
+    """A job that began with `frozen_dropout`, which was once the default, goes on with it."""
+    for name, pipe in nlp.components:
+        old = dict(our_blocks(saved["components"].get(name, {}), "Transformer")).values()
+        if old and all(block.setdefault("frozen_dropout", True) for block in old):
+            for engine in engines_in(pipe):
+                engine.prepare_change({"frozen_dropout": True})()
+            for each in (config["components"][name], nlp.get_pipe_config(name)):
+                for _, block in our_blocks(each, "Transformer"):
+                    block["frozen_dropout"] = True
+
+
 def _name_trained_states(
     nlp: Language, parameters: Parameters, updates: dict[str, int], progress: dict
 ) -> None:
@@ -108,8 +123,8 @@ def _name_trained_states(
         if isinstance(parameter, EncoderParameter) and updates[name]
     }
     for name, pipe in nlp.pipeline:
-        for link, engine in links_in(pipe):
-            if engine in stepped and name not in frozen:
-                engine.history.enrol(link.saved)
+        for each in listeners_of(pipe):
+            if each.engine and each.engine in stepped and name not in frozen:
+                each.engine.history.enrol(each.link.saved)
     for engine in stepped:
         engine.history.advance(progress)

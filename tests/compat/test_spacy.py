@@ -5,84 +5,44 @@ import pickle
 
 import pytest
 import spacy
-from spacy.language import Language, _apply_pipes
-from thinc.api import SGD, Linear, Model, Shim
+from spacy.language import Language
 
-from spacy_listeners.compat import stack
 from spacy_listeners.compat.language import adding
+from spacy_listeners.compat.stack import component_being_added
+from spacy_listeners.listeners.host import Host
 
 from ..support.observing import annotations
 from ..support.pipelines import TEXTS, trained
 
 
-class Spy(Shim):
-    """Records what the stack says within each of Thinc's calls."""
+def test_a_factory_and_a_source_see_the_pipeline_that_adds_a_component():
+    seen = []
 
-    def __init__(self):
-        super().__init__(None)
-        self.seen = {}
+    def look():
+        call = component_being_added()
+        seen.append([call.get(key) for key in ("self", "name", "source")] + ["config" in call])
+        return lambda doc: doc
 
-    def finish_update(self, optimizer):
-        self.seen["stepped"] = stack.model_being_stepped()
-        self.seen["has gradient"] = self.seen["stepped"].get_grad("b").any()
-
-    def to_bytes(self):
-        self.seen["saved"] = stack.message_being_saved()
-        self.seen["to bytes"] = stack.is_saving_to_bytes()
-        return b""
-
-    def from_bytes(self, data):
-        self.seen["loaded"] = stack.message_being_loaded()
+    Language.factory("test_looking", func=lambda nlp, name: look())
+    source, nlp = spacy.blank("en"), spacy.blank("en")
+    source.add_pipe("test_looking", "mine")
+    source.get_pipe = lambda name: look()
+    nlp.add_pipe("mine", "yours", source=source)
+    assert seen == [[source, "mine", None, True], [nlp, "yours", source, False]]
+    assert component_being_added() == {}
 
 
-@pytest.fixture
-def model():
-    model = Linear(2, 3).initialize()
-    model.layers.append(Model("child", None, shims=[Spy()]))
-    return model
+def test_the_private_methods_that_the_subclass_extends():
+    for name in ("_link_components", "_multiprocessing_pipe"):
+        ours, theirs = (inspect.signature(getattr(each, name)) for each in (Host, Language))
+        assert list(ours.parameters) == list(theirs.parameters)
 
 
-def test_a_shim_sees_the_model_before_it_is_stepped(model):
-    model.inc_grad("b", model.get_param("b") + 1)
-    model.finish_update(SGD(0.1))
-    assert model.layers[0].shims[0].seen == {"stepped": model, "has gradient": True}
-
-
-def test_a_shim_sees_what_is_saved_and_loaded(model):
-    seen = model.layers[0].shims[0].seen
-    model.from_bytes(model.to_bytes())
-    assert not seen["to bytes"]
-    for message in (seen["saved"], seen["loaded"]):
-        assert [node["name"] for node in message["nodes"]] == ["linear", "child"]
-        assert len(message["attrs"]) == 2
-        assert (message["params"][0]["W"] == model.get_param("W")).all()
-    model.from_dict(model.to_dict())
-    assert seen["loaded"] is None
-    spacy.util.to_bytes({"model": model.to_bytes}, [])
-    assert seen["to bytes"]
-
-
-def test_a_factory_sees_its_pipeline_and_a_failure_names_its_component(tmp_path):
-    class Broken:
-        def __init__(self, nlp, name):
-            self.place = stack.component_being_built()
-
-        def from_disk(self, path, exclude):
-            spacy.util.from_disk(path, {"inner": lambda path: 1 / 0}, [])
-
-    Language.factory("test_broken", func=Broken)
+@pytest.mark.parametrize("name", ["transformer", "tagger"])
+def test_a_pipeline_that_only_sources_our_components_gets_the_subclass(bert, name):
     nlp = spacy.blank("en")
-    nlp.to_disk(tmp_path)
-    assert nlp.add_pipe("test_broken", "mine").place == (nlp, "mine")
-    assert stack.component_being_built() is None
-    with pytest.raises(ZeroDivisionError) as caught:
-        nlp.from_disk(tmp_path)
-    assert stack.component_that_failed_to_load(caught.value) == "mine"
-
-
-def test_pipe_workers_run_the_function_that_we_look_for():
-    assert f"target={_apply_pipes.__name__}," in inspect.getsource(Language._multiprocessing_pipe)
-    assert not stack.is_in_pipe_worker()
+    nlp.add_pipe(name, source=trained(bert))
+    assert isinstance(nlp, Host)
 
 
 def test_a_component_appears_only_when_it_is_ready():

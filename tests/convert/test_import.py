@@ -10,7 +10,7 @@ import spacy
 from spacy.util import fix_random_seed
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.listeners.layers.listener import listeners_in
+from spacy_listeners.listeners.layers.find import listening
 from spacy_listeners.listeners.layers.transformer import engines_in
 
 from ..support.commands import run
@@ -51,7 +51,7 @@ def test_same_output_then_replace_and_train(old, name, tmp_path):
     assert annotations(nlp, texts) == expected["docs"]
 
     for head, component in nlp.components:
-        if listeners_in(component):
+        if listening(component):
             nlp.replace_listeners("transformer", head, ["model.tok2vec"])
     nlp = reload(nlp, tmp_path / "replaced", exclude=["transformer"])
     assert annotations(nlp, texts) == expected["docs"]

@@ -13,7 +13,7 @@ from spacy.tokens import Doc, DocBin, Span
 
 from spacy_listeners import replace_listeners
 from spacy_listeners.distill import imitator, job, lessons, phases
-from spacy_listeners.listeners.layers.listener import listeners_in
+from spacy_listeners.listeners.layers.find import listening
 from spacy_listeners.listeners.layers.transformer import engines_in
 
 from ..support.commands import run, write_corpus
@@ -90,7 +90,7 @@ def test_an_unrelated_student_learns_two_pipelines_from_raw_text(data, wide, tmp
     assert nlp.pipe_names == ["transformer", "tagger", "parser", "ner"]
     assert [len(engines_in(pipe)) for _, pipe in nlp.pipeline] == [1, 0, 0, 0]
     assert snapshot_of(nlp).encoder.config.width == 48
-    assert not any(each.layers for _, pipe in nlp.pipeline for each in listeners_in(pipe))
+    assert not any(each.layer.layers for _, pipe in nlp.pipeline for each in listening(pipe))
     scores, theirs = nlp.evaluate(examples(nlp)), spacy.load(teachers[0])
     for head, measure in [("tagger", "tag_acc"), ("parser", "dep_las"), ("ner", "ents_f")]:
         assert report[head, measure]["student"] == pytest.approx(scores[measure])

@@ -115,7 +115,7 @@ def test_such_a_head_is_not_saved_and_the_last_save_survives(bert, tmp_path):
     good = annotations(reload(nlp, tmp_path))
     head_weights(nlp)[0, 0] = numpy.nan
     for action in (nlp.to_bytes, lambda: nlp.to_disk(tmp_path)):
-        with pytest.raises(ListenersError, match="head's parameters are not finite"):
+        with pytest.raises(ListenersError, match="parameters of 'tagger' are not finite"):
             action()
     assert annotations(spacy.load(tmp_path)) == good
 

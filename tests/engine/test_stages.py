@@ -163,7 +163,7 @@ def test_a_frozen_trunk_runs_once_in_training_and_keeps_no_graph(deep, settings,
         assert layers_run == [(1, False), (2, False), (3, False), *[(4, True)] * 3]
 
 
-def test_frozen_layers_keep_their_dropout_by_default(deep, layers_run):
+def test_frozen_layers_can_keep_their_dropout(deep, layers_run):
     nlp = with_copies(deep, dict.fromkeys("ab", {"frozen_layers": 3}))
     assert heights(layers_run, lambda: train(nlp, 1)) == [2, 2, 2, 2]
     assert {height for height, graph in layers_run if graph} == {4}

@@ -14,7 +14,8 @@ from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import ListenersError
 from spacy_listeners.files import write_file
-from spacy_listeners.listeners.layers import link, shim
+from spacy_listeners.listeners import checksums, host
+from spacy_listeners.listeners.layers import link
 from spacy_listeners.weights import storage
 
 from ..support.observing import annotations, close, same, vectors, weights
@@ -47,8 +48,41 @@ def flip(path, position):
 def test_a_flipped_bit_names_the_damaged_weights(nlp, saved, file):
     tensor = load_file(saved / SHARED)["layers.1.ffn.output.weight"]
     flip(saved / file, (saved / file).read_bytes().index(tensor.tobytes()) + 100)
+    (saved / checksums.FILENAME).unlink()  # An encoder checks itself.
     with pytest.raises(ListenersError, match="damaged: the weights layers.1.ffn.output.weight"):
         spacy.load(saved)
+
+
+@pytest.mark.parametrize("file", ["tagger/cfg", "tagger/model", "ner/moves", "ner/cfg"])
+def test_a_changed_file_of_a_head_is_named(bert, file, tmp_path):
+    nlp = reload(trained(bert, ["tagger", "ner"]), tmp_path)
+    data, head = (tmp_path / file).read_bytes(), file.split("/")[0]
+    flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (0, len(data) // 2)]
+    for bad in [*flipped, data[:-1], b""]:
+        (tmp_path / file).write_bytes(bad)
+        with pytest.raises(ListenersError, match=f"component '{head}' cannot be loaded"):
+            nlp.from_disk(tmp_path)
+    assert head not in spacy.load(tmp_path, exclude=[head]).pipe_names
+
+
+def test_a_changed_label_in_bytes_is_noticed(nlp):
+    parts = srsly.msgpack_loads(nlp.to_bytes())
+    parts["tagger"] = parts["tagger"].replace(b"NOUN", b"NOUO")
+    with pytest.raises(ListenersError, match="'tagger' are damaged"):
+        nlp.from_bytes(srsly.msgpack_dumps(parts))
+
+
+def test_what_people_and_git_edit_stays_editable(nlp, tmp_path):
+    nlp.add_pipe("entity_ruler").add_patterns([{"label": "PET", "pattern": "cats"}])
+    nlp.to_disk(tmp_path)
+    for file, old, new in [
+        ("entity_ruler/patterns.jsonl", b"PET", b"CAT"),
+        ("config.cfg", b"batch_size = 1000", b"batch_size = 7"),
+        ("tagger/cfg", b"\n", b"\r\n"),
+    ]:
+        (tmp_path / file).write_bytes((tmp_path / file).read_bytes().replace(old, new))
+    loaded = spacy.load(tmp_path)
+    assert (loaded.batch_size, loaded(TEXTS[0]).ents[0].label_) == (7, "CAT")
 
 
 def test_no_flipped_bit_in_the_header_goes_unnoticed(nlp, saved):
@@ -70,14 +104,10 @@ def test_a_missing_or_truncated_file_is_named(saved, size):
         spacy.load(saved)
 
 
-@pytest.mark.parametrize("module", [storage, link])
+@pytest.mark.parametrize("module", [storage, link, checksums])
 def test_a_newer_format_is_refused_by_name(nlp, tmp_path, monkeypatch, module):
     with monkeypatch.context() as patch:
-        if module is link:
-            patch.setattr(link, "FORMAT", 99)
-        else:
-            write = storage.to_chunks
-            patch.setattr(storage, "to_chunks", lambda *parts, version: write(*parts, version=99))
+        patch.setattr(module, "FORMAT", 99)
         nlp.to_disk(tmp_path)
     with pytest.raises(ListenersError, match="format version 99.*Upgrade"):
         spacy.load(tmp_path)
@@ -181,7 +211,7 @@ def test_no_stored_value_outgrows_a_chunk(nlp, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("exclude", ["transformer", "tagger"])
 def test_to_bytes_past_spacys_limit_points_to_to_disk(nlp, tmp_path, monkeypatch, exclude):
-    monkeypatch.setattr(shim, "MAX_MSGPACK_BYTES", 1000)
+    monkeypatch.setattr(host, "MAX_MSGPACK_BYTES", 1000)
     with pytest.raises(ListenersError, match="4 GiB.*to_disk"):
         nlp.to_bytes(exclude=[exclude])
     assert annotations(reload(nlp, tmp_path)) == annotations(nlp)

@@ -61,11 +61,13 @@ def test_rename_pipe(nlp, tmp_path):
     assert annotations(reload(loaded, tmp_path / "alone", exclude=["encoder"])) == expected
 
 
-def test_an_encoder_that_takes_over_a_name_takes_over_the_listeners(bert, other_bert):
-    nlp = build(bert, tok2vec=listener(upstream="transformer"))
+def test_an_encoder_that_takes_over_a_name_takes_no_trained_listener(bert, other_bert, tmp_path):
+    nlp = trained(bert, tok2vec=listener(upstream="transformer"))
+    expected = vectors(nlp)
     nlp.rename_pipe("transformer", "old")
     nlp.add_pipe("shared_encoder", "transformer", first=True, config={"model": encoder(other_bert)})
-    assert same(vectors(initialize(nlp)), vectors(build(other_bert)))
+    nlp.get_pipe("transformer").model.initialize()
+    assert same(vectors(nlp), expected) and same(vectors(reload(nlp, tmp_path)), expected)
 
 
 def test_sourcing_under_other_names(nlp, tmp_path):

@@ -25,7 +25,7 @@ from spacy_listeners import (
 )
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
-from spacy_listeners.listeners.layers.head import links_in
+from spacy_listeners.listeners.layers.find import listeners_of
 from spacy_listeners.repack.compact import write_compact
 from spacy_listeners.report.inspect import describe
 
@@ -200,8 +200,8 @@ class Machine:
             self.check(self.nlp, self.model, averaged=True)
 
     def check(self, nlp, model, averaged=False):
-        for link, _ in (pair for _, pipe in nlp.pipeline for pair in links_in(pipe)):
-            link.wiring.warned.clear()  # Each warning comes only once.
+        for each in (each for _, pipe in nlp.pipeline for each in listeners_of(pipe)):
+            each.link.wiring.warned.clear()  # Each warning comes only once.
         doc, found = nlp(TEXT, disable=HEADS), {}
 
         def read():

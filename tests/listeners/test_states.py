@@ -17,7 +17,6 @@ from ..support.pipelines import (
     PATHS,
     TEXTS,
     adam,
-    add_encoder,
     build,
     examples,
     listener,
@@ -130,52 +129,6 @@ def test_a_head_in_two_pipelines_reads_the_encoder_of_each(bert, other_bert):
     theirs = weights(b)
     train(a)
     assert not close(vectors(a), expected[0]) and same(weights(b), theirs)
-
-
-def test_advice_for_a_sourced_head_whose_encoder_has_another_name(bert, tmp_path):
-    source = trained(bert, tok2vec=listener(upstream="transformer"))
-    source.to_disk(tmp_path / "source")
-    nlp = spacy.blank("en", vocab=source.vocab)
-    nlp.add_pipe("transformer", "encoder", source=source)
-    nlp.add_pipe("tagger", source=spacy.load(tmp_path / "source", vocab=nlp.vocab))
-    with pytest.warns(ListenersWarning, match="under the name 'transformer'"):
-        nlp(TEXTS[0])
-    with pytest.raises(ListenersError, match="name its encoder 'transformer'"):
-        reload(nlp, tmp_path / "mixed")(TEXTS[0])
-    nlp.rename_pipe("encoder", "transformer")
-    assert annotations(reload(nlp, tmp_path / "mended")) == annotations(nlp)
-
-
-def test_advice_for_a_sourced_head_after_two_encoders(bert, other_bert):
-    nlp = trained(bert)
-    expected = annotations(nlp)
-    add_encoder(nlp, other_bert, "second").model.initialize()
-    nlp.add_pipe("tagger", "late", source=trained(bert))
-    with pytest.raises(ListenersError, match="put it before the second encoder"):
-        nlp(TEXTS[0])
-    nlp.remove_pipe("late")
-    nlp.add_pipe("tagger", "late", source=trained(bert), before="second")
-    assert annotations(nlp) == expected
-
-
-@pytest.mark.parametrize("head", ["tagger", "parser"])
-@pytest.mark.parametrize("replaced", [False, True])
-def test_a_damaged_head_is_named(bert, head, replaced, tmp_path):
-    nlp = trained(bert, [head])
-    if replaced:
-        replace_listeners(nlp, head)
-        nlp.remove_pipe("transformer")
-    loaded, file = reload(nlp, tmp_path), tmp_path / head / "model"
-    data = file.read_bytes()
-    own = next(
-        node.get_param("W") for node in nlp.get_pipe(head).model.walk() if node.has_param("W")
-    )
-    places = [data.index(own.tobytes()), data.index(b"link"), *range(0, len(data), len(data) // 9)]
-    flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in places]
-    for bad in [*flipped, data[:-1], data[:50], b""]:
-        file.write_bytes(bad)
-        with pytest.raises(ListenersError, match=f"component '{head}' cannot be loaded"):
-            loaded.from_disk(tmp_path, exclude=["vocab", "tokenizer"])
 
 
 @pytest.mark.parametrize("ours", [False, True])

@@ -16,7 +16,7 @@ from spacy_listeners.weights import storage
 
 from ..fixtures.write import distill_arguments
 from ..support.commands import run
-from ..support.observing import annotations, close, vectors
+from ..support.observing import annotations, close, shim_of, vectors
 from ..support.paths import FIXTURES
 from ..support.pipelines import train
 
@@ -103,3 +103,12 @@ def test_a_distillation_resumes(folder, tmp_path, monkeypatch):
     student = spacy.load(tmp_path / "student")
     assert student.pipe_names == ["transformer", "tagger", "full", "top", "lora"]
     assert student("The cats eat fish").has_annotation("TAG")
+
+
+def test_frozen_layers_keep_their_dropout_in_a_config_of_the_first_release():
+    config = spacy.util.load_config(FIXTURES / "format-1/pipeline/config.cfg")
+    for expected in (True, False):
+        nlp = spacy.util.load_model_from_config(config)
+        assert shim_of(nlp).engine.settings.frozen_dropout is expected
+        assert nlp.config["components"]["transformer"]["model"]["frozen_dropout"] is expected
+        config["components"]["transformer"]["model"].pop("overlap", None)  # As if by hand.

@@ -1,9 +1,7 @@
 """`listeners compact`."""
 
-import gc
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 import spacy
@@ -11,7 +9,7 @@ import spacy
 from spacy_listeners import ListenersError, configure, replace_listeners
 
 from ..support.commands import run, spacy_run
-from ..support.observing import annotations, close, same, tensors, vectors, weights
+from ..support.observing import annotations, close, same, vectors, weights
 from ..support.pipelines import reload, train, trained
 
 HEADS = ["tagger", "morphologizer", "parser", "senter"]
@@ -42,17 +40,6 @@ def test_each_tensor_is_stored_once_and_nothing_changes(folder):
     assert annotations(compact) == annotations(whole)
     assert all(same(vectors(compact, head), vectors(whole, head)) for head in HEADS)
     assert size(folder / "whole") - size(folder / "compact") > 2.3 * weights(whole).nbytes
-
-
-@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux")
-def test_the_tensors_are_the_files_own_pages(folder):
-    gc.collect()  # Equal tensors that are in memory already would be used instead.
-    nlp = spacy.load(folder / "compact")
-    mapped = str(folder / "compact/tensors.safetensors")
-    (line,) = (line for line in Path("/proc/self/maps").read_text().split("\n") if mapped in line)
-    low, high = (int(address, 16) for address in line.split()[0].split("-"))
-    assert line.split()[1] == "r--s"
-    assert all(low <= each.data_ptr() < high for each in tensors(nlp, "parser").values())
 
 
 def test_it_trains_on_and_saves_whole_again(folder, tmp_path):

@@ -10,7 +10,6 @@ from spacy.training import Example
 from thinc.api import to_numpy
 from thinc.types import Floats2d
 
-from ...compat.stack import is_in_pipe_worker
 from ...errors import ListenersError
 from ...pipeline.text_embedder import has_vector, vector
 from ...pipeline.vectors import similarity
@@ -36,13 +35,11 @@ class TextEmbedder(Head):
         return to_numpy(self.model.predict(list(docs)))
 
     def set_annotations(self, docs: Sequence[Doc], vectors: NDArray) -> None:
-        in_worker = is_in_pipe_worker()  # A worker cannot return hooks, so its parent adds them.
         for doc, row in zip(docs, vectors, strict=True):
             doc._.text_vector = row.copy()  # A view would keep the whole batch alive.
-            if not in_worker:
-                self.add_doc_hooks(doc)
+            self.finish_doc(doc)
 
-    def add_doc_hooks(self, doc: Doc) -> Doc:
+    def finish_doc(self, doc: Doc) -> Doc:
         """Make `doc.vector` and `doc.similarity` use `doc._.text_vector`, if that is set."""
         if doc._.text_vector is not None:
             doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)

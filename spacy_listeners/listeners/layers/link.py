@@ -14,15 +14,17 @@ import srsly
 from spacy.tokens import Doc
 from thinc.api import Model, deserialize_attr, serialize_attr
 
-from ...compat.stack import message_being_loaded
 from ...engine.engine import Engine
-from ...engine.finite import DIVERGED, Skips, is_finite
 from ...engine.history import UNTRAINED
 from ...engine.output import Backprop, Output, View
 from ...errors import ListenersError, ListenersWarning
 from ...files import check_format
 
 FORMAT = 2
+NO_ENCODER = (
+    'has no encoder to listen to. Put a component with factory = "shared_encoder" before it, and '
+    "don't exclude that. To use a head alone, call `replace_listeners` while it has its encoder."
+)
 BRING_ITS_OWN = 'source it with `replace_listeners = ["model.tok2vec"]`'
 
 
@@ -68,12 +70,9 @@ class Wiring:
     source: Source | None = None
     head: str | None = None
     """The name of the component that holds the listener."""
-    known: set[str] = field(default_factory=set)
-    """The shared encoders that were seen in the head's pipeline."""
-    rivals: list[str] = field(default_factory=list)
-    """The shared encoders that `upstream` matches, if there are several."""
+    problem: str | None = None
+    """Why it has no encoder, if the pipeline has some."""
     warned: set[str] = field(default_factory=set)
-    skips: Skips = field(default_factory=Skips)
 
 
 @dataclass(eq=False)
@@ -98,29 +97,10 @@ class Link:
 
     def resolve(self) -> Source:
         """The one shared encoder that the listener reads, or an error that says why it has none."""
-        wiring, upstream = self.wiring, self.stated.upstream
-        listener = f"The listener in {wiring.head!r}" if wiring.head else "A listener"
-        if wiring.rivals:
-            raise ListenersError(
-                f'{listener} has upstream = "*", which matches several encoders: '
-                f"{', '.join(map(repr, wiring.rivals))}. In a block of your own, set `upstream` to "
-                "one of them. A sourced component has no block to edit: put it before the second "
-                f"encoder, or {BRING_ITS_OWN}."
-            )
-        if wiring.source is not None:
-            return wiring.source
-        if wiring.known:
-            raise ListenersError(
-                f"{listener} has upstream = {upstream!r}, and no such encoder comes before "
-                f"it. The pipeline's encoders are: {', '.join(map(repr, sorted(wiring.known)))}. "
-                "Put the one that you mean before the component, and check the spelling. For a "
-                f"sourced component, name its encoder {upstream!r}, or {BRING_ITS_OWN}."
-            )
-        raise ListenersError(
-            f"{listener} (upstream = {upstream!r}) has no encoder to listen to. Put a "
-            'component with factory = "shared_encoder" before it, and don\'t exclude or remove '
-            "that. To use a head alone, call `replace_listeners` while it still has its encoder."
-        )
+        if self.wiring.source is not None:
+            return self.wiring.source
+        listener = f"The listener in {self.wiring.head!r}" if self.wiring.head else "A listener"
+        raise ListenersError(f"{listener} {self.wiring.problem or NO_ENCODER}")
 
     def mismatch(self, engine: Engine) -> str | None:
         """A message, if the head was trained with another state of the encoder than this one."""
@@ -176,8 +156,8 @@ def link_of(listener: Model) -> Link:
 def _save(_: Link, link: Link, name: str, model: Model) -> bytes:
     # `rename_pipe` and sourcing can rename an encoder, and neither edits its listeners' configs.
     source, upstream = link.wiring.source, link.stated.upstream
-    name_now = source.name if source else link.saved.renamed
-    names = {upstream: name_now} if name_now and upstream != "*" else {}
+    name_now = link.saved.renamed or (source and source.name)
+    names = {upstream: name_now} if name_now else {}
     if source:
         source.engine.contents()  # A step that the encoder still owes gives the head a new state.
     return srsly.msgpack_dumps({"format": FORMAT, "state": link.saved.state, "names": names})
@@ -190,15 +170,5 @@ def _load(link: Link, data: bytes, name: str, model: Model) -> Link:
     if saved["format"] == 1:
         # Format 1 has one id for all of an encoder's states, and never updated it in wrappers.
         saved["state"] = None if link.stated.wrapped else saved["lineage"]
-        _refuse_diverged_head()
     link.saved = Saved(saved["state"], saved["names"].get(link.stated.upstream))
     return link
-
-
-def _refuse_diverged_head() -> None:
-    """Format 1 could hold parameters that are not finite, which would give nonsense in silence."""
-    layers = (message_being_loaded() or {}).get("params", [])
-    if not all(array is None or is_finite(array) for each in layers for array in each.values()):
-        raise ListenersError(
-            f"A head's saved parameters are not finite. {DIVERGED} To load the rest, exclude it."
-        )

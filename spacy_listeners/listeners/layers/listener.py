@@ -13,10 +13,9 @@ from ...engine.output import Backprop, Output, Rows, View
 from ...errors import ListenersError, check_flag, check_int, check_number
 from .head import HeadShim
 from .linear_map import linear_map
-from .link import Link, Stated
+from .link import Link, Stated, link_of
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
-from .transformer import nodes_of
 
 Kind = Literal["last_layer", "scalar_weighting", "layers", "document"]
 
@@ -69,23 +68,13 @@ def listener(
     )
 
 
-def is_listener(model: Any) -> bool:
-    """Whether this is a listener that needs a shared encoder."""
-    link = model.attrs.get("link") if isinstance(model, Model) else None
-    return isinstance(link, Link) and not link.stated.wrapped
-
-
-def listeners_in(component: Any) -> list[Model]:
-    return list(filter(is_listener, nodes_of(component)))
-
-
 def map_in(listener: Model) -> Any:
     """The listener's `linear_map` layer, or `None`."""
     return next((layer for layer in listener.layers if layer.name == "linear_map"), None)
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
-    link = model.attrs["link"]
+    link = link_of(model)
     source = link.resolve()
     check_fit(model, source.engine.snapshot.encoder.config)
     outputs, backprop_encoder = source.read(link, docs, is_train)
@@ -96,7 +85,7 @@ def to_vectors(
     model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
 ) -> tuple[Any, Callable]:
     """Turn an encoder's output into what the head gets, and the head's gradient back."""
-    if model.attrs["link"].stated.view.is_document:
+    if link_of(model).stated.view.is_document:
         return _to_document_vectors(model, outputs, backprop_encoder, is_train)
     xp = model.ops.xp
     each_layer = model.attrs["each_layer"]
@@ -123,7 +112,7 @@ def to_vectors(
                 gradient = xp.ascontiguousarray(xp.stack(d_doc if each_layer else [d_doc]))
                 for callback in reversed(doc_callbacks):
                     gradient = callback(gradient)
-                gradients.append(gradient * model.attrs["link"].stated.grad_factor)
+                gradients.append(gradient * link_of(model).stated.grad_factor)
             else:
                 gradients.append(model.ops.alloc3f(*shape))
         backprop_encoder(gradients)
@@ -144,14 +133,14 @@ def _to_document_vectors(
     def backprop(d_vectors: Any) -> list[Doc]:
         if mapping:
             d_vectors = backprop_mapping(model.ops.as_contig(d_vectors[None]))[0]
-        backprop_encoder(list(d_vectors[:, None, None] * model.attrs["link"].stated.grad_factor))
+        backprop_encoder(list(d_vectors[:, None, None] * link_of(model).stated.grad_factor))
         return []
 
     return joined.rows[0], backprop
 
 
 def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
-    link = model.attrs["link"]
+    link = link_of(model)
     source = link.resolve()
     source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
     source.admit(X or [])
@@ -162,7 +151,7 @@ def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
 def init_for(model: Model, config: EncoderConfig) -> None:
     """Size the listener for an encoder, and record the sizes that the head will depend on."""
     check_fit(model, config)
-    n_layers = config.n_layers + 1 if model.attrs["link"].stated.view.all_layers else 1
+    n_layers = config.n_layers + 1 if link_of(model).stated.view.all_layers else 1
     sample = Output(model.ops.alloc3f(n_layers, 1, config.width), numpy.ones(1, numpy.int64))
     for layer in model.layers:
         sample = layer.initialize(X=sample).predict(sample)
@@ -186,7 +175,7 @@ def check_fit(model: Model, config: EncoderConfig) -> None:
     ):
         if model.maybe_get_dim(dim) not in (None, found):
             raise ListenersError(
-                f"The component {model.attrs['link'].wiring.head!r} was trained on an encoder with "
+                f"The component {link_of(model).wiring.head!r} was trained on an encoder with "
                 f"{what} = {model.get_dim(dim)}, and now listens to one with {what} = {found}. "
                 'Source it with `replace_listeners = ["model.tok2vec"]`, so that it brings its own.'
             )

@@ -8,15 +8,11 @@ from typing import Any
 
 from thinc.api import Shim
 
-from ...compat.stack import is_saving_to_bytes
 from ...engine import saving
 from ...engine.device import device_named
 from ...engine.engine import Engine
-from ...errors import ListenersError
 from ...files import write_file
 from ...weights import storage
-
-MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
 class EncoderShim(Shim):
@@ -42,13 +38,7 @@ class EncoderShim(Shim):
 
     def to_bytes(self) -> list[storage.Chunk]:
         """Thinc packs the result with msgpack, which caps each value at 4 GiB: hence a list."""
-        chunks = saving.to_chunks(self.engine.contents())
-        if sum(map(len, chunks)) > MAX_MSGPACK_BYTES and is_saving_to_bytes():
-            raise ListenersError(
-                "An encoder's weights are over 4 GiB, which is the most that spaCy's `to_bytes` "
-                "can hold for one component. Use `to_disk`."
-            )
-        return chunks
+        return saving.to_chunks(self.engine.contents())
 
     def from_bytes(self, data: list[bytes]) -> "EncoderShim":
         self.engine.restore(saving.from_chunks(data))

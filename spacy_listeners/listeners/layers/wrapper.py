@@ -8,8 +8,9 @@ from spacy.tokens import Doc
 from thinc.api import Model
 
 from ...errors import ListenersError
-from .find import WRAPPER
-from .listener import init_for, is_listener, to_vectors
+from .find import WRAPPER, listening
+from .link import link_of
+from .listener import init_for, to_vectors
 from .transformer import get_engine, run
 
 
@@ -19,12 +20,12 @@ def wrapper(encoder: Model, listener: Model) -> Model:
     Replacement and loading both build wrappers here, so they make the same tree of layers. The
     wrapper takes the two layers over: pass copies of any that are in use elsewhere.
     """
-    if not is_listener(listener):
+    if listener not in [each.layer for each in listening(listener)]:
         raise ListenersError(
             "`wrapped_listener` must be a block with one of this package's listeners, such as "
             '@architectures = "spacy-listeners.LastLayerListener.v1".'
         )
-    link = listener.attrs["link"]
+    link = link_of(listener)
     link.attach(None)
     link.stated = replace(link.stated, wrapped=True)
     engine = get_engine(encoder)
@@ -40,7 +41,7 @@ def wrapper(encoder: Model, listener: Model) -> Model:
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
     encoder, listener = model.layers
-    link = listener.attrs["link"]
+    link = link_of(listener)
     learn = is_train and link.stated.grad_factor != 0
     outputs, backprop = run(encoder, docs, link.stated.view, learn=learn)
     link.check_state(get_engine(encoder), is_train)
@@ -50,6 +51,6 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callab
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
     encoder, listener = model.layers
     encoder.initialize()
-    listener.attrs["link"].saved.state = get_engine(encoder).history.state
+    link_of(listener).saved.state = get_engine(encoder).history.state
     init_for(listener, get_engine(encoder).snapshot.encoder.config)
     model.set_dim("nO", listener.get_dim("nO"))
