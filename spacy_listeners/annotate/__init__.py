@@ -1,1 +1,1 @@
-"""Annotation jobs in shards, on Ray."""
+"""The work behind `listeners annotate`: into one file, or as a job in shards on Ray."""

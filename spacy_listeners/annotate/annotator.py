@@ -1,20 +1,21 @@
 """`Annotator`, the worker for Ray Data's `map_batches`. It imports neither Ray nor torch."""
 
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy
 import spacy
 from spacy.tokens import Doc
 
+from ..compat.arrow_column import TypedColumn
 from ..data.corpus import to_record
 from ..errors import ListenersError
+from .results import PLAIN_TEXT
 
 MIN_BATCH_SIZE = 64
-PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
 MACHINE_FAULT = re.compile(
     r"out ?of ?memory|not enough memory|can(no|')t allocate|(failed|unable) to allocate|bad_alloc"
     r"|alloc_failed|could not create a primitive|can't start new thread|CUDA error",
@@ -47,38 +48,35 @@ class Annotator:
     ) -> None:
         if gpu:
             spacy.require_gpu()
-        if threads and (torch := sys.modules.get("torch")):  # Thinc imports it if it is installed.
-            torch.set_num_threads(threads)
+        if threads:
+            os.environ["OMP_NUM_THREADS"] = str(threads)
+            if torch := sys.modules.get("torch"):  # Thinc imports it if it is installed.
+                torch.set_num_threads(threads)
         if code:
             spacy.util.import_file("python_code", Path(code))
         self.nlp = spacy.load(pipeline, config=dict(config or {}))
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        texts = batch["text"]
-        docs, errors = (numpy.full(len(texts), None, object) for _ in range(2))
+        docs, errors = [], []
         with self.nlp.memory_zone():
-            for i, result in enumerate(self._annotate(texts, self._make_doc)):
-                if isinstance(result, Doc):
-                    docs[i] = result.to_bytes(exclude=["tensor", "user_hooks"])
-                else:
-                    errors[i] = result
-        return {**batch, "doc": docs, "error": errors}
+            for texts in spacy.util.minibatch(
+                batch["text"], max(self.nlp.batch_size, MIN_BATCH_SIZE)
+            ):
+                for each in self._bisect(texts, self._make_doc):
+                    is_doc = isinstance(each, Doc)
+                    docs.append(each.to_bytes(exclude=["tensor", "user_hooks"]) if is_doc else None)  # type: ignore[union-attr]
+                    errors.append(None if is_doc else each)
+        return {**batch, "doc": TypedColumn(docs, "binary"), "error": TypedColumn(errors, "string")}
 
     def _make_doc(self, text: Any) -> Doc:
         return self.nlp.make_doc(str(to_record({"text": text})["text"]))
 
-    def _annotate(
-        self, inputs: Sequence[Any], prepare: Callable[[Any], Doc]
-    ) -> Iterator[Doc | str]:
+    def _bisect(self, batch: list[Any], prepare: Callable[[Any], Doc]) -> list[Doc | str]:
         """For each input, its annotated document or the reason why it has none.
 
+        A batch that fails is halved, which finds the bad document and also needs less memory.
         `prepare` must make a new `Doc` each time, since a failed batch leaves some half annotated.
         """
-        for batch in spacy.util.minibatch(inputs, max(self.nlp.batch_size, MIN_BATCH_SIZE)):
-            yield from self._bisect(batch, prepare)
-
-    def _bisect(self, batch: list[Any], prepare: Callable[[Any], Doc]) -> list[Doc | str]:
-        """Halve a batch that fails, which finds the bad document and also needs less memory."""
         try:
             return [*self._pipe([prepare(each) for each in batch])]
         except Exception:

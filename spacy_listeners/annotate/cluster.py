@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..compat.cores import n_threads, thread_limit
+from ..compat.cores import n_cores, thread_limit
 from ..compat.ray_node import without_api_server
 from ..errors import ListenersError
 
@@ -29,8 +29,8 @@ def import_ray(address: str | None) -> Any:
         import ray.data
     except ImportError as error:
         raise ListenersError(
-            "`listeners annotate` needs Ray. Install spacy-listeners with its `ray` extra, as in "
-            "`pip install '.[ray]'`."
+            "A job in shards needs Ray. Install spacy-listeners with its `ray` extra. Or name a "
+            "file as the output, such as results.jsonl, which needs no Ray."
         ) from error
     return ray
 
@@ -54,13 +54,13 @@ def connect(address: str | None, gpu: bool = False) -> Iterator[Any]:
 
 
 def _n_local_gpus() -> int:
-    from thinc.compat import has_cupy_gpu, has_gpu, torch
+    from thinc.compat import cupy, has_cupy_gpu, has_gpu
 
     if not has_gpu:
         raise ListenersError(
             "spaCy sees no GPU. Install CuPy and torch's CUDA build, or leave out --gpu."
         )
-    return torch.cuda.device_count() if has_cupy_gpu else 1
+    return cupy.cuda.runtime.getDeviceCount() if has_cupy_gpu else 1
 
 
 def _start(ray: Any, options: dict[str, Any]) -> None:
@@ -69,7 +69,8 @@ def _start(ray: Any, options: dict[str, Any]) -> None:
     with without_api_server():
         ray.init(
             "local",
-            num_cpus=n_threads(),
+            # `OMP_NUM_THREADS` limits the workers. With only one CPU, Ray could not also read.
+            num_cpus=n_cores(),
             resources={"TPU": 0},
             object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,

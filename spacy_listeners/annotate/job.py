@@ -8,18 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..data.corpus import read_doc_bin
 from ..data.manifest import SCRATCH, Manifest
 from ..errors import ListenersError
 from ..files import recover, write_file
+from .formats import WRITERS
 from .shards import Shard
 
-FORMAT = 2
+FORMAT = 3
 REJECTS = "rejects.jsonl"
 DIFFERENCES = {
     "input": "other input",
     "pipeline": "another pipeline",
-    "settings": "other overrides, --code, --shard-size or --keep-annotation",
+    "settings": (
+        "other overrides, --code, --shard-size, --keep-annotation, --format or --text-column"
+    ),
 }
 
 
@@ -29,9 +31,12 @@ class Job:
     Every file appears whole or not at all. A shard is done once its documents and its rejects add
     up to its input, and the job is finished once all shards are there and `rejects.jsonl` too.
     So a shard can be run twice, by a retry or by a second driver, with no harm.
+
+    format: The suffix of the shards, which is a key of `WRITERS`.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, format: str) -> None:
+        self.format = format
         self.folder, self.scratch = folder, folder / SCRATCH
         self.manifest = Manifest(folder, FORMAT, DIFFERENCES)
 
@@ -44,7 +49,8 @@ class Job:
             if (n_docs := self._n_docs(index)) is None:
                 return None
             total += n_docs
-        return total
+        n_rejects = (self.folder / REJECTS).read_bytes().count(b"\n")
+        return total if total + n_rejects >= sum(shard.size for shard in plan) else None
 
     def resume(self, plan: Sequence[Shard]) -> list[tuple[int, Shard]]:
         """Get an unfinished job ready to run, and give the shards to do, with their indices."""
@@ -81,8 +87,8 @@ class Job:
         return path.stat().st_size
 
     def save(self, index: int, docs: bytes, n_docs: int, rejects: list[dict[str, Any]]) -> None:
-        """Save a shard's rejects and then its `DocBin`, unless that is there already."""
-        lines = [json.dumps(reject, default=str).encode() + b"\n" for reject in rejects]
+        """Save a shard's rejects and then its documents, unless those are there already."""
+        lines = list(map(reject_line, rejects))
         if lines:
             write_file(self._rejects_of(index), lines)
         else:
@@ -108,17 +114,19 @@ class Job:
 
     def _n_docs(self, index: int) -> int | None:
         """The number of documents in a shard's file, or `None` if that is missing or damaged."""
-        try:
-            return len(read_doc_bin(self._docs_of(index)))
-        except (FileNotFoundError, ListenersError):
-            return None
+        file = self._docs_of(index)
+        return WRITERS[self.format].count(file) if file.is_file() else None
 
     def _read_rejects(self, index: int) -> bytes:
         path = self._rejects_of(index)
         return path.read_bytes() if path.is_file() else b""
 
     def _docs_of(self, index: int) -> Path:
-        return self.folder / f"{index:06}.spacy"
+        return self.folder / f"{index:06}.{self.format}"
 
     def _rejects_of(self, index: int) -> Path:
         return self.scratch / f"{index:06}.rejects"
+
+
+def reject_line(reject: dict[str, Any]) -> bytes:
+    return json.dumps(reject, default=str).encode() + b"\n"

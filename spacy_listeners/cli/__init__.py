@@ -6,6 +6,7 @@ from spacy.cli import app as spacy_app
 from .annotate import annotate
 from .common import OVERRIDES, with_plain_errors
 from .compact import compact
+from .convert import convert
 from .distill import distill
 from .export import export
 from .import_ import import_
@@ -21,6 +22,7 @@ app = typer.Typer(
     no_args_is_help=True,
 )
 app.command("init")(with_plain_errors(init))
+app.command("convert")(with_plain_errors(convert))
 app.command("replace", context_settings=OVERRIDES)(with_plain_errors(replace))
 app.command("compact", context_settings=OVERRIDES)(with_plain_errors(compact))
 app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
@@ -28,7 +30,7 @@ app.command("pieces")(with_plain_errors(pieces))
 app.command("import")(with_plain_errors(import_))
 app.command("export", context_settings=OVERRIDES)(with_plain_errors(export))
 app.command("annotate", context_settings=OVERRIDES)(
-    with_plain_errors(annotate, "The finished shards are kept. Run the same command to resume.")
+    with_plain_errors(annotate, "Run the same command to resume a job, or to start a file over.")
 )
 app.command("train", context_settings=OVERRIDES)(
     with_plain_errors(train, "Add --resume to go on from the last checkpoint in --output.")

@@ -1,23 +1,49 @@
+"""`listeners annotate`: run a pipeline over a corpus, into one file or into a folder of shards."""
+
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..compat.spacy_cli import import_code
 from ..errors import ListenersError, check_int
-from .common import Code, Pipeline, load, overrides_of, raising_on_sigterm, say
+from .common import (
+    Code,
+    Force,
+    Pipeline,
+    TextColumn,
+    check_new_file,
+    overrides_of,
+    raising_on_sigterm,
+    say,
+)
+
+if TYPE_CHECKING:
+    from ..annotate.columns import Columns
+    from ..annotate.entries import EntryAnnotator
+    from ..data.kinds import Source
+
+NOT_WRITTEN = (".json", ".tsv", ".txt", ".xlsx", ".conll", ".htm", ".gz")
+"""An output with one of these suffixes is surely not meant to be a folder."""
 
 
 def annotate(
     context: typer.Context,
     pipeline: Pipeline,
-    source: Annotated[
-        Path, typer.Argument(help="A .jsonl, .parquet or .spacy file, or a folder of them")
+    source: Annotated[Path, typer.Argument(help="A file of texts, or a folder of them")],
+    output: Annotated[
+        Path,
+        typer.Argument(
+            help="A .jsonl, .csv, .parquet, .conllu or .html file. Or a folder, for a job on Ray"
+        ),
     ],
-    output: Annotated[Path, typer.Argument(help="The folder for the shards, or a job to resume")],
+    text_column: TextColumn = None,
+    format: Annotated[
+        str | None, typer.Option(help="A job's shards: spacy (the default), or one of those five")
+    ] = None,
     workers: Annotated[
-        int | None, typer.Option(help="Processes. By default, one for each core")
+        int | None, typer.Option(help="A job's processes. By default, one for each core")
     ] = None,
     address: Annotated[
         str | None, typer.Option(help="Join this Ray cluster, and don't start a local one")
@@ -31,77 +57,157 @@ def annotate(
         ),
     ] = False,
     gpu: Annotated[
-        bool, typer.Option("--gpu", help="Run on GPUs, by default one worker on each")
+        bool, typer.Option("--gpu", help="Run on a GPU, or in a job one worker on each")
     ] = False,
+    force: Force = False,
 ) -> None:
-    """Annotate a large corpus on Ray, into .spacy shards. Run it again to resume."""
-    from tqdm import tqdm
-
-    from ..annotate import cluster, shards
-    from ..annotate.annotator import PLAIN_TEXT
-    from ..annotate.job import REJECTS, Job
-    from ..annotate.shard_worker import ShardWorker
-    from ..data.manifest import digest, digest_all
-    from ..files import find_pipeline
+    """Annotate texts into one file. Or into a folder of shards, as a job that can be resumed."""
+    from ..annotate.formats import WRITERS
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:
         check_int("--workers", workers, 1, 100_000)
-    cluster.import_ray(address)
-    source, output, folder = source.absolute(), output.absolute(), find_pipeline(pipeline)
-    for taken in (source, folder):
-        if output.resolve().is_relative_to(taken.resolve()):
-            raise ListenersError(f"{output} lies within {taken}. Name a folder outside it.")
-    job, overrides = Job(output), overrides_of(context)
-    root, version = source if source.is_dir() else source.parent, job.manifest.version()
-    files = shards.find_sources(source, version)
-    progress = tqdm(files, unit=" files", disable=None, leave=False)
-    plan = [shard for file in progress for shard in shards.cut(file, root, shard_size)]
-    if not (total := sum(shard.size for shard in plan)):
-        raise ListenersError(f"{source} holds no documents. Check the path.")
-    import_code(code)
-    load(pipeline, context)(PLAIN_TEXT)
-
-    settings = {
-        "overrides": overrides,
-        "code": code and digest_all(code),
-        "shard_size": shard_size,
+    if format not in (None, *WRITERS):
+        raise ListenersError(f"--format is {format!r}. Write one of: {', '.join(WRITERS)}.")
+    loading = {
+        "pipeline": str(Path(pipeline).absolute()) if Path(pipeline).exists() else pipeline,
+        "config": overrides_of(context),
+        "code": code and str(code.absolute()),
+        "keep_annotation": keep_annotation,
+        "gpu": gpu,
     }
-    if version > 1:
-        settings["keep_annotation"] = keep_annotation
-    job.manifest.open(
-        {"input": digest(files, root), "pipeline": digest_all(folder), "settings": settings}
-    )
+    suffix = "" if output.is_dir() else output.suffix.lower()
+    if suffix in NOT_WRITTEN:
+        raise ListenersError(
+            f"{output} must be a .jsonl, .csv, .parquet, .conllu or .html file, or a folder."
+        )
+    is_file = suffix[1:] in WRITERS.keys() - {"spacy"}
+    if is_file and (address or (workers or 1) > 1 or format not in (None, suffix[1:])):
+        raise ListenersError(
+            "--workers, --address and --format are for a job in shards. Leave them out, or name a "
+            f"folder as the output, with --format {suffix[1:]}."
+        )
+    chosen = suffix[1:] if is_file else format or "spacy"
+    task = _Task(source.absolute(), output.absolute(), chosen, text_column, loading)
+    if is_file:
+        task.write_file(force)
+    else:
+        task.run_job(shard_size, workers, address)
 
-    n_docs = job.finished_documents(plan)
-    pending = job.resume(plan) if n_docs is None else []
-    if len(pending) < len(plan):
-        say("info", f"{len(plan) - len(pending):,} of {len(plan):,} shards are done already")
-    if pending:
-        arguments = {
-            "pipeline": str(Path(pipeline).absolute()) if Path(pipeline).exists() else pipeline,
-            "root": str(root),
-            "output": str(output),
-            "keep_annotation": keep_annotation or version == 1,  # As its first shards did.
-            "config": overrides,
-            "code": code and str(code.absolute()),
-            "gpu": gpu,
+
+@dataclass
+class _Task:
+    """What the user asked for. `loading` holds the arguments of `EntryAnnotator`."""
+
+    source: Path
+    output: Path
+    format: str
+    text_column: str | None
+    loading: dict[str, Any]
+
+    @property
+    def root(self) -> Path:
+        return self.source if self.source.is_dir() else self.source.parent
+
+    def write_file(self, force: bool) -> None:
+        from ..annotate.entries import EntryAnnotator
+        from ..annotate.formats import WRITERS
+        from ..annotate.job import FORMAT
+        from ..annotate.one_file import annotate_to_file, rejects_of
+
+        sources = self._find_input(FORMAT)
+        check_new_file(self.output, force)
+        annotator = EntryAnnotator(**self.loading)
+        columns, writer = self._columns(annotator, sources), WRITERS[self.format]
+        counts = annotate_to_file(annotator, self.root, sources, self.output, writer, columns)
+        self._report(*counts, rejects_of(self.output))
+
+    def run_job(self, shard_size: int, workers: int | None, address: str | None) -> None:
+        from tqdm import tqdm
+
+        from ..annotate import cluster, shards
+        from ..annotate.entries import EntryAnnotator
+        from ..annotate.job import REJECTS, Job
+        from ..annotate.shard_worker import ShardWorker
+        from ..compat.cores import n_threads
+
+        cluster.import_ray(address)
+        job, loading = Job(self.output, self.format), self.loading
+        sources = self._find_input(version := job.manifest.version())
+        progress = tqdm(sources, unit=" files", disable=None, leave=False)
+        plan = [shard for each in progress for shard in shards.cut(each, self.root, shard_size)]
+        if not (total := sum(shard.size for shard in plan)):
+            raise ListenersError(f"{self.source} holds no documents. Check the path.")
+        columns = self._columns(EntryAnnotator(**loading | {"gpu": False}), sources)
+        job.manifest.open(self._identity(sources, shard_size, version))
+
+        n_docs = job.finished_documents(plan)
+        pending = job.resume(plan) if n_docs is None else []
+        if len(pending) < len(plan):
+            say("info", f"{len(plan) - len(pending):,} of {len(plan):,} shards are done already")
+        if pending:
+            arguments = loading | {"job": job, "root": self.root}
+            arguments |= {"sources": sources, "columns": columns}
+            arguments["keep_annotation"] |= version == 1  # As its first shards did.
+            workers = workers or (None if address or loading["gpu"] else n_threads())
+            tasks = list(map(json.dumps, pending))
+            done = total - sum(shard.size for _, shard in pending)
+            with (
+                cluster.connect(address, loading["gpu"]) as ray,
+                raising_on_sigterm(),  # Ray has put in a handler of its own.
+                tqdm(
+                    None, None, total, False, initial=done, unit=" documents", disable=None
+                ) as bar,
+            ):
+                for size in cluster.map_tasks(ray, ShardWorker, arguments, tasks, workers):
+                    bar.update(size)
+        n_docs = job.close(plan) if n_docs is None else n_docs
+        self._report(n_docs, total, self.output / REJECTS, f" Shards: {len(plan):,}.")
+
+    def _find_input(self, version: int) -> "list[Source]":
+        from ..annotate.shards import find_input
+        from ..data.options import Options
+        from ..files import find_pipeline
+
+        for taken in (self.source, find_pipeline(self.loading["pipeline"])):
+            if self.output.resolve().is_relative_to(taken.resolve()):
+                raise ListenersError(f"{self.output} lies within {taken}. Name a place outside it.")
+        return find_input(self.source, Options(self.text_column), version)
+
+    def _columns(self, annotator: "EntryAnnotator", sources: "list[Source]") -> "Columns":
+        from ..annotate.columns import find_columns
+        from ..annotate.formats import WRITERS
+        from ..annotate.results import find_results
+
+        results = find_results(annotator.nlp, annotator.keep_annotation)
+        return find_columns(sources if WRITERS[self.format].is_table else [], results)
+
+    def _identity(self, sources: "list[Source]", shard_size: int, version: int) -> dict[str, Any]:
+        """What a job must be resumed with, as its format `version` records it."""
+        from ..data.manifest import digest, digest_all
+        from ..files import find_pipeline
+
+        code = self.loading["code"]
+        settings = {
+            "overrides": self.loading["config"],
+            "code": code and digest_all(Path(code)),
+            "shard_size": shard_size,
         }
-        tasks = list(map(json.dumps, pending))
-        done = total - sum(shard.size for _, shard in pending)
-        with (
-            cluster.connect(address, gpu) as ray,
-            raising_on_sigterm(),  # Ray has put in a handler of its own.
-            tqdm(total=total, initial=done, unit=" documents", disable=None, leave=False) as bar,
-        ):
-            for size in cluster.map_tasks(ray, ShardWorker, arguments, tasks, workers):
-                bar.update(size)
-    if n_docs is None:
-        n_docs = job.close(plan)
+        if version > 1:
+            settings["keep_annotation"] = self.loading["keep_annotation"]
+        if version > 2 or self.format != "spacy" or self.text_column:
+            settings |= {"format": self.format, "text_column": self.text_column}
+        return {
+            "input": digest([source.file for source in sources], self.root),
+            "pipeline": digest_all(find_pipeline(self.loading["pipeline"])),
+            "settings": settings,
+        }
 
-    why = f"{output / REJECTS} says why."
-    if not n_docs:
-        raise ListenersError(f"All {total:,} inputs were rejected. {why}")
-    if n_docs < total:
-        say("warn", f"{total - n_docs:,} of {total:,} inputs were rejected. {why}")
-    say("good", f"Wrote {output}. Documents: {n_docs:,}. Shards: {len(plan):,}.")
+    def _report(self, n_docs: int, total: int, rejects: Path, more: str = "") -> None:
+        if not n_docs:
+            raise ListenersError(f"All {total:,} inputs were rejected. {rejects} says why.")
+        if n_docs < total:
+            say(
+                "warn", f"{total - n_docs:,} of {total:,} inputs were rejected. {rejects} says why."
+            )
+        say("good", f"Wrote {self.output}. Documents: {n_docs:,}.{more}")

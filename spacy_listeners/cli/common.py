@@ -1,6 +1,8 @@
 """What the commands share: options, loading, and how they fail or stop."""
 
 import configparser
+import io
+import json
 import re
 import signal
 import sys
@@ -33,6 +35,20 @@ Target = Annotated[Path, typer.Argument(help="The folder to write. It must be ne
 Code = Annotated[
     Path | None,
     typer.Option("--code", "-c", help="A Python file with registered functions to import"),
+]
+Force = Annotated[bool, typer.Option("--force", "-F", help="Overwrite the file")]
+
+TextColumn = Annotated[str | None, typer.Option(help="The column or key that holds the text")]
+LabelColumn = Annotated[
+    str | None,
+    typer.Option(help="The column with the labels, or several columns of 0 and 1, with commas"),
+]
+LabelSeparator = Annotated[
+    str | None, typer.Option(help="What stands between the labels in a cell, or '' for nothing")
+]
+Repair = Annotated[
+    bool,
+    typer.Option("--repair", help="Widen spans to whole tokens, and let an I- tag begin an entity"),
 ]
 
 GpuId = Annotated[
@@ -80,6 +96,9 @@ def with_plain_errors(
 
     @wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):  # A console's code page may lack a character.
+                stream.reconfigure(errors="backslashreplace")
         try:
             with raising_on_sigterm(), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say("warn", str(message))
@@ -107,6 +126,26 @@ def overrides_of(context: typer.Context) -> dict[str, Any]:
 def load(pipeline: str, context: typer.Context) -> Language:
     """Load a pipeline with the command's config overrides."""
     return spacy.load(pipeline, config=overrides_of(context))
+
+
+def check_new_file(path: Path, force: bool) -> None:
+    """Refuse to overwrite a file without `--force`, and make its folder."""
+    if path.is_dir():
+        raise ListenersError(f"{path} is a folder. Name a file.")
+    if path.exists() and not force:
+        raise ListenersError(f"{path} exists already. Name another file, or add --force.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def parse_settings(text: str | None) -> dict:
+    """The value of --tokenizer-settings."""
+    try:
+        return {**json.loads(text or "{}")}
+    except (ValueError, TypeError) as error:
+        raise ListenersError(
+            f"--tokenizer-settings is not a JSON object ({error}). Write it as in "
+            """'{"do_lower_case": false}'."""
+        ) from error
 
 
 def split_names(names: str) -> list[str]:

@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,7 +7,7 @@ import typer
 from wasabi import msg
 
 from ..errors import ListenersError, check_int
-from .common import say
+from .common import TextColumn, parse_settings, say
 
 if TYPE_CHECKING:
     from ..pieces.windows import Windower
@@ -20,7 +19,7 @@ PERCENTILES = (50, 90, 95, 99, 100)
 def pieces(
     checkpoint: Annotated[str, typer.Argument(help="A Hugging Face Hub id or a folder")],
     corpus: Annotated[
-        Path | None, typer.Argument(help="A .spacy, .jsonl or .txt file, or a folder of them")
+        Path | None, typer.Argument(help="A file of texts, or a folder of them")
     ] = None,
     text: Annotated[
         str | None, typer.Option(help="Show this text's tokens, pieces and windows instead")
@@ -30,11 +29,14 @@ def pieces(
     tokenizer_settings: Annotated[
         str | None, typer.Option(help="The encoder's setting of that name, as a JSON object")
     ] = None,
+    text_column: TextColumn = None,
 ) -> None:
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
 
-    from ..data.corpus import check_text, read_corpus
+    from ..data.corpus import read_corpus
+    from ..data.options import Options
+    from ..data.text import check_text
     from ..encoder.checkpoint import Checkpoint
     from ..engine.settings import MAX_WINDOW
     from ..pieces.loading import read_splitter
@@ -47,22 +49,13 @@ def pieces(
         check_int("--window", window, 3, MAX_WINDOW)
     files = Checkpoint(checkpoint)
     _, _, limit = files.read_outline()
-    splitter = read_splitter(files, _parse_settings(tokenizer_settings))
+    splitter = read_splitter(files, parse_settings(tokenizer_settings))
     if text is not None:
         _show_text(Windower.create(splitter, window, None, limit), lang, check_text(text))
     elif corpus is not None:
-        documents = tqdm(read_corpus(corpus), unit=" documents", disable=None, leave=False)
+        documents = read_corpus(corpus, Options(text_column))
+        documents = tqdm(documents, unit=" documents", disable=None, leave=False)
         _show_census(take_census(documents, splitter, lang), limit)
-
-
-def _parse_settings(text: str | None) -> dict:
-    try:
-        return {**json.loads(text or "{}")}
-    except (ValueError, TypeError) as error:
-        raise ListenersError(
-            f"--tokenizer-settings is not a JSON object ({error}). Write it as in "
-            """'{"do_lower_case": false}'."""
-        ) from error
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:

@@ -1,1 +1,1 @@
-"""Reading users' input files, and streaming a training corpus."""
+"""Reading users' files. `corpus.py` gives their texts, and `gold.py` their annotation."""

@@ -1,28 +1,64 @@
 """Finding the input files below a folder. Each file there is either read or named in a warning."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import ListenersError, ListenersWarning
-from .kinds import KINDS, Kind, suffix_of, wrong_kind
+from .kinds import KINDS, Source, examine, suffix_of
+from .options import DEFAULTS, NoTextError, Options
+
+Verdict = bool | str
+"""Whether a file is wanted. A string says why it is not."""
+NOT_DATA = r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\W.*)?|_.*"
+"""The names of a data set's own papers, and of markers such as Spark's `_SUCCESS`."""
 
 
-def find_inputs(path: Path, kinds: tuple[Kind, ...]) -> list[Path]:
-    """The file itself, or a folder's files of these kinds, plain or gzipped."""
+def find_sources(path: Path, options: Options = DEFAULTS, labelled: bool = False) -> list[Source]:
+    """The file itself, or a folder's files with texts. With `labelled`, plain text is left out."""
+    sources: dict[Path, Source] = {}
 
-    def is_wanted(file: Path) -> bool:
-        if KINDS.get(suffix_of(file)) not in kinds:
+    def judge(file: Path) -> Verdict:
+        named = KINDS.get(suffix_of(file))
+        if not named or is_jobs_own(file):
             return False
-        if file.name == "rejects.jsonl" and file.with_name("job.json").exists():
-            return False  # The output of `listeners annotate` serves as input by its shards.
-        # Data sets keep their metadata in .json files, so only those with JSON lines count.
-        return suffix_of(file) != ".json" or not wrong_kind(file)
+        if named == "txt" and re.fullmatch(NOT_DATA, file.name, re.IGNORECASE):
+            return False
+        if named != "spacy" and labelled and file.with_suffix(".spacy").is_file():
+            return "converted already"
+        try:
+            sources[file] = examine(file, options)
+        except NoTextError as error:
+            if suffix_of(file) in (".jsonl", ".ndjson", ".parquet"):
+                raise
+            return re.sub("^[:,]? ", "", str(error).removeprefix(str(file))).split(". ")[0]
+        except ListenersError:
+            if suffix_of(file):
+                raise
+            return False
+        # A name without a suffix promises nothing, so it counts only if it has a known layout.
+        return sources[file].kind != "txt" or (not labelled and bool(suffix_of(file)))
 
-    return find_files(path, is_wanted, " or ".join(f".{kind}" for kind in kinds))
+    files = find_files(path, judge, "labelled" if labelled else "text")
+    return [sources.get(file) or examine(file, options) for file in files]
 
 
-def find_files(path: Path, is_wanted: Callable[[Path], bool], what: str) -> list[Path]:
+def find_doc_bins(path: Path) -> list[Path]:
+    """The file itself, or a folder's `.spacy` files, plain or gzipped."""
+    return find_files(path, lambda file: suffix_of(file) == ".spacy", ".spacy")
+
+
+def find_inputs(path: Path, kinds: tuple[str, ...]) -> list[Path]:
+    return find_doc_bins(path)
+
+
+def is_jobs_own(file: Path) -> bool:
+    """Whether the file is an annotation job's own record. Only its shards serve as input."""
+    return file.name in ("job.json", "rejects.jsonl") and file.with_name("job.json").exists()
+
+
+def find_files(path: Path, judge: Callable[[Path], Verdict], what: str) -> list[Path]:
     """The file itself, or the wanted files below a folder in the order of their paths.
 
     Links are followed. One warning names all that is passed over: unwanted files, hidden files
@@ -34,14 +70,14 @@ def find_files(path: Path, is_wanted: Callable[[Path], bool], what: str) -> list
         return [path]
     files, others = [], []
     for each in _walk(path, [path.resolve()]):
-        if not each.name.startswith(".") and each.is_file() and is_wanted(each):
+        verdict = _obstacle(each) or judge(each)
+        if verdict is True:
             files.append(each)
         else:
-            others.append(_describe(each, path))
+            others.append(each.relative_to(path).as_posix() + (f" ({verdict})" if verdict else ""))
     if others:
         warnings.warn(
-            f"Only {what} files, plain or gzipped, are read from {path}. "
-            f"Passed over: {', '.join(others)}",
+            f"Only {what} files are read from {path}. Passed over: {', '.join(others)}",
             ListenersWarning,
             stacklevel=1,
         )
@@ -76,14 +112,11 @@ def _overlap(a: Path, b: Path) -> bool:
     return a.is_relative_to(b) or b.is_relative_to(a)
 
 
-def _describe(path: Path, root: Path) -> str:
-    name = path.relative_to(root).as_posix()
+def _obstacle(path: Path) -> str | None:
     if path.name.startswith("."):
-        return f"{name} (hidden)"
+        return "hidden"
     if path.is_dir():
-        return f"{name} (a link that overlaps a folder which is read)"
+        return "a link that overlaps a folder which is read"
     if not path.exists():
-        return f"{name} (a broken link)"
-    if suffix_of(path) == ".json" and (truth := wrong_kind(path)):
-        return f"{name} ({truth.split('. ')[0]})"
-    return name
+        return "a broken link"
+    return None if path.is_file() else "a pipe or a device"

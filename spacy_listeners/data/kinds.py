@@ -1,42 +1,57 @@
-"""The kinds of input file: what a name promises, and what the file is if it breaks that promise."""
+"""The kinds of input file, and `Source`: what a file's name and its first lines say about it."""
 
-import gzip
-import io
 import json
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from ..errors import ListenersError
+from .conll import is_columns, is_conllu
+from .options import DEFAULTS, NoTextError, Options, find_text_column, text_columns
+from .tables import Table, find_table, open_parquet
+from .text import BOM, UTF_8, encoding_of, is_gzipped, open_bytes
 
-Kind = Literal["spacy", "parquet", "jsonl", "txt"]
+Kind = Literal["spacy", "parquet", "jsonl", "array", "csv", "conll", "txt"]
 KINDS: dict[str, Kind] = {
     ".spacy": "spacy",
     ".parquet": "parquet",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".json": "jsonl",
-    ".txt": "txt",
-    ".text": "txt",
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".csv", ".tsv"], "csv"),
+    **dict.fromkeys([".conllu", ".conll", ".iob", ".iob2", ".bio"], "conll"),
+    **dict.fromkeys([".txt", ".text", ""], "txt"),
 }
-HEAD_BYTES = 2**16
-"""How much of a file's start is looked at to say what it is."""
+"""What a suffix promises. The content of a text file can overrule it."""
+HEAD_BYTES, HEAD_LINES = 2**22, 200
+"""How much of a file's start decides its encoding, and how much decides its kind."""
 SIGNATURES = {
     b"\x1f\x8b": "compressed with gzip. Unpack it, or end its name in .gz",
-    b"PK\x03\x04": "a zip archive or an Office document. Unpack it, or export its text",
+    b"PK\x03\x04": "a zip archive or an Office document. Unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
     b"\xfd7zXZ\0": "compressed with xz. Unpack it",
     b"PAR1\x15": "Parquet. End its name in .parquet",
     b"%PDF-": "a PDF. Export its text",
     b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull`",
 }
-WRITE_JSONL = 'Convert it to JSONL, with one {"text": "..."} on each line'
 
 
-def is_gzipped(file: Path) -> bool:
-    return file.suffix.lower() == ".gz"
+@dataclass(frozen=True)
+class Source:
+    """An input file, and how to read it. `examine` finds that out."""
+
+    file: Path
+    kind: Kind
+    encoding: str = UTF_8
+    text_column: str = "text"
+    table: Table | None = None
+    """The layout of a CSV file."""
+    options: Options = DEFAULTS
+
+    def place(self, number: int) -> str:
+        """How a message names the entry with this number."""
+        unit = {"spacy": "document", "parquet": "row", "array": "item"}.get(self.kind, "line")
+        return f"{self.file}, {unit} {number}"
 
 
 def suffix_of(file: Path) -> str:
@@ -44,81 +59,112 @@ def suffix_of(file: Path) -> str:
     return (Path(file.stem) if is_gzipped(file) else file).suffix.lower()
 
 
-def kind_of(file: Path) -> Kind:
-    """The kind that the file's name promises. A name with no suffix, such as a pipe's, is text."""
-    suffix = suffix_of(file) or ".txt"
-    if suffix in (".csv", ".tsv"):
-        raise ListenersError(f"{file} is a {suffix[1:].upper()} table. {WRITE_JSONL}.")
-    if suffix not in KINDS:
+def examine(file: Path, options: Options = DEFAULTS) -> Source:
+    """Find out how to read a file. The error says what it is, if it cannot be read."""
+    named = KINDS.get(suffix_of(file))
+    source = Source(file, named or "txt", options=options)
+    if named == "parquet":
+        columns = open_parquet(file).schema_arrow.names
+        return replace(source, text_column=find_text_column(str(file), columns, options))
+    if named == "spacy" or not file.is_file():  # A pipe can be read only once.
+        if named == "csv":
+            raise ListenersError(f"{file} is a pipe, and a table is read twice. Save it first.")
+        return replace(source, text_column=options.text_column or "text")
+
+    encoding, head = _read_head(file)
+    lines = [line.lstrip(BOM).strip() for line in re.split("\r\n?|\n", head, maxsplit=HEAD_LINES)]
+    lines = list(filter(None, lines[:HEAD_LINES]))
+    source = replace(source, encoding=encoding)
+    records = [each for each in map(parse_record, lines) if each is not None]
+    if _is_array(head, lines) and parse_record(lines[0]) is None:
+        return replace(source, kind="array", text_column=_text_key(file, _first(head), options))
+    if named == "jsonl" or (lines and 2 * len(records) >= len(lines)):
+        _check_json_lines(file, lines, len(records))
+        return replace(source, kind="jsonl", text_column=_text_key(file, records, options))
+    if named == "conll" or is_conllu(lines) or (is_columns(lines) and not _has_header(lines)):
+        return replace(source, kind="conll")
+    if named == "csv" or (lines and _has_header(lines, options)):
+        table = find_table(file, encoding, options)
+        column = find_text_column(f"{file}, line {table.header_line}", table.columns, options)
+        return replace(source, kind="csv", table=table, text_column=column)
+    if lines[:1] == ["{"] or not named:
         raise ListenersError(
-            f"{file} is not .spacy, .jsonl, .parquet or .txt, plain or as .gz. Convert it, or if "
-            "it has one document a line, rename it to .txt."
+            f"{file} is not a table, JSON lines, a JSON array, CoNLL, .spacy or .parquet. Convert "
+            "it, or if it has one document a line, rename it to .txt."
         )
-    return KINDS[suffix]
+    return source
 
 
-@contextmanager
-def open_bytes(file: Path) -> Iterator[Any]:
-    """Open a file for reading, and unpack it on the way if its name ends in `.gz`."""
+def parse_record(line: str) -> dict[str, Any] | None:
+    """The fields on a line of JSON, or `None` if it holds no record."""
     try:
-        with gzip.open(file) if is_gzipped(file) else file.open("rb") as stream:
-            yield stream
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ListenersError(
-            f"{file} is cut short or damaged, or is not gzip ({error}). Copy it again."
-        ) from error
-
-
-@contextmanager
-def open_text(file: Path) -> Iterator[io.TextIOWrapper]:
-    """Open a file as UTF-8. Bad bytes pass as surrogates, so that an error can name their line."""
-    with open_bytes(file) as stream:
-        yield io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
-
-
-def check_kind(file: Path) -> None:
-    """Refuse a file that is not what its name promises, and say what it is."""
-    if truth := wrong_kind(file):
-        raise ListenersError(f"{file} is {truth}.")
-
-
-def wrong_kind(file: Path) -> str | None:
-    """What a text or JSONL file really is and what to do, or `None` if it looks right.
-
-    This only chooses a message, never a way to read the file. A JSONL file with some bad lines
-    looks right, because those are reported one by one.
-    """
-    kind = kind_of(file)
-    if kind not in ("jsonl", "txt") or not file.is_file():  # A pipe can be read only once.
+        return as_record(json.loads(line))
+    except (ValueError, RecursionError):
         return None
+
+
+def as_record(value: Any) -> dict[str, Any] | None:
+    """The fields of a JSON object, or of a pair `[text, {"entities": ...}]` as spaCy 2 had them."""
+    match value:
+        case dict():
+            return value
+        case [str(text), dict(fields)]:
+            return {"text": text, **fields}
+    return None
+
+
+def _read_head(file: Path) -> tuple[str, str]:
+    """A text file's encoding, and its start."""
     with open_bytes(file) as stream:
         head = stream.read(HEAD_BYTES)
     for signature, truth in SIGNATURES.items():
         if head.startswith(signature):
-            return truth
-    lines = [line.decode("utf-8-sig", "replace").strip() for line in head.splitlines()[:100]]
-    lines = list(filter(None, lines))
-    n_objects = sum(isinstance(_json(line), dict) for line in lines)
+            raise ListenersError(f"{file} is {truth}.")
+    # NUL bytes at the start of a damaged file would pass for UTF-32.
+    encoding = encoding_of(head) if head[:4].strip(b"\0") else UTF_8
+    text = head.decode(encoding, "replace")
     # UTF-16 and UTF-32 have a NUL byte in every line break and every ASCII letter.
-    if head.startswith((b"\xff\xfe", b"\xfe\xff")) or (
-        not n_objects and head.count(0) >= max(2, head.count(b"\n"))
-    ):
-        return "UTF-16, UTF-32 or binary, and not UTF-8. Save it as UTF-8 text"
-    if kind == "txt" or not lines or 2 * n_objects >= len(lines):
-        return None
-    if lines[0].startswith("["):
-        return f"a JSON array. {WRITE_JSONL}, as `jq -c '.[]'` does"
-    if lines[0] == "{":
-        return f"JSON that is indented over many lines. {WRITE_JSONL}, as `jq -c .` does"
-    if any(line.startswith("{") for line in lines):
-        return None
-    if any(separator in lines[0] for separator in ",;\t"):
-        return f"a CSV table or plain text, and not JSON. {WRITE_JSONL}"
-    return "not JSON. If it has one document a line, rename it to .txt"
+    if text.count("\0") >= max(2, text.count("\n")) and '{"' not in text:
+        raise ListenersError(f"{file} is binary, or UTF-16 without a BOM. Save it as UTF-8 text.")
+    return encoding, text
 
 
-def _json(line: str) -> Any:
+def _is_array(head: str, lines: list[str]) -> bool:
+    return bool(lines and re.match(r'\s*\[\s*(\{\s*"|\[\s*"|]\s*$)', head))
+
+
+def _first(array: str) -> list[dict[str, Any]]:
+    """A list of the first record of a JSON array, which is empty if that cannot be read."""
     try:
-        return json.loads(line)
+        record = as_record(json.JSONDecoder().raw_decode(array.lstrip()[1:].lstrip())[0])
     except (ValueError, RecursionError):
-        return None
+        return []
+    return [record] if record else []
+
+
+def _text_key(file: Path, records: list[dict[str, Any]], options: Options) -> str:
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    return find_text_column(str(file), keys, options) if keys else options.text_column or "text"
+
+
+def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
+    """Refuse a file that isn't JSON lines at all. Some bad lines are reported one by one."""
+    if 2 * n_records >= len(lines):
+        return
+    if lines[0] == "{":
+        raise NoTextError(
+            f"{file} is JSON that is indented over many lines. Write an array of objects, or one "
+            "object a line, as `jq -c .` does."
+        )
+    if not any(line.startswith("{") for line in lines):
+        raise NoTextError(
+            f"{file} is not JSON with one object for each text. Rename it to .csv if it is a "
+            "table, or to .txt if it has one document a line."
+        )
+
+
+def _has_header(lines: list[str], options: Options = DEFAULTS) -> bool:
+    """Whether the first line names several columns, of which one is for text."""
+    cells = [cell.strip('" ') for cell in re.split("[,;\t]", lines[0])]
+    is_prose = any(len(cell.split()) > 2 for cell in cells) or re.search("[,;] |[.!?]$", lines[0])
+    return len(cells) > 1 and not is_prose and bool(text_columns(cells, options))

@@ -8,15 +8,12 @@ from typing import Any
 
 from spacy.language import Language
 from spacy.tokens import Doc
-from spacy.training import Corpus, Example
-from spacy.vocab import Vocab
 
-from ..compat.doc_bin import slice_doc_bin
-from .corpus import read_doc_bin
-from .finding import find_inputs
+from .gold import EVERY
+from .training import DocBinCorpus
 
 
-class ShardedCorpus(Corpus):
+class ShardedCorpus(DocBinCorpus):
     """Streams the `.spacy` files at `path`. Each call is an epoch, with an order of its own.
 
     buffer: How many documents are held for shuffling. With 0, the files' order is kept.
@@ -31,33 +28,27 @@ class ShardedCorpus(Corpus):
         self.rank = 0
         self.n_ranks = 1
 
-    def __call__(self, nlp: Language) -> Iterator[Example]:
-        # spaCy's own method would first search the folder by other rules, and warn by those.
-        make = self.make_examples_gold_preproc if self.gold_preproc else self.make_examples
-        for example in make(nlp, self.read_docbin(nlp.vocab, [])):
-            yield from self.augmenter(nlp, example)
-
     def part(self, rank: int, n_ranks: int) -> "ShardedCorpus":
         """A reader of one rank's share. In each epoch, the shares hold every document once."""
         part = copy.copy(self)
         part.epoch, part.rank, part.n_ranks = 0, rank, n_ranks
         return part
 
-    def read_docbin(self, vocab: Vocab, locs: Iterable[Any]) -> Iterator[Doc]:
-        """This rank's documents for the next epoch. `locs` is not used."""
+    def read_docbin(self, vocab: Any, locs: Any) -> Iterator[Doc]:
+        return self.references(Language(vocab))
+
+    def references(self, nlp: Language) -> Iterator[Doc]:
+        """This rank's documents for the next epoch."""
         self.epoch += 1
-        files = find_inputs(self.path, ("spacy",))
+        sources = list(self.sources)
         if self.buffer:
-            random.Random(f"{self.seed} {self.epoch}").shuffle(files)
+            random.Random(f"{self.seed} {self.epoch}").shuffle(sources)
         # Ranks take whole files as long as there is one for each, and divide the rest.
-        n_whole = len(files) - len(files) % self.n_ranks
+        n_whole = len(sources) - len(sources) % self.n_ranks
         mine = slice(self.rank, None, self.n_ranks)
-        parts = [(f, slice(None)) for f in files[:n_whole][mine]] + [
-            (f, mine) for f in files[n_whole:]
-        ]
-        docs = (
-            d for f, part in parts for d in slice_doc_bin(read_doc_bin(f), part).get_docs(vocab)
-        )
+        parts = [(each, EVERY) for each in sources[:n_whole][mine]]
+        parts += [(each, mine) for each in sources[n_whole:]]
+        docs = (doc for source, part in parts for doc in self.reader.read(source, nlp, part))
         return _shuffled(docs, self.buffer, random.Random(f"{self.seed} {self.epoch} {self.rank}"))
 
 

@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import signal
+from contextlib import suppress
 from decimal import Decimal
 
 import pyarrow.parquet
@@ -16,15 +17,17 @@ from spacy.tokens import Doc, DocBin, Span
 from typer.testing import CliRunner
 
 from spacy_listeners import Annotator
-from spacy_listeners.annotate import shards
+from spacy_listeners.annotate import cluster, shards
 from spacy_listeners.cli import app
 from spacy_listeners.data.corpus import to_record
+from spacy_listeners.data.finding import find_sources
 
 from ..support.commands import run
 from ..support.jobs import (
     RECORDS,
     allow_warnings,
     check_equals_pipe,
+    map_in_process,
     read_docs,
     read_rejects,
     state_of,
@@ -115,6 +118,27 @@ def test_the_annotator_adds_its_columns(pipeline):
     assert "no string" in rows["error"][1]
 
 
+def test_the_annotators_batches_have_one_schema(rules):
+    from ray.data.block import BlockAccessor
+
+    annotator = Annotator(str(rules))
+    for texts in (["a", "b"], ["a", None], [None, None]):
+        table = BlockAccessor.batch_to_block(annotator({"text": texts}))
+        assert [str(table[name].type) for name in ("doc", "error")] == ["binary", "string"]
+        assert table["doc"].null_count == texts.count(None) == 2 - table["error"].null_count
+
+
+def test_workers_that_die_while_loading_stop_the_job(job, monkeypatch):
+    def restart_for_ever(ray, worker, arguments, tasks, n_workers):
+        monkeypatch.setattr(spacy, "load", lambda *_, **__: throw(SystemExit()))
+        for _ in range(10):
+            with suppress(SystemExit):
+                yield from map_in_process(ray, worker, arguments, tasks, n_workers)
+
+    monkeypatch.setattr(cluster, "map_tasks", restart_for_ever)
+    run(*job, fails="3 workers died while they loaded the pipeline.*lack of memory")
+
+
 def annotate_old_doc(pipeline, folder, *options):
     """The result for a document that has every kind of annotation, and its words."""
     words = ["dogs", "visit", ".", "York", "is", "big"]
@@ -157,8 +181,14 @@ def test_a_rerun_must_be_the_same_job(job, pipeline, tmp_path):
     run(*job, fails="other input")
     run("annotate", rules, source, tmp_path, fails="holds other files")
     run("annotate", rules, tmp_path, tmp_path / "new", fails="lies within")
-    pyarrow.parquet.write_table(pyarrow.table({"body": ["a"]}), tmp_path / "a.parquet")
-    run("annotate", rules, tmp_path / "a.parquet", tmp_path / "new", fails="Rename one of: body")
+    pyarrow.parquet.write_table(pyarrow.table({"words": ["a"]}), tmp_path / "a.parquet")
+    run(
+        "annotate",
+        rules,
+        tmp_path / "a.parquet",
+        tmp_path / "new",
+        fails="Name one of 'words' with --text-column",
+    )
 
 
 @pytest.mark.parametrize("keeps_work", [True, False])
@@ -299,11 +329,15 @@ def test_shards_hold_each_entry_once(tmp_path, size):
     (tmp_path / "b.jsonl").write_bytes(data.replace(b"\r\n", "\n\ufeff".encode()))
     table = pyarrow.table({"text": texts})
     pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=270)
-    nlp, read = spacy.blank("xx"), shards.ShardReader(tmp_path)
-    DocBin(docs=nlp.pipe(texts)).to_disk(tmp_path / "a.spacy")
-    for file in tmp_path.iterdir():
-        plan = list(shards.cut(file, tmp_path, size))
-        found = {shard: read(shard, nlp.vocab) for shard in plan[::2] + plan[1::2]}
+    DocBin(docs=spacy.blank("xx").pipe(texts)).to_disk(tmp_path / "a.spacy")
+    (tmp_path / "a.json").write_text(json.dumps([{"text": text} for text in texts]))
+    (tmp_path / "c.csv").write_text("text\n" + "\n".join(texts), "utf-16")
+    (tmp_path / "d.txt").write_text("\n\n".join(texts), "utf-16")
+    read = shards.ShardReader(tmp_path, sources := find_sources(tmp_path))
+    for source in sources:
+        plan = list(shards.cut(source, tmp_path, size))
+        found = {shard: read(shard) for shard in plan[::2] + plan[1::2]}
         entries = [entry for shard in plan for entry in found[shard]]
         assert [e.text if type(e) is Doc else to_record(e)["text"] for _, e in entries] == texts
-        assert entries[-1][0] == (2 * len(texts) - 1 if ".jsonl" in file.name else len(texts))
+        last = {"jsonl": 2 * len(texts) - 1, "txt": 2 * len(texts) - 1, "csv": len(texts) + 1}
+        assert entries[-1][0] == last.get(source.kind, len(texts))

@@ -46,8 +46,8 @@ from spacy_listeners.annotate.cluster import connect
 with connect(None) as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
     input()
-    rows = ray.data.from_items([{"text": "dogs visit York", "n": 1}, {"text": None, "n": 2}])
-    mapped = rows.map_batches(Annotator, fn_constructor_args=[sys.argv[1]], batch_size=2)
+    rows = ray.data.read_json(sys.argv[2], lines=True)
+    mapped = rows.map_batches(Annotator, fn_constructor_args=[sys.argv[1]], batch_size=1)
     for row in sorted(mapped.take_all(), key=lambda row: row["n"]):
         print(row["error"] or row["doc"].hex())
 """
@@ -100,11 +100,13 @@ def sabotaged(pipeline, tmp_path):
 
 
 @pytest.fixture
-def cluster(pipeline):
+def cluster(pipeline, tmp_path):
     """A cluster that was started separately: its process and its address."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    with subprocess.Popen([sys.executable, "-c", CLUSTER, pipeline], env=env, **pipes) as process:
+    env = os.environ | {"OMP_NUM_THREADS": "1"}
+    rows = [{"text": "dogs visit York", "n": 1}, {"text": None, "n": 2}]
+    command = [sys.executable, "-c", CLUSTER, pipeline, write_records(tmp_path / "own.jsonl", rows)]
+    with subprocess.Popen(command, env=env, **pipes) as process:
         address = process.stdout.readline().strip()
         assert address.startswith("127.0.0.1:")
         yield process, address

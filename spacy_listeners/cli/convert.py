@@ -1,0 +1,40 @@
+"""`listeners convert`: write labelled files as one `.spacy` file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import spacy
+import typer
+from spacy.tokens import DocBin
+
+from ..errors import ListenersError
+from .common import Force, LabelColumn, LabelSeparator, Repair, TextColumn, check_new_file, say
+
+
+def convert(
+    source: Annotated[
+        Path, typer.Argument(help="A CSV, JSON, CoNLL or CoNLL-U file, or a folder of them")
+    ],
+    target: Annotated[Path, typer.Argument(help="The .spacy file to write")],
+    lang: Annotated[str, typer.Option("--lang", "-l", help="For tokenizing raw text")] = "en",
+    text_column: TextColumn = None,
+    label_column: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    repair: Repair = False,
+    force: Force = False,
+) -> None:
+    """Write labelled files as one .spacy file, for spaCy's own commands."""
+    from ..data.gold import read_gold
+    from ..data.options import Options
+    from ..files import write_file
+
+    if target.suffix != ".spacy":
+        raise ListenersError(f"{target} must end in .spacy.")
+    check_new_file(target, force)
+    options = Options(text_column, label_column, label_separator, repair)
+    files = read_gold(source, spacy.blank(lang), options)
+    docs = DocBin(docs=(doc for _, each in files for doc in each), store_user_data=True)
+    if not len(docs):
+        raise ListenersError(f"{source} holds no documents. Check the path.")
+    write_file(target, [docs.to_bytes()])
+    say("good", f"Wrote {target}. Documents: {len(docs):,}. Words: {sum(map(len, docs.tokens)):,}.")

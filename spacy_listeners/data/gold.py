@@ -1,0 +1,124 @@
+"""The gold documents of labelled files, in which what nobody annotated is missing.
+
+Converters and file formats cannot always say "missing". They write a placeholder, mark every token
+as outside an entity, or list only the true labels. A head would learn all that as the truth.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from spacy.strings import get_string_id
+from spacy.tokens import Doc, DocBin
+
+from ..compat.doc_bin import slice_doc_bin
+from ..errors import ListenersError
+from ..listeners.unannotated import SPAN_KEYS
+from .corpus import read_doc_bin, read_entries
+from .finding import find_sources
+from .kinds import Source
+from .options import DEFAULTS, Options
+from .records import NO_CATEGORY, read_records
+
+PLACEHOLDERS = {get_string_id("-"), get_string_id("_")}
+EVERY = slice(None)
+
+
+def read_gold(
+    path: Path, nlp: Language, options: Options = DEFAULTS
+) -> Iterator[tuple[Path, Iterator[Doc]]]:
+    """Each labelled file at `path`, of any kind, with its gold documents in `nlp`'s vocabulary."""
+    return GoldReader().read_all(find_sources(path, options, labelled=True), nlp)
+
+
+@dataclass
+class Coverage:
+    """What one file is annotated for."""
+
+    has_entities: bool = False
+    span_keys: set[str] = field(default_factory=set)
+    """The keys of `doc.spans` under which it has at least one span."""
+    has_false_label: bool = False
+    is_multilabel: bool = False
+
+
+class GoldReader:
+    """Reads the files of one corpus, as often as training asks. It parses each only once."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[Path, DocBin] = {}
+        self._coverage: dict[Path, Coverage] = {}
+        self._categories: dict[str, float] = {}
+
+    def read_all(
+        self, sources: list[Source], nlp: Language
+    ) -> Iterator[tuple[Path, Iterator[Doc]]]:
+        """Each file with its documents. All are looked at first, to collect the categories."""
+        for source in sources:
+            if source.file not in self._coverage:
+                self._load(source, nlp)
+        return ((source.file, self.read(source, nlp)) for source in sources)
+
+    def read(self, source: Source, nlp: Language, part: slice = EVERY) -> Iterator[Doc]:
+        """A file's documents, or a `part` of them."""
+        for doc in slice_doc_bin(self._load(source, nlp), part).get_docs(nlp.vocab):
+            yield self._mend(doc, self._coverage[source.file])
+
+    def _load(self, source: Source, nlp: Language) -> DocBin:
+        file = source.file
+        if source.kind != "spacy" and file not in self._parsed:
+            self._parsed[file] = DocBin(docs=_parse(source, nlp), store_user_data=True)
+        docs = read_doc_bin(file) if source.kind == "spacy" else self._parsed[file]
+        if file not in self._coverage:
+            self._coverage[file] = self._survey(docs.get_docs(nlp.vocab))
+        return docs
+
+    def _survey(self, docs: Iterable[Doc]) -> Coverage:
+        coverage = Coverage()
+        for doc in docs:
+            coverage.has_entities = coverage.has_entities or bool(doc.ents)
+            coverage.span_keys.update(key for key, group in doc.spans.items() if group)
+            coverage.has_false_label |= not all(doc.cats.values())
+            coverage.is_multilabel |= len(doc.cats) > 1
+            self._categories.update(dict.fromkeys(doc.cats, 0.0))
+        return coverage
+
+    def _mend(self, doc: Doc, coverage: Coverage) -> Doc:
+        _clear_placeholders(doc)
+        if not coverage.has_entities:
+            doc.set_ents([], default="missing")
+        # `listeners convert` stores the keys, since it may join files that differ in them.
+        keys = doc.user_data.setdefault(SPAN_KEYS, tuple(sorted(coverage.span_keys)))
+        for key in doc.spans.keys() - keys:
+            del doc.spans[key]
+        for key in keys - doc.spans.keys():
+            doc.spans[key] = []
+        has_none = doc.user_data.pop(NO_CATEGORY, False)
+        if has_none or (not coverage.has_false_label and (doc.cats or coverage.is_multilabel)):
+            doc.cats = self._categories | doc.cats
+        return doc
+
+
+def _parse(source: Source, nlp: Language) -> Iterator[Any]:
+    if source.kind == "txt":
+        raise ListenersError(
+            f"{source.file} is plain text, without labels. Give a table with a header row, JSON, "
+            "CoNLL, CoNLL-U or .spacy."
+        )
+    if source.kind == "conll":
+        return (doc for _, doc in read_entries(source, nlp.vocab))
+    return read_records(source, nlp)
+
+
+def _clear_placeholders(doc: Doc) -> None:
+    """Unset an attribute that is "-" or "_" on every token, as `spacy convert` leaves it."""
+    names = ["TAG", "LEMMA", "DEP"]
+    columns: Any = doc.to_array(names).T
+    for name, values in zip(names, columns, strict=True):
+        if not len(doc) or not PLACEHOLDERS.issuperset(values.tolist()):
+            continue
+        starts = doc.to_array("SENT_START")
+        unset: Any = 0 * doc.to_array(cleared := ["HEAD", "DEP"] if name == "DEP" else [name])
+        doc.from_array(cleared, unset).from_array(["SENT_START"], starts)
