@@ -7,8 +7,18 @@ from typing import Annotated
 import typer
 
 from ..compat.spacy_cli import import_code
-from ..errors import ListenersError, check_int
-from .common import Code, say, split_names
+from ..errors import check_int
+from .common import (
+    Code,
+    Force,
+    LabelColumn,
+    LabelSeparator,
+    Repair,
+    TextColumn,
+    check_new_file,
+    say,
+    split_names,
+)
 
 
 def init(
@@ -39,22 +49,29 @@ def init(
     ] = None,
     train: Annotated[
         Path | None,
-        typer.Option(help="A .spacy file or a folder of them, to fit the heads and schedule to"),
+        typer.Option(help="A labelled file or a folder of them, to fit the heads and schedule to"),
     ] = None,
+    dev: Annotated[
+        Path | None, typer.Option(help="The same, to score on. By default a tenth of --train")
+    ] = None,
+    text_column: TextColumn = None,
+    label_column: LabelColumn = None,
+    label_separator: LabelSeparator = None,
+    repair: Repair = False,
     steps: Annotated[
         int | None, typer.Option(help="Batches to train on. By default to fit --train, or 2000")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", "-F", help="Overwrite the file")] = False,
+    force: Force = False,
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..recipe.config import LONGEST_SPAN, make_config
+    from ..data.options import Options
+    from ..recipe.config import make_config
 
     if steps is not None:
         check_int("--steps", steps, 1, 10**9)
     import_code(code)
-    if output.exists() and not force:
-        raise ListenersError(f"{output} exists already. Name another file, or add --force.")
+    check_new_file(output, force)
     config = make_config(
         lang=lang,
         heads=None if pipeline is None else split_names(pipeline),
@@ -62,22 +79,23 @@ def init(
         source=source,
         steps=steps,
         train=train,
+        dev=dev,
+        options=Options(text_column, label_column, label_separator, repair),
         copy=copy,
     )
     if str(output) == "-":
         print(config.to_str(interpolate=False))
         return
-    output.parent.mkdir(parents=True, exist_ok=True)
     config.to_disk(output, interpolate=False)
     say("good", f"Wrote {output}, for {', '.join(config['nlp']['pipeline'])}")
     training = config["training"]
     say("info", f"{training['max_steps']:,} batches of {training['batcher']['size']:,} words")
-    if not train and any(name.startswith("textcat") for name in config["components"]):
-        say("info", "Long documents need larger batches to be classified: --train sizes them")
+    if not dev:
+        say("info", "A tenth of the corpus is held out to score on, unless you set --paths.dev")
     for name, block in config["components"].items():
-        if "max_size" in block.get("suggester", {}):
-            say("info", f"{name} sees spans of up to {LONGEST_SPAN} tokens: `max_size` sets that")
-    paths = "--paths.dev dev.spacy" if train else "--paths.train train.spacy --paths.dev dev.spacy"
+        if size := block.get("suggester", {}).get("max_size"):
+            say("info", f"{name} sees spans of up to {size} tokens: `max_size` sets that")
+    paths = "" if train else " --paths.train train.spacy"
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
     folder = "added" if source else "trained"  # The source may well be in `trained`.
-    print(f"python -m spacy train {shlex.quote(str(output))} --output {folder} {paths}")
+    print(f"python -m spacy train {shlex.quote(str(output))} --output {folder}{paths}")

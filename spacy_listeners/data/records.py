@@ -7,10 +7,11 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 from ..errors import ListenersError, ListenersWarning
+from ..heads.kinds import SPANS_KEY
 from .categories import read_categories
 from .corpus import read_entries, to_record
 from .kinds import Source
-from .spans import SPAN_NAMES, SPANS_KEY, find_span_column, set_spans
+from .spans import SPAN_NAMES, find_span_column, set_spans
 from .text import naming
 
 NO_CATEGORY = "spacy-listeners.no_category"

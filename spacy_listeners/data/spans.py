@@ -5,10 +5,10 @@ from typing import Any
 from spacy.tokens import Doc, Span
 
 from ..errors import ListenersError
+from ..heads.kinds import SPANS_KEY
 from .categories import parse_literal, to_label
 from .options import option
 
-SPANS_KEY = "sc"
 SPAN_NAMES = ("spans", "entities", "ents")
 SHARED_NAMES = ("label", "labels", "annotations")
 """Columns that hold spans in doccano's files, and categories in others."""

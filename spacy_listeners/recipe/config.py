@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import spacy
 from spacy.language import Language
 from thinc.api import Config
 
+from ..data.options import Options
+from ..data.training import READER
 from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import EncoderConfig
 from ..encoder.families import FAMILIES
@@ -20,7 +23,8 @@ from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
 ENCODER = "transformer"
-LONGEST_SPAN = 8
+SPAN_SIZES = 8, 32
+"""A span categorizer sees spans as long as the corpus's longest, within these numbers of tokens."""
 COPIES = ("frozen", "top1", "top2", "lora", "full")
 """How much of its copy of a source's encoder a new head trains."""
 DEFAULT_COPY = "top1"
@@ -38,6 +42,8 @@ def make_config(
     source: str | None,
     steps: int | None,
     train: Path | None,
+    dev: Path | None,
+    options: Options,
     copy: str | None,
 ) -> Config:
     """New heads share a new encoder. Added to a `source` pipeline, each has its own.
@@ -50,7 +56,9 @@ def make_config(
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
     for encoder in () if checkpoint else shared_encoders(base).values():
         encoder.source.engine.check_trainable()
-    survey = survey_corpus(train) if train else None
+    survey = survey_corpus(train, base, options) if train else None
+    if dev:
+        survey_corpus(dev, base, options)  # So that a fault shows now, and not in training.
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
     known = kinds_by_name()
@@ -63,10 +71,11 @@ def make_config(
         schedule = fixed_schedule(pace, steps or DEFAULT_STEPS)
 
     config: dict[str, Any] = {
-        "paths": {"train": str(train) if train else None, "dev": None},
+        "paths": {"train": train and str(train), "dev": dev and str(dev)},
         "system": {"seed": 0, "gpu_allocator": "pytorch"},
         "nlp": {"lang": base.lang, "batch_size": 128},
         "components": {},
+        "corpora": _corpora(options),
         "training": schedule.to_config() | {"annotating_components": []},
         "initialize": {"components": {}},
     }
@@ -74,15 +83,17 @@ def make_config(
     if source:
         _add_source(config, base, source)
     for name in heads:
-        _add_head(config, name, kinds.get(name))
+        _add_head(config, name, kinds.get(name), survey.longest_span if survey else 0)
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
         _add_encoder(config, list(kinds), checkpoint, pace, shared=not source)
     else:
         _add_copies(config, list(kinds), base, pace, copy)
-    if survey:
-        _mind_missing_annotation(config, kinds, survey)
+    for name, kind in kinds.items():
+        if survey and kind.needs not in survey.annotations:
+            message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."
+            warnings.warn(message, ListenersWarning, stacklevel=1)
     config["nlp"]["pipeline"] = list(config["components"])
 
     filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
@@ -102,6 +113,16 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
         raise ListenersError(
             "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
         )
+
+
+def _corpora(options: Options) -> dict[str, Any]:
+    """The `[corpora]` block. The development set is read with the training set's options."""
+    both = {"@readers": READER, "train": "${paths.train}", "dev": "${paths.dev}"}
+    settings = {"seed": 0, **asdict(options)}
+    return {
+        "train": both | {"part": "train"} | settings,
+        "dev": both | {"part": "dev"} | {name: f"${{corpora.train.{name}}}" for name in settings},
+    }
 
 
 def _heads_for(survey: Survey, base: Language) -> list[str]:
@@ -152,19 +173,24 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
     config["initialize"]["before_init"] = copy
 
 
-def _add_head(config: dict[str, Any], name: str, kind: Kind | None) -> None:
+def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
     components, training = config["components"], config["training"]
     block: dict[str, Any] = {"factory": name}
     if kind:
         rows = "Document" if kind.reads_documents else "LastLayer"
         listener = {"@architectures": f"spacy-listeners.{rows}Listener.v1"}
         block |= kind.config | {"model": kind.config.get("model", {}) | {"tok2vec": listener}}
-    if name.startswith("spancat") and "span_finder" in components:
+    if block["factory"] == "textcat":
+        block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
+    elif block["factory"] in ("parser", "beam_parser"):
+        block["min_action_freq"] = 1  # By default spaCy calls every rare relation "dep".
+    elif name.startswith("spancat") and "span_finder" in components:
         block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": SPANS_KEY}
         training["annotating_components"].append("span_finder")
     elif name.startswith("spancat"):
         suggester = "spacy.ngram_range_suggester.v1"
-        block["suggester"] = {"@misc": suggester, "min_size": 1, "max_size": LONGEST_SPAN}
+        size = sorted([*SPAN_SIZES, longest_span])[1]
+        block["suggester"] = {"@misc": suggester, "min_size": 1, "max_size": size}
     elif name == "entity_linker":
         config["paths"]["kb"] = "kb"
         loader = {"@misc": "spacy.KBFromFile.v1", "kb_path": "${paths.kb}"}
@@ -238,32 +264,3 @@ def _copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict
     if copy != "full":
         settings["frozen_dropout"] = False
     return settings
-
-
-def _mind_missing_annotation(
-    config: dict[str, Any], kinds: dict[str, Kind], survey: Survey
-) -> None:
-    """Keep each head from learning, or being scored, on documents that weren't meant for it."""
-    for name, kind in kinds.items():
-        if kind.needs not in survey.annotations():
-            _warn(f"The corpus has no annotation for {name!r}. Take it out of --pipeline.")
-        elif kind.needs == "spans" and (n_docs := survey.n_docs - survey.n_docs_with_spans):
-            _warn(
-                f"{n_docs:,} documents have no `spans[{SPANS_KEY!r}]`, and {name!r} will learn "
-                "that they hold no span. If they do, add it later with --source and its own corpus."
-            )
-        elif kind.factory == "textcat" and survey.n_classified_docs < survey.n_docs:
-            config["components"][name]["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
-        elif kind.needs == "ents" and survey.all_outside and "corpora" not in config:
-            reader = {"@readers": "spacy-listeners.SeparateCorpora.v1"}
-            parts = ("train", "dev")
-            config["corpora"] = {part: reader | {"path": f"${{paths.{part}}}"} for part in parts}
-            _warn(
-                f"Files without any entity, such as {survey.all_outside[0]}, count as not "
-                "annotated for entities. If their texts truly have none, write "
-                '@readers = "spacy.Corpus.v1" in [corpora.train] and [corpora.dev].'
-            )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ListenersWarning, stacklevel=2)

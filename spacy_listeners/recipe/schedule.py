@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ..data.sentences import DOCUMENT_WORDS
 from ..heads.kinds import Pace
 from .survey import Survey
 
@@ -35,10 +36,10 @@ class Schedule:
             "patience": self.steps // 2 + 1,
             "accumulate_gradient": min(BATCH_DOCUMENTS, -(-self.batch_words // WORDS_AT_ONCE)),
             "batcher": {
-                "@batchers": "spacy.batch_by_words.v1",
+                "@batchers": "spacy-listeners.batch_by_words.v1",
                 "size": self.batch_words,
                 "tolerance": 0.2,
-                "discard_oversize": False,
+                "min_documents": BATCH_DOCUMENTS,
             },
             "optimizer": {
                 "@optimizers": "Adam.v1",
@@ -61,6 +62,7 @@ def fixed_schedule(pace: Pace, steps: int) -> Schedule:
 def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None) -> Schedule:
     """The schedule for a corpus. If `steps` is `None`, it runs for the pace's epochs."""
     words = min(max(survey.n_words // BATCHES_PER_EPOCH, SMALLEST_BATCH_WORDS), BATCH_WORDS)
+    words = max(words, min(survey.longest_document, DOCUMENT_WORDS))
     if classifies and survey.n_classified_docs:
         words = max(words, BATCH_DOCUMENTS * survey.n_classified_words // survey.n_classified_docs)
     if steps is None:

@@ -17,8 +17,8 @@ def make_corpus(
     train: str | Path | None,
     dev: str | Path | None = None,
     seed: int = 0,
-    text_column: str | None = None,
-    label_column: str | None = None,
+    text_column: str | int | None = None,
+    label_column: str | int | None = None,
     label_separator: str | None = None,
     repair: bool = False,
     gold_preproc: bool = False,
@@ -34,8 +34,9 @@ def make_corpus(
         raise ListenersError(f'The corpus\'s `part` is {part!r}. Write "train" or "dev".')
     check_int("seed", seed, 0, 2**63)
     check_flag("repair", repair)
+    text, label = (None if each is None else str(each) for each in (text_column, label_column))
     settings: Any = {
-        "options": Options(text_column, label_column, label_separator, repair),
+        "options": Options(text, label, label_separator, repair),
         "gold_preproc": gold_preproc,
         "max_length": max_length,
         "limit": limit,

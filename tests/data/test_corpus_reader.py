@@ -13,7 +13,8 @@ from spacy_listeners.listeners.unannotated import sparing_span_heads
 
 from ..support.commands import spacy_run
 
-NLP = spacy.blank("en", config={"corpora": {"train": {"@readers": READER}}})
+NLP = spacy.blank("en")
+NLP.config["corpora"]["train"]["@readers"] = READER
 
 
 def examples(path, part="train", nlp=NLP, **settings):

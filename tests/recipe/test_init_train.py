@@ -4,6 +4,7 @@ import pytest
 import spacy
 from spacy.cli.train import train as spacy_train
 from spacy.tokens import Doc, DocBin
+from spacy.training import Example
 from spacy.training.initialize import init_nlp
 
 from ..support.commands import run, spacy_run, write_corpus
@@ -46,6 +47,7 @@ def init(bert, tmp_path):
         ([doc(lemmas=WORDS, heads=[1, 1, 1], deps=TAGS)], ["trainable_lemmatizer", "parser"]),
         ([doc(sent_starts=[True, True, False])], ["senter"]),
         ([doc(spans="sc")], ["spancat"]),
+        ([doc(cats={"A": 1, "B": 1}), doc(cats={"B": 1})], ["textcat_multilabel"]),
         ([doc(cats={"A": 1, "B": 0}), doc(cats={"B": 1}), doc([])], ["textcat"]),
         ([doc(cats={"A": 1, "B": 0}), doc(cats={"A": 0, "B": 0})], ["textcat_multilabel"]),
         ([doc(cats={"A": 1})], ["textcat_multilabel"]),
@@ -75,7 +77,7 @@ def test_only_new_heads_are_added_to_a_source(init, bert, tmp_path):
     ("n_docs", "length", "cats", "expected"),
     [
         (4, 10, {}, (100, 1, 10, 100)),
-        (40, 1000, {}, (200, 1, 200, 2000)),
+        (40, 1000, {}, (300, 1, 134, 1340)),
         (80, 500, {"A": 1}, (4000, 2, 10, 102)),
     ],
 )
@@ -98,7 +100,6 @@ def test_a_converted_corpus_of_entities_alone_trains(bert, tmp_path):
     assert spacy.load(tmp_path / "alone").pipe_names == ["ner"]
 
 
-@WARNS
 @pytest.mark.parametrize("entity_head", ["ner", "entity_tagger"])
 def test_each_head_learns_only_from_its_own_corpus(init, bert, entity_head):
     files = {
@@ -107,7 +108,7 @@ def test_each_head_learns_only_from_its_own_corpus(init, bert, entity_head):
         "textcat": [doc(cats={"A": 1, "B": 0}, ents=["O"] * 3)],
     }
     options = "--checkpoint", bert, "--pipeline", ",".join(files)
-    config = init(*files.values(), options=options, says="1.spacy, count as not annotated")
+    config = init(*files.values(), options=options)
     nlp = init_nlp(config)
     (corpus,) = spacy.util.resolve_dot_names(config.interpolate(), ["corpora.train"])
     for head, example in zip(files, corpus(nlp), strict=True):
@@ -122,13 +123,37 @@ def test_each_head_learns_only_from_its_own_corpus(init, bert, entity_head):
     assert nlp.evaluate(corpus(nlp))["cats_micro_p"] == 1
 
 
+def test_a_table_trains_as_it_is_from_two_commands(bert, tmp_path):
+    rows = [f"{word} {i};{word.upper()};x" for i in range(10) for word in ("cats", "dogs")]
+    (table := tmp_path / "a.csv").write_text("\n".join(["text;1;y", *rows]))
+    options = "init", tmp_path / "out.cfg", "--checkpoint", bert, "--train", table, "--steps", 2
+    run(*options, fails="line 1.*--label-column")
+    assert run(*options, "--label-column", "1").endswith("--output trained\n")
+    spacy_run("train", tmp_path / "out.cfg", "--output", tmp_path / "trained")
+    assert set(spacy.load(tmp_path / "trained/model-best")("cats").cats) == {"CATS", "DOGS"}
+
+
+def test_a_rare_relation_can_be_predicted(init, bert):
+    options = "--checkpoint", bert, "--pipeline", "beam_parser"
+    config = init([doc(heads=[1, 1, 1], deps=["nsubj", "ROOT", "obj"])], options=options)
+    assert {"nsubj", "obj"} <= set(init_nlp(config).get_pipe("beam_parser").labels)
+
+
+def test_a_classifier_gets_several_documents_without_a_corpus_to_fit(bert):
+    text = run("init", "-", "-p", "textcat", "--checkpoint", bert)
+    block = spacy.util.load_config_from_str(text)["training"]["batcher"]
+    article = doc(["a"] * 800, {"A": 1})
+    batcher = spacy.registry.resolve({"batcher": block})["batcher"]
+    assert list(map(len, batcher([Example(article, article)] * 16))) == [8, 8]
+
+
 @WARNS
 def test_mistakes(init, bert, tmp_path):
     init([doc(spans="other")], fails="no annotation for a head.*--pipeline")
     init([], fails="holds no words")
-    init([doc(spans="sc"), doc(tags=TAGS)], says="1 documents have no `spans['sc']`")
     options = "init", "-", "--checkpoint", bert, "--train"
     run(*options, tmp_path / "nowhere", fails="does not exist")
-    run(*options, tmp_path / "out.cfg", fails="not a DocBin")
+    (tmp_path / "out.cfg").write_text("[paths]")
+    run(*options, tmp_path / "out.cfg", fails="is not a table")
     config = spacy.util.load_config_from_str(run(*options, write_corpus(tmp_path / "a.spacy")))
     assert config["paths"]["train"] == str(tmp_path / "a.spacy")

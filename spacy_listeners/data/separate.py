@@ -1,1 +1,0 @@
-from .finding import find_doc_bins as find_corpora  # noqa: F401
