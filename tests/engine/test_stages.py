@@ -164,7 +164,7 @@ def test_a_frozen_trunk_runs_once_in_training_and_keeps_no_graph(deep, settings,
 
 
 def test_frozen_layers_can_keep_their_dropout(deep, layers_run):
-    nlp = with_copies(deep, dict.fromkeys("ab", {"frozen_layers": 3}))
+    nlp = with_copies(deep, dict.fromkeys("ab", {"frozen_layers": 3, "frozen_dropout": True}))
     assert heights(layers_run, lambda: train(nlp, 1)) == [2, 2, 2, 2]
     assert {height for height, graph in layers_run if graph} == {4}
 
