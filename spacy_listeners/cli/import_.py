@@ -7,7 +7,7 @@ from wasabi import msg
 
 from ..compat.spacy_cli import import_code
 from ..errors import ListenersError
-from .common import Code, Target, say
+from .common import Code, Target, parse_settings, say
 
 
 def import_(
@@ -29,34 +29,63 @@ def import_(
         str | None,
         typer.Option("--lang", "-l", help="For a Hugging Face model: its language, by default en"),
     ] = None,
+    revision: Annotated[
+        str | None, typer.Option(help="For a Hub id: a branch, a tag or a commit")
+    ] = None,
+    tokenizer_settings: Annotated[
+        str | None,
+        typer.Option(help="For a Hugging Face model: JSON that overrides tokenizer_config.json"),
+    ] = None,
 ) -> None:
     """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
     from ..convert.from_hub import is_model
     from ..data.corpus import read_texts
+    from ..encoder.encoder import check_torch
 
     import_code(code)
     texts = read_texts(check) if check else []
+    if check or not is_model(source):
+        check_torch("--check" if check else "Importing another plugin's pipeline")
     if is_model(source):
         if python != sys.executable:
             raise ListenersError("A Hugging Face model is checked in this Python. Drop --python.")
-        differs = _import_model(source, target, texts, precision, lang or "en")
+        settings = parse_settings(tokenizer_settings)
+        _import_model(source, target, texts, precision, lang or "en", revision, settings)
+        differs = True
     else:
-        differs = _import_pipeline(source, target, texts, precision, lang, python, code)
+        stated = {
+            "--lang": lang,
+            "--revision": revision,
+            "--tokenizer-settings": tokenizer_settings,
+        }
+        if option := next(filter(stated.get, stated), None):
+            raise ListenersError(f"{source} is no Hugging Face model. Leave out {option}.")
+        differs = _import_pipeline(source, target, texts, precision, python, code)
     if differs and precision != "fp32":
         say("info", "--precision fp32 gives the closest agreement")
     say("good", f"Wrote {target}")
 
 
-def _import_model(source: str, target: Path, texts: list[str], precision: str, lang: str) -> bool:
-    """Returns whether the output may differ from the model's."""
+def _import_model(
+    source: str,
+    target: Path,
+    texts: list[str],
+    precision: str,
+    lang: str,
+    revision: str | None,
+    settings: dict,
+) -> None:
     from ..convert.from_hub import import_model
-    from ..convert.hub_check import compare_with_source
     from ..files import new_folder
 
+    found = None
     with new_folder(target) as new:
-        nlp, report = import_model(source, lang, precision)
+        nlp, report = import_model(source, lang, precision, revision, settings)
         nlp.to_disk(new)
-        found = compare_with_source(nlp, source, texts) if texts else None
+        if texts:
+            from ..convert.hub_check import compare_with_source
+
+            found = compare_with_source(nlp, source, texts, settings)
     for line in report:
         print(line)
     if found:
@@ -65,7 +94,6 @@ def _import_model(source: str, target: Path, texts: list[str], precision: str, l
             print(f"Equal labels: {found.n_same:,} of {found.n_labels:,}")
         if found.n_texts:
             print(f"Largest difference: {found.difference:.1e}, at precision {precision}")
-    return True
 
 
 def _import_pipeline(
@@ -73,7 +101,6 @@ def _import_pipeline(
     target: Path,
     texts: list[str],
     precision: str,
-    lang: str | None,
     python: str,
     code: Path | None,
 ) -> bool:
@@ -83,8 +110,6 @@ def _import_pipeline(
     from ..report.agreement import compare, observe_in
 
     folder = find_pipeline(source)
-    if lang:
-        raise ListenersError(f"{source} is a pipeline, which has its language. Leave out --lang.")
     with new_folder(target, outside=folder) as new:
         report = import_pipeline(folder, new, precision)
         if texts:

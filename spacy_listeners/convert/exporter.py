@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
-from safetensors.torch import save_file
+import numpy
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
 from spacy.language import Language
 from tokenizers import Tokenizer
-from torch import Tensor
 
 from ..encoder.encoder import only_int8
 from ..encoder.families import get_family
@@ -44,12 +45,11 @@ def write_checkpoint(snapshot: Snapshot, folder: Path, task: Task | None = None)
     if snapshot.encoder.is_rounded:
         raise only_int8("export it")
     check_weights(snapshot.encoder.weights)
-    tensors: dict[str, Tensor] = {}
+    tensors: dict[str, NDArray] = {}
     for name, weight in merged(snapshot.encoder.weights).items():
         packed = config.backend == "packed"
         names = get_family(config.family).hf_names(name) if packed else [name.split(".", 1)[1]]
-        # Clones, because safetensors refuses tensors that share memory.
-        parts = (part.cpu().clone() for part in weight.tensor.chunk(len(names)))
+        parts = numpy.split(numpy.ascontiguousarray(weight.array), len(names))
         tensors.update(zip(names, parts, strict=True))
     if task:
         tensors = {task.prefix + name: tensor for name, tensor in tensors.items()} | task.tensors

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torch import Tensor
+import numpy
+from numpy.typing import NDArray
+
+from ..encoder.weight_files import is_float
 
 
 class Linear(NamedTuple):
-    weight: Tensor
+    weight: NDArray
     """`[outputs, inputs]`"""
-    bias: Tensor
+    bias: NDArray
     """`[outputs]`"""
 
 
@@ -38,7 +41,7 @@ class Task(NamedTuple):
     """For the names of the encoder's tensors."""
     hf: dict[str, Any]
     """The whole `config.json`."""
-    tensors: dict[str, Tensor]
+    tensors: dict[str, NDArray]
 
 
 class Unfit(Exception):
@@ -49,16 +52,22 @@ def listener_block(kind: str, pooling: Any) -> dict[str, Any]:
     return {"@architectures": f"spacy-listeners.{kind}Listener.v1", "pooling": pooling}
 
 
-def take_linear(tensors: dict[str, Tensor], name: str, n_inputs: int, bias: bool = True) -> Linear:
-    """Remove a linear layer from a checkpoint's tensors, and give it in fp32.
+def take_linear(tensors: dict[str, NDArray], name: str, n_inputs: int, bias: bool = True) -> Linear:
+    """Remove a linear layer from a checkpoint's tensors, and give a copy in fp32.
 
     bias: Whether the checkpoint has one for this layer. If not, it is zero.
     """
     for key in (f"{name}.weight", *[f"{name}.bias"] * bias):
-        if key not in tensors or not tensors[key].isfinite().all():
-            raise Unfit(f"its tensor {key} is missing or not finite. Download or save it again.")
-    weight = tensors.pop(f"{name}.weight").float()
-    offsets = tensors.pop(f"{name}.bias").float() if bias else weight.new_zeros(weight.shape[:1])
+        if key not in tensors or not (
+            is_float(tensors[key]) and numpy.isfinite(tensors[key]).all()
+        ):
+            raise Unfit(
+                f"its tensor {key} is missing, quantized or not finite. Download or save it again."
+            )
+    weight = tensors.pop(f"{name}.weight").astype("float32")
+    offsets = numpy.zeros(weight.shape[:1], "float32")
+    if bias:
+        offsets = tensors.pop(f"{name}.bias").astype("float32")
     if weight.shape != (*offsets.shape, n_inputs):
         raise Unfit(
             f"its layer {name} has the shape {tuple(weight.shape)}, and must take {n_inputs} "
@@ -67,6 +76,6 @@ def take_linear(tensors: dict[str, Tensor], name: str, n_inputs: int, bias: bool
     return Linear(weight, offsets)
 
 
-def name_linear(name: str, linear: Linear) -> dict[str, Tensor]:
+def name_linear(name: str, linear: Linear) -> dict[str, NDArray]:
     """The reverse of `take_linear`."""
     return {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}

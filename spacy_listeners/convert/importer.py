@@ -19,8 +19,10 @@ from spacy.util import load_config, registry, set_dot_to_object
 from thinc.api import Model
 
 from ..errors import ListenersError
+from ..listeners import checksums
 from ..listeners.blocks import inline
 from ..listeners.component import FILENAME
+from ..listeners.layers.find import listeners_of
 from ..listeners.layers.listener import init_for
 from ..listeners.layers.transformer import get_engine
 from . import from_curated, from_transformers
@@ -59,7 +61,7 @@ def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
                 model = _convert_head(folder / name / "model", component, encoders, precision)
                 shutil.copytree(folder / name, new / name, ignore=_only(folder / name, "model"))
                 model.to_disk(new / name / "model")
-                own = any(node.name == "wrapped_encoder" for node in model.walk())
+                own = any(each.owns_engine for each in listeners_of(model))
                 report.append(f"{name}: {'has its own encoder' if own else 'listens'}")
             else:
                 continue
@@ -74,6 +76,8 @@ def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
     shutil.copytree(folder, new, ignore=ignore, dirs_exist_ok=True)
     config.to_disk(new / "config.cfg")
     srsly.write_json(new / "meta.json", _convert_meta(srsly.read_json(folder / "meta.json")))
+    names = config["nlp"]["pipeline"]
+    checksums.write(new, [name for name in names if (new / name / "model").exists()], {})
     return report
 
 
@@ -95,25 +99,25 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     for place, old in olds.items():
         set_dot_to_object(draft, place, block_for(old, upstream=place))
     model = _build(draft["model"])
-    listeners = {n.attrs["link"].stated.upstream: n for n in model.walk() if "link" in n.attrs}
-    wrappers = {n.layers[1]: n for n in model.walk() if n.name == "wrapped_encoder"}
+    listeners = {each.link.stated.upstream: each for each in listeners_of(model)}
     replaced = {}
     for place, old in olds.items():
-        listener = listeners[place]
-        pooled = listener.attrs["link"].stated.view.rows == "pieces"
-        old.pooling.layers = [listener.layers[-1].layers[0] if pooled else Node("reduce_mean")]
-        replaced[wrappers.get(listener, listener)] = old.tree
+        found = listeners[place]
+        pooled = found.link.stated.view.rows == "pieces"
+        old.pooling.layers = [found.layer.layers[-1].layers[0] if pooled else Node("reduce_mean")]
+        replaced[found.outer] = old.tree
     entries = read_model(path, model, replaced)
 
     for place, old in olds.items():
-        listener = listeners[place]
+        found = listeners[place]
+        listener = found.layer
         if old.encoder is None:
             engine = get_engine(_upstream(encoders, old.block.get("upstream", "*")))
-            listener.attrs["link"].saved.state = engine.history.state
+            found.link.saved.state = engine.history.state
             init_for(listener, engine.snapshot.encoder.config)
         else:
-            get_engine(wrappers[listener].layers[0]).adopt(old.encoder.read())
-            wrappers[listener].initialize()
+            get_engine(found.outer.layers[0]).adopt(old.encoder.read())
+            found.outer.initialize()
         for name, tensor in (old.read_mix() if old.read_mix else {}).items():
             listener.layers[0].set_param(name, listener.ops.asarray_f(tensor.tolist()))
         set_dot_to_object(component, place, _filled(block_for(old)))

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import srsly
-from safetensors.torch import save_file
+from safetensors.numpy import save_file
 
-from ..encoder.checkpoint import WEIGHT_FILES, Checkpoint, read_weights
+from ..encoder.checkpoint import WEIGHT_FILES, Checkpoint
+from ..encoder.weight_files import read_weights
 from ..engine.snapshot import Snapshot
 from .hub_head import Head, Linear, Unfit, listener_block, name_linear, take_linear
 

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy
 from spacy.language import Language
 from thinc.api import to_numpy
 
@@ -27,11 +27,10 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     """
     blocks = nlp.config.interpolate()["components"]
     snapshots = {
-        name: found[0].engine.snapshot
+        name: engine.snapshot
         for name, pipe in nlp.components
-        if len(found := listeners_of(pipe)) == 1
-        and found[0].engine
-        and _may_have_equal(nlp, name, blocks[name])
+        if len(found := listeners_of(pipe)) == 1 and _may_have_equal(nlp, name, blocks[name])
+        if (engine := found[0].engine)
     }
     if component in snapshots:
         snapshot, heads = snapshots[component], [component]
@@ -64,7 +63,7 @@ def _write_with_head(
     """Nothing is written if this raises `Unfit`."""
     component: Any = nlp.get_pipe(name)
     (listener,) = listeners_of(component)
-    link, engine = listener.link, listener.engine
+    engine: Any = listener.engine
     tok2vec = block["model"]["tok2vec"]
     tok2vec = tok2vec.get("wrapped_listener") or tok2vec
     if not tok2vec["@architectures"].startswith("spacy-listeners."):
@@ -72,7 +71,7 @@ def _write_with_head(
     if tok2vec.get("linear_map"):
         raise Unfit("its listener has a linear map, for which `transformers` has no place.")
     linears = [
-        Linear(*(torch.tensor(to_numpy(layer.get_param(param))) for param in "Wb"))
+        Linear(*(numpy.ascontiguousarray(to_numpy(layer.get_param(param))) for param in "Wb"))
         for layer in linear_layers(component.model)
     ]
     labels = list(getattr(component, "tags", None) or component.labels)
@@ -88,7 +87,7 @@ def _write_with_head(
         task = write_classifier(head, snapshot.encoder.config)
         write_checkpoint(snapshot, folder, task)
         report = [f"{name}: written as {task.hf['architectures'][0]}"]
-    if message := link.mismatch(engine):
+    if message := listener.link.mismatch(engine):
         warnings.warn(message, ListenersWarning, stacklevel=2)
     if engine.settings.pieces != "raw-text":
         report.append(

@@ -1,25 +1,24 @@
 """Reading a Hugging Face checkpoint, from the Hub or from a folder."""
 
-import pickle
 import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
+import numpy
+from numpy.typing import NDArray
 
 from ..errors import ListenersError, ListenersWarning
 from .config import EncoderConfig
+from .encoder import check_torch
 from .families import FAMILIES, get_family, parse_config
 from .hub import CheckpointFiles
-from .other_families import read_model, refuse_decoder
-from .runtimes.networks import shapes
+from .shapes import shapes
+from .weight_files import is_float, read_weights
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 TASK_CLASS = r"\w+(Classification|ForQuestionAnswering|ForMultipleChoice)\w*"
+QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
 
 
 class Checkpoint(CheckpointFiles):
@@ -28,25 +27,36 @@ class Checkpoint(CheckpointFiles):
     def check(self) -> None:
         """Refuse what `config.json` alone rules out, before anything large is downloaded."""
         hf = self._read_config()
+        if key := next(filter(hf.get, QUANTIZATION_KEYS), None):
+            raise self._quantized(f"its config.json has `{key}`")
         if str(hf.get("model_type")) in FAMILIES:
             self._parse(hf)
         else:
-            refuse_decoder(hf, self.name)
+            check_torch(f"The model family {hf.get('model_type')!r}")
+            from .other_families import check_family
 
-    def read(self) -> tuple[EncoderConfig, dict[str, Tensor]]:
+            check_family(hf, self.name)
+
+    def read(self) -> tuple[EncoderConfig, dict[str, NDArray]]:
         """The encoder's config, and its weights in fp32. Task heads are left out."""
         self.check()
         hf = self._read_config()
         if str(hf.get("model_type")) not in FAMILIES:
-            self._weight_files()  # It checks the shards' names.
-            return read_model(hf.get("model_type"), self.location, self.revision)
+            from .other_families import read_model
+
+            self.read_all_tensors()  # It checks the shards' names and the number formats.
+            return read_model(hf.get("model_type"), self)
         config = self._parse(hf)
         return config, self._read_tensors(config)
 
-    def read_all_tensors(self) -> dict[str, Tensor]:
-        """Every tensor as it is stored, those of a task head included."""
+    def read_all_tensors(self) -> dict[str, NDArray]:
+        """Every tensor, those of a task head included. Copy any that must outlast the files."""
         files = map(read_weights, self._weight_files())
-        return {_modern_name(name): tensor for file in files for name, tensor in file.items()}
+        tensors = {_modern_name(name): tensor for file in files for name, tensor in file.items()}
+        for name, tensor in tensors.items():
+            if re.search("weight|_packed_params", name) and not is_float(tensor):
+                raise self._quantized(f"{name} is stored in integers or in 8 bits")
+        return tensors
 
     def warn_of_head(self) -> None:
         """Say so if the checkpoint has a fine-tuned head. One from pretraining doesn't count."""
@@ -97,7 +107,7 @@ class Checkpoint(CheckpointFiles):
                 "Mend it or download it again."
             ) from error
 
-    def _read_tensors(self, config: EncoderConfig) -> dict[str, Tensor]:
+    def _read_tensors(self, config: EncoderConfig) -> dict[str, NDArray]:
         family = get_family(config.family)
         theirs = {n.removeprefix(family.prefix): t for n, t in self.read_all_tensors().items()}
         n_layers = 0
@@ -115,14 +125,28 @@ class Checkpoint(CheckpointFiles):
                     raise self._mismatch(
                         f"{part} of shape {expected}, but its weights have {found}"
                     )
-            # `cat` copies, so nothing stays mapped to a file that may change.
-            tensors[name] = torch.cat([theirs.pop(part) for part in parts]).float()
-            if not tensors[name].sum().isfinite():
+            # This copies, so nothing stays mapped to a file that may change.
+            tensors[name] = numpy.concatenate([theirs.pop(part) for part in parts], dtype="float32")
+            if not numpy.isfinite(tensors[name]).all():
                 raise ListenersError(
                     f"{parts[0]} in the checkpoint {self.name!r} holds NaN or infinite values. "
                     "Download or export it again."
                 )
+        # Scales or adapters in a layer change what it computes. Rotary frequencies are derived.
+        layers = family.hf_names("layers.0.ffn.output.weight")[0].partition(".0.")[0]
+        if unread := [n for n in theirs if n.startswith(layers) and not n.endswith("inv_freq")]:
+            raise ListenersError(
+                f"The checkpoint {self.name!r} has the tensor {min(unread)}, for which a "
+                f"{config.family!r} layer has no place. Use the model before it was quantized, "
+                "or merge its adapters into its weights."
+            )
         return tensors
+
+    def _quantized(self, evidence: str) -> ListenersError:
+        return ListenersError(
+            f"The checkpoint {self.name!r} is quantized: {evidence}. Use the model that it was "
+            "made from. `listeners compact --precision int8` then makes the pipeline as small."
+        )
 
     def _mismatch(self, detail: str) -> ListenersError:
         return ListenersError(
@@ -139,8 +163,8 @@ class Checkpoint(CheckpointFiles):
                 return [self._shard(shard) for shard in shards]
         raise ListenersError(
             f"The checkpoint {self.name!r} has no weights: there is no "
-            f"{' or '.join(WEIGHT_FILES)}, whole or in shards. Add the file, or name another one. "
-            "For a Hub id, check the network too: without one, only cached files are seen."
+            f"{' or '.join(WEIGHT_FILES)}, whole or in shards. Add the file, or name another one."
+            + self.offline_note
         )
 
     def _shard(self, filename: str) -> Path:
@@ -153,6 +177,7 @@ class Checkpoint(CheckpointFiles):
         if path is None:
             raise ListenersError(
                 f"The checkpoint {self.name!r} lacks its shard {filename}. Add it."
+                + self.offline_note
             )
         return path
 
@@ -160,16 +185,3 @@ class Checkpoint(CheckpointFiles):
 def _modern_name(name: str) -> str:
     """Early checkpoints call a layer norm's weight and bias gamma and beta."""
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
-
-
-def read_weights(path: Path) -> dict[str, Tensor]:
-    """The tensors of one file, by their names."""
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        return {**torch.load(path, map_location="cpu", weights_only=True)}
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, TypeError) as error:
-        raise ListenersError(
-            f"{path} is damaged, or holds something other than tensors. Download it again "
-            "(in a git clone, with `git lfs pull`), or save it as safetensors."
-        ) from error

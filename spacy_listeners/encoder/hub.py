@@ -2,6 +2,7 @@
 
 import json
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,11 @@ from huggingface_hub import (
     hf_hub_url,
     try_to_load_from_cache,
 )
-from huggingface_hub.errors import (
-    EntryNotFoundError,
-    HfHubHTTPError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-)
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
 from ..errors import ListenersError
+
+CONFIG = "config.json"
 
 
 class CheckpointFiles:
@@ -27,16 +25,46 @@ class CheckpointFiles:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
         self.location = os.path.expanduser(name)
+        self.is_folder = os.path.isdir(self.location)
         self.revision = revision
         self.unseen: set[str] = set()
         """Files that counted as absent only because the Hub could not be asked."""
         self._found: dict[str, Path | None] = {}
 
+    @cached_property
+    def commit(self) -> str | None:
+        """The commit that all files come from, even if a branch moves on meanwhile."""
+        config = None if self.is_folder else self.find(CONFIG)
+        return config.parent.name if config else self.revision  # The cache has a folder for each.
+
+    @cached_property
+    def is_offline(self) -> bool:
+        """Whether only the cache is read, since it has the checkpoint and the Hub fails.
+
+        The Hub is asked once. Its client would retry each absent file for a long time.
+        """
+        if self.is_folder or not isinstance(self._cached(CONFIG, self.revision), str):
+            return False
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, CONFIG, revision=self.revision))
+        except Exception:  # Which errors a network has depends on the client's version.
+            return True
+        return False
+
+    @property
+    def offline_note(self) -> str:
+        """A sentence to add to an error that a missing file may have caused, or ""."""
+        return " The Hub cannot be reached, so only cached files were seen." * bool(self.unseen)
+
+    def loading_options(self) -> dict[str, Any]:
+        """What makes `from_pretrained` read these very files, and run none of their code."""
+        options = {"local_files_only": self.is_offline, "trust_remote_code": False}
+        return {**options, "revision": self.commit or "main"}
+
     def find(self, filename: str) -> Path | None:
         """The local path of one of the checkpoint's files, or `None` if it has no such file."""
-        folder = Path(self.location)
-        if folder.is_dir():
-            path = folder / filename
+        if self.is_folder:
+            path = Path(self.location, filename)
             if path.is_symlink() and not path.exists():
                 raise ListenersError(
                     f"{path} is a link to a file that is gone. Copy the checkpoint again, with the "
@@ -60,41 +88,30 @@ class CheckpointFiles:
             ) from error
 
     def _download(self, filename: str) -> Path | None:
+        """Only the Hub's "not found" makes a file absent, since a missing file changes results."""
+        revision = self.revision if filename == CONFIG else self.commit
         try:
-            return Path(hf_hub_download(self.name, filename, revision=self.revision))
-        except (EntryNotFoundError, HfHubHTTPError, HFValidationError) as error:
-            if isinstance(error, LocalEntryNotFoundError):
-                if self._is_absent(filename, error.__cause__):
-                    return None
-            elif isinstance(error, EntryNotFoundError):
+            cached = self._cached(filename, revision)
+            if self.is_offline and cached is None:
+                self.unseen.add(filename)
+            if self.is_offline or (cached is not None and filename != CONFIG):
+                return Path(cached) if isinstance(cached, str) else None
+            return Path(hf_hub_download(self.name, filename, revision=revision))
+        except Exception as error:
+            is_local = isinstance(error, LocalEntryNotFoundError)
+            cause = (is_local and error.__cause__) or error
+            if isinstance(error, EntryNotFoundError) and not is_local:
                 return None
+            status = getattr(getattr(cause, "response", None), "status_code", None)
+            if is_local and status == 404 and filename != CONFIG:
+                return None  # A mirror's answer, without the Hub's own error header.
             at = f" at revision {self.revision!r}" if self.revision else ""
             raise ListenersError(
                 f"{self.name!r} is not a folder, and could not be fetched from the Hugging Face "
-                f"Hub{at}. Check the spelling, the network and, for a private model, the token. "
-                f"For {filename}, the Hub client said: {error.__cause__ or error}"
+                f"Hub{at}. Check the spelling, the network, the disk's free space and, for a "
+                f"private model, the token. For {filename}, the Hub client said: {cause}"
             ) from error
 
-    def _is_absent(self, filename: str, cause: BaseException | None) -> bool:
-        """Whether a file that is neither cached nor fetched may count as absent.
-
-        A missing file changes the result, as when a cased model is lowercased for want of its
-        `tokenizer_config.json`. So a server's error or a dropped connection never counts.
-        """
-        if filename == "config.json" or not self.find("config.json"):
-            return False
-        if isinstance(cause, HfHubHTTPError) and cause.response.status_code == 404:
-            return True  # A mirror's answer, without the Hub's own error header.
-        if try_to_load_from_cache(self.name, filename, revision=self.revision) is not None:
-            return True  # The cache remembers that the Hub has no such file.
-        if isinstance(cause, HfHubHTTPError) or self._hub_answers():
-            return False
-        self.unseen.add(filename)  # Offline, the cache is all that there is to go by.
-        return True
-
-    def _hub_answers(self) -> bool:
-        try:
-            get_hf_file_metadata(hf_hub_url(self.name, "config.json", revision=self.revision))
-        except Exception as error:  # Which errors a network has depends on the client's version.
-            return isinstance(error, HfHubHTTPError)
-        return True
+    def _cached(self, filename: str, revision: str | None) -> object:
+        """The file's path as a string, `None` if it is unknown, or else the Hub has none."""
+        return try_to_load_from_cache(self.name, filename, revision=revision)

@@ -6,10 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from ..errors import ListenersError
 from .config import EncoderConfig
+from .hub import CheckpointFiles
 from .runtimes.padded import PaddedNetwork, _run, import_transformers
 
 OVERRIDES = {"big_bird": {"attention_type": "original_full"}}
@@ -20,24 +21,26 @@ class _Unfit(Exception):
     """A reason, in the user's terms, why a model cannot serve."""
 
 
-def refuse_decoder(hf: Mapping[str, Any], name: str) -> None:
-    """Refuse a family that `transformers` doesn't know, or one that writes text from a decoder."""
+def check_family(hf: Mapping[str, Any], name: str) -> None:
+    """Refuse a family that `transformers` doesn't know, or that is no plain encoder."""
     family = hf.get("model_type")
     usual = import_transformers(family).CONFIG_MAPPING[family]
     if hf.get("is_encoder_decoder", getattr(usual, "is_encoder_decoder", False)):
         raise _refusal(name, family, "it has a decoder, for writing text")
+    if family == "xlnet":
+        raise _refusal(name, family, "it reads a text in segments, with a memory between them")
 
 
 def _refusal(name: str, family: object, reason: str) -> ListenersError:
     return ListenersError(
         f"The checkpoint {name!r}, of the family {family!r}, cannot serve as an encoder: "
-        f"{reason}. Mend its files, or choose a text encoder such as BERT, RoBERTa or DeBERTa."
+        f"{reason}. A model can serve if it reads a whole text between two markers, and gives "
+        "one vector for each piece, as BERT, RoBERTa, DeBERTa and ModernBERT do. Choose such a "
+        "model, or if this is one, mend its files."
     )
 
 
-def read_model(
-    family: object, name: str, revision: str | None
-) -> tuple[EncoderConfig, dict[str, Tensor]]:
+def read_model(family: object, files: CheckpointFiles) -> tuple[EncoderConfig, dict[str, NDArray]]:
     """Load a checkpoint, and try on a few pieces that it does what a listener needs.
 
     Returns its config, and its weights in fp32 by the names that `PaddedNetwork` gives them.
@@ -46,11 +49,10 @@ def read_model(
     failure = "transformers cannot load its weights"
     try:
         model, report = transformers.AutoModel.from_pretrained(
-            name,
-            revision=revision,
+            files.location,
             dtype=torch.float32,
-            trust_remote_code=False,
             output_loading_info=True,
+            **files.loading_options(),
             **OVERRIDES.get(str(family), {}),
         )
         failure = "it does not turn a text's pieces alone into one vector for each"
@@ -82,12 +84,12 @@ def read_model(
         if not torch.allclose(alone, again, atol=1e-3):
             raise _Unfit("its output depends on more than its parameters")
     except _Unfit as error:
-        raise _refusal(name, family, str(error)) from None
+        raise _refusal(files.name, family, str(error)) from None
     except Exception as error:  # A model's code may raise anything.
-        raise _refusal(name, family, f"{failure} ({error})") from error
+        raise _refusal(files.name, family, f"{failure} ({error})") from error
     if not torch.allclose(alone, padded, atol=1e-4):  # Convolutions can see the padding.
         config = replace(config, backend="unpadded")
-    return config, tensors
+    return config, {key: tensor.numpy() for key, tensor in tensors.items()}
 
 
 def _describe(model: Any) -> EncoderConfig:

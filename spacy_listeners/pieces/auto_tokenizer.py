@@ -8,7 +8,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from ..errors import ListenersError
-from .tokenizer_config import INERT_KEYS, SHARED_KEYS, Files
+from .tokenizer_config import INERT_KEYS, SHARED_KEYS, Files, keep_own_pieces_whole
 
 SAMPLE = "Bill's café opened in 2020, and 中文 is spoken there."
 """A text on which two tokenizers are compared."""
@@ -27,14 +27,14 @@ def read_with_transformers(files: Files, overrides: Mapping[str, Any], reason: s
     except ImportError as error:
         raise ListenersError(
             f"The tokenizer of {files.name!r} is read through the transformers package, because "
-            f"{reason}. Install spacy-listeners with its `transformers` extra, as in "
-            "`pip install '.[transformers]'`."
+            f"{reason}. Install the `transformers` extra: "
+            "pip install 'spacy-listeners[transformers]'"
         ) from error
     settings = dict(overrides)
     name = settings.pop("tokenizer_class", "AutoTokenizer")
     try:
         loaded = getattr(transformers, name).from_pretrained(
-            files.location, revision=files.revision or "main", trust_remote_code=False, **settings
+            files.location, **files.loading_options(), **settings
         )
     except Exception as error:  # A tokenizer's code may raise anything.
         raise ListenersError(
@@ -57,7 +57,9 @@ def read_with_transformers(files: Files, overrides: Mapping[str, Any], reason: s
     tokenizer.no_truncation()
     if tokenizer.encode(SAMPLE).ids != loaded(SAMPLE)["input_ids"]:
         raise python_only(files, name)
-    return tokenizer
+    if loaded.split_special_tokens:
+        return tokenizer
+    return keep_own_pieces_whole(tokenizer, loaded.special_tokens_map)
 
 
 def _options_of(tokenizer_class: type) -> set[str]:

@@ -1,15 +1,17 @@
 """Reading a checkpoint's tokenizer, so that it gives the pieces of `transformers.AutoTokenizer`.
 
 The common tokenizer classes are built here, without `transformers`. Any other class, and any
-setting that isn't known here, goes through that package or is refused. Nothing is guessed.
+setting that isn't known here, goes through that package or is refused. Where a checkpoint has
+lost its settings, `AutoTokenizer` takes a class's defaults. Here the other files decide.
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, models, normalizers
 
 from ..errors import ListenersError, ListenersWarning
 from .auto_tokenizer import (
@@ -22,7 +24,14 @@ from .auto_tokenizer import (
 )
 from .splitter import Splitter, get_splitter
 from .tokenizer_classes import AS_SAVED, BERT, BY_MODEL_TYPE, BY_NAME, ROBERTA, Spec, TokenizerClass
-from .tokenizer_config import INERT_KEYS, SHARED_KEYS, Files, TokenizerConfig, is_role
+from .tokenizer_config import (
+    INERT_KEYS,
+    SHARED_KEYS,
+    Files,
+    TokenizerConfig,
+    is_role,
+    keep_own_pieces_whole,
+)
 
 KNOWN_KEYS = {
     *SHARED_KEYS,
@@ -34,6 +43,8 @@ KNOWN_KEYS = {
 SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spiece.model")
 OTHER_VOCABULARIES = ("tokenizer.model", "tiktoken.model", "tekken.json")
 """Without a `tokenizer.json`, every class reads one of these in place of its own file."""
+STRAY_SHARE = 0.01
+"""An uncased vocabulary may have up to this share of pieces with capitals, or with accents."""
 
 
 class _NotKnownHere(Exception):
@@ -42,14 +53,14 @@ class _NotKnownHere(Exception):
 
 def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> Splitter:
     """Read a checkpoint's tokenizer. `overrides` is the user's `tokenizer_settings`."""
+    overrides = overrides or {}
     try:
-        try:
-            tokenizer = _read(files, overrides or {})
-        except _NotKnownHere as reason:
-            tokenizer = read_with_transformers(files, overrides or {}, str(reason))
-            _report_doubt(files, None)
-        return get_splitter(tokenizer.to_str())
-    except (ListenersError, ListenersWarning):
+        tokenizer = _read(files, overrides)
+        if found := _casing(files, overrides, tokenizer):
+            tokenizer = _read(files, found | dict(overrides))
+        splitter = get_splitter(tokenizer.to_str())
+    except ListenersError as error:
+        error.args = (f"{error}{files.offline_note}",)
         raise
     except Exception as error:  # `tokenizers` raises nothing more specific.
         also = ", and check `tokenizer_settings`" if overrides else ""
@@ -57,9 +68,24 @@ def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> S
             f"The tokenizer files of {files.name!r} cannot be read ({error!r}). "
             f"Download them again{also}."
         ) from error
+    if "tokenizer_config.json" in files.unseen and not overrides:
+        warnings.warn(
+            "The Hub cannot be reached, and the cache has no tokenizer_config.json for "
+            f"{files.name!r}. If there is one, the pieces may differ. Load it once while online.",
+            ListenersWarning,
+            stacklevel=2,
+        )
+    return splitter
 
 
 def _read(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
+    try:
+        return _read_known(files, overrides)
+    except _NotKnownHere as reason:
+        return read_with_transformers(files, overrides, str(reason))
+
+
+def _read_known(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
     stated = files.read_json("tokenizer_config.json") or {}
     kind = _choose_class(files, stated, overrides)
     check_overrides(overrides, kind.name, set(kind.options))
@@ -70,8 +96,11 @@ def _read(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
         if key not in KNOWN_KEYS and not is_role(key, value) and value not in (None, [], {}):
             raise _NotKnownHere(f"it has the setting {key!r}")
     tokenizer = _build(files, kind, spec, config)
-    _report_doubt(files, _find_doubt(tokenizer, kind, saved, config))
-    return tokenizer
+    if saved and kind.options and not kind.options.keys() & config.stated.keys():
+        _take_saved_steps(tokenizer, saved)
+    if config.stated.get("split_special_tokens"):
+        return tokenizer
+    return keep_own_pieces_whole(tokenizer, config.roles(kind.roles))
 
 
 def _choose_class(
@@ -162,7 +191,8 @@ def _build(files: Files, kind: TokenizerClass, spec: Spec, config: TokenizerConf
     tokenizer = kind.build(spec, values)
     if kind.model == "WordPiece" and roles["unk_token"] not in model["vocab"]:
         raise misfit(f"the vocabulary lacks its unk_token, {roles['unk_token']}")
-    config.add_pieces(tokenizer, roles)
+    n_rows = (files.read_json("config.json") or {}).get("vocab_size", 0)
+    config.add_pieces(tokenizer, roles, n_rows)
     if kind.post_processor:
         markers = []
         for role in kind.markers:
@@ -173,46 +203,39 @@ def _build(files: Files, kind: TokenizerClass, spec: Spec, config: TokenizerConf
     return tokenizer
 
 
-def _find_doubt(
-    tokenizer: Tokenizer, kind: TokenizerClass, saved: Spec | None, config: TokenizerConfig
-) -> str | None:
-    """Why the class's defaults, which `AutoTokenizer` applies in silence, may be wrong here."""
-    unstated = kind.options.keys() - config.stated.keys()
-    if not unstated:
-        return None
-    if "do_lower_case" in unstated:
-        original = saved and AS_SAVED.build(saved, {})
-        lowercases = original and original.encode("A").ids == original.encode("a").ids
-        words = (p for p in tokenizer.get_vocab(False) if not re.fullmatch(r"\[.+\]|<.+>", p))
-        if not lowercases and any(word != word.lower() for word in words):
-            return (
-                "its vocabulary has capitals, but its tokenizer_config.json doesn't say whether to "
-                "lowercase, and the default is to do so. For a cased model, set "
-                '`tokenizer_settings = {"do_lower_case": false}`, and else true.'
-            )
-    if saved and len(unstated) == len(kind.options):
-        original = AS_SAVED.build(saved, {})
-        original.no_padding()
-        original.no_truncation()
-        if original.encode(SAMPLE).ids != tokenizer.encode(SAMPLE).ids:
-            return (
-                f"its tokenizer.json gives other pieces than the defaults of {kind.name}, which "
-                f"overrule it. State {' or '.join(kind.options)} in `tokenizer_settings`. "
-                f"{AS_SAVED_ADVICE}"
-            )
-    return None
+def _take_saved_steps(tokenizer: Tokenizer, saved: Spec) -> None:
+    """Where nothing states the class's options, let `tokenizer.json` overrule their defaults."""
+    original = AS_SAVED.build(saved, {})
+    original.no_padding()
+    original.no_truncation()
+    found, expected = (
+        t.encode(SAMPLE, add_special_tokens=False).ids for t in (tokenizer, original)
+    )
+    if found != expected:
+        tokenizer.normalizer = original.normalizer
+        tokenizer.pre_tokenizer = original.pre_tokenizer
 
 
-def _report_doubt(files: Files, doubt: str | None) -> None:
-    """Warn of a doubt. Refuse if the file that would settle it may exist, but is out of reach."""
-    if "tokenizer_config.json" in files.unseen:
-        message = (
-            f"The Hub cannot be reached, and the cache has no tokenizer_config.json for "
-            f"{files.name!r}, so the tokenizer's settings are unknown. Load it once while online."
-        )
-        if doubt:
-            raise ListenersError(f"{message} Or state them: {doubt}")
-        warnings.warn(f"{message} The defaults are used.", ListenersWarning, stacklevel=2)
-    elif doubt:
-        message = f"The pieces of {files.name!r} may not be those that it was trained on: {doubt}"
-        warnings.warn(message, ListenersWarning, stacklevel=2)
+def _casing(files: Files, overrides: Mapping[str, Any], tokenizer: Tokenizer) -> dict[str, bool]:
+    """Settings to read the tokenizer again with, if it lowercases only because none say not to."""
+    stated = {**(files.read_json("tokenizer_config.json") or {}), **overrides}
+    if "do_lower_case" in stated or not _lowercases(tokenizer):
+        return {}
+    if saved := files.read_json("tokenizer.json"):
+        return {} if _lowercases(AS_SAVED.build(saved, {})) else {"do_lower_case": False}
+    pieces = [p for p in tokenizer.get_vocab(False) if not re.fullmatch(r"\[.+\]|<.+>", p)]
+    if sum(piece != piece.lower() for piece in pieces) > STRAY_SHARE * len(pieces):
+        return {"do_lower_case": False}
+    n_accented = sum(piece != _without_accents(piece) for piece in pieces)
+    strips = isinstance(tokenizer.normalizer, normalizers.BertNormalizer)
+    if strips and "strip_accents" not in stated and n_accented > STRAY_SHARE * len(pieces):
+        return {"strip_accents": False}
+    return {}
+
+
+def _lowercases(tokenizer: Tokenizer) -> bool:
+    return bool(tokenizer.normalizer) and "A" not in tokenizer.normalizer.normalize_str("A")
+
+
+def _without_accents(piece: str) -> str:
+    return "".join(c for c in unicodedata.normalize("NFD", piece) if not unicodedata.combining(c))

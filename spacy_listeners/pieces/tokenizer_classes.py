@@ -2,7 +2,7 @@
 
 Such a class takes only the vocabulary from a checkpoint's files. Its normalizer, pre-tokenizer and
 markers come from its own code and from `tokenizer_config.json`, whatever `tokenizer.json` says.
-tests/test_tokenizers.py compares each class here with `AutoTokenizer`.
+tests/pieces/test_tokenizers.py compares each class here with `AutoTokenizer`.
 """
 
 import json

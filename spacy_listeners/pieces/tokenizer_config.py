@@ -1,5 +1,7 @@
 """A tokenizer's settings and added pieces, gathered from its files as `AutoTokenizer` does."""
 
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,9 +30,13 @@ class Files(Protocol):
 
     name: str
     location: str
-    revision: str | None
     unseen: set[str]
     """Files that counted as absent only because the Hub could not be asked."""
+
+    @property
+    def offline_note(self) -> str: ...
+
+    def loading_options(self) -> dict[str, Any]: ...
 
     def find(self, filename: str) -> Path | None: ...
 
@@ -79,21 +85,45 @@ class TokenizerConfig:
                 found |= self.stated[key]
         return {role: spelling(piece) for role, piece in found.items() if piece is not None}
 
-    def add_pieces(self, tokenizer: Tokenizer, roles: Mapping[str, str]) -> None:
+    def add_pieces(self, tokenizer: Tokenizer, roles: Mapping[str, str], n_rows: int) -> None:
         """Add the added pieces in the order of their ids, and mark the special ones as special.
 
-        `AutoTokenizer` also gives an id to a special piece that no file lists. Here that is left
-        out: the weights have no embedding for it, and no text gives it.
+        `AutoTokenizer` also gives an id to a special piece that no file lists. Here it gets one
+        only if it is the model's own, and if that id is among the `n_rows` of the embeddings.
         """
         special = set(roles.values())
         tokenizer.add_tokens([_added_token(self.added[i], special) for i in sorted(self.added)])
         listed = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
         extra = _listed(self.stated.get(EXTRA, self.stated.get(OLD_EXTRA)))
-        for piece in (*roles.values(), *extra):
+        for role, piece in [*roles.items(), *((EXTRA, piece) for piece in extra)]:
             token = _added_token(piece, special)
-            known = tokenizer.token_to_id(token.content) is not None
-            if token.content not in listed and (known or not token.special):
+            is_new = token.special and tokenizer.token_to_id(token.content) is None
+            if is_new and (role in ROLES or tokenizer.get_vocab_size() >= n_rows):
+                n_rows = 0  # Each later new piece would get another id than from `AutoTokenizer`.
+            elif token.content not in listed:
                 tokenizer.add_tokens([token])
+
+
+def keep_own_pieces_whole(tokenizer: Tokenizer, roles: Mapping[str, str]) -> Tokenizer:
+    """A tokenizer in which only markers, padding and the like are special.
+
+    A special piece that is typed in a text is split like any text, so that it cannot pass for a
+    marker. But a model's own, such as "[E1]" before an entity, are meant to be typed.
+    """
+    markers = {*tokenizer.encode("").tokens, *(roles[role] for role in ROLES if role in roles)}
+    spec = json.loads(tokenizer.to_str())
+    added = spec["added_tokens"]
+    own = [p for p in added if p["special"] and not _is_marker(p["content"], markers)]
+    for piece in own:
+        piece["special"] = False
+    return Tokenizer.from_str(json.dumps(spec)) if own else tokenizer
+
+
+def _is_marker(piece: str, markers: set[str]) -> bool:
+    """A tokenizer that is taken as it is saved may name no roles, so the usual spellings count."""
+    return piece in markers or bool(
+        re.fullmatch(r"(?i)[<\[](/?s|cls|sep|pad|unk|mask)[>\]]", piece)
+    )
 
 
 def is_role(key: str, value: Any) -> bool:

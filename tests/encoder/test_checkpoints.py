@@ -88,6 +88,7 @@ def test_the_checkpoint_may_change_after_initialization(folder):
         ({"hidden_size": 16384, "num_hidden_layers": 200}, "billion parameters"),
         ({"num_attention_heads": 5}, "multiple of `n_heads`"),
         ({"position_embedding_type": "relative_key"}, "'relative_key'"),
+        ({"quantization_config": {"quant_method": "fp8"}}, "is quantized"),
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "mish"}, "'mish' is not supported"),
     ],
@@ -120,6 +121,31 @@ def test_weights_that_are_not_finite(folder):
     tensors["embeddings.LayerNorm.bias"][3] = float("nan")
     save_file(tensors, folder / "model.safetensors")
     with pytest.raises(ListenersError, match="embeddings.LayerNorm.bias.*NaN"):
+        build(folder)
+
+
+WEIGHT = "encoder.layer.0.output.dense.weight"
+
+
+@pytest.mark.parametrize("family", ["bert", "deberta-v2"])
+@pytest.mark.parametrize("filename", ["model.safetensors", "pytorch_model.bin"])
+@pytest.mark.parametrize("dtype", [torch.int8, torch.float8_e4m3fn])
+def test_quantized_weights(checkpoint, tmp_path, family, filename, dtype):
+    folder = Path(shutil.copytree(checkpoint(family), tmp_path / "checkpoint"))
+    tensors = load_file(Path(checkpoint(family), "model.safetensors"))
+    tensors[WEIGHT] = (100 * tensors[WEIGHT]).to(dtype)
+    (folder / "model.safetensors").unlink()
+    (torch.save if filename.endswith(".bin") else save_file)(tensors, folder / filename)
+    with pytest.raises(ListenersError, match=f"is quantized: {WEIGHT}"):
+        build(folder)
+
+
+@pytest.mark.parametrize("extra", ["weight_scale", "lora_A.weight"])
+def test_a_layer_with_scales_or_adapters(folder, bert, extra):
+    tensors = load_file(Path(bert, "model.safetensors"))
+    tensors[WEIGHT.replace("weight", extra)] = torch.ones(1)
+    save_file(tensors, folder / "model.safetensors")
+    with pytest.raises(ListenersError, match=f"{extra}, for which a 'bert' layer has no place"):
         build(folder)
 
 

@@ -1,41 +1,50 @@
 """A checkpoint on a Hub that fails or is out of reach. A local server plays the Hub."""
 
 import hashlib
-import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from huggingface_hub import constants
+import spacy
+from huggingface_hub import constants, file_download
 
 from spacy_listeners import ListenersError, ListenersWarning
 
+from ..support.commands import run
+from ..support.fine_tuned import write_classifier
 from ..support.observing import same, vectors
 from ..support.parity import our_ids, their_ids
 from ..support.pipelines import build
 
 NAME = "owner/model"
-DROP = 0
+DROP, CUT = 0, 1
+OLD, NEW = "a" * 40, "b" * 40
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        path = self.server.folder / self.path.rsplit("/", 1)[1]
-        status = self.server.failures.get(path.name, 200 if path.exists() else 404)
+        server = self.server
+        revision, _, filename = self.path.partition("/resolve/")[2].partition("/")
+        commit = server.branches.get(revision, revision)
+        server.requests.append(filename)
+        path = server.commits[commit] / filename
+        status = server.failures.get(filename, server.status or (200 if path.exists() else 404))
         if status == DROP:
             return
-        body = path.read_bytes() if status == 200 else b""
-        self.send_response(status)
+        body = path.read_bytes() if status in (200, CUT) else b""
+        self.send_response(200 if status == CUT else status)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", hashlib.sha1(body).hexdigest())
-        if status == 200 or not self.server.is_mirror:
-            self.send_header("X-Repo-Commit", "a" * 40)
+        if status == 200 or not server.is_mirror:
+            self.send_header("X-Repo-Commit", commit)
             if status == 404:
                 self.send_header("X-Error-Code", "EntryNotFound")
         self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
+        if self.command == "GET" and status != CUT:
+            self.wfile.write(body)
+            server.branches.update(server.pushed)
 
     do_HEAD = do_GET
 
@@ -45,10 +54,15 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(bert, tmp_path, monkeypatch):
-    """Serves a cased checkpoint. `failures` gives a file another status, or `DROP`."""
+    """Serves a cased checkpoint. `failures` gives a file another status, `DROP` or `CUT`.
+
+    `status` is that of all other files, and the branches in `pushed` move after a download.
+    """
     server = HTTPServer(("127.0.0.1", 0), Handler)
     server.folder = Path(shutil.copytree(bert, tmp_path / "served"))
-    server.failures, server.is_mirror = {}, False
+    server.failures, server.status, server.is_mirror = {}, None, False
+    server.commits, server.branches, server.pushed = {OLD: server.folder}, {"main": OLD}, {}
+    server.requests = []
     (server.folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     endpoint = f"http://127.0.0.1:{server.server_port}"
     template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
@@ -74,24 +88,60 @@ def test_only_not_found_means_absent(hub, filename, status):
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
-@pytest.mark.parametrize("switched_off", [False, True])
-def test_offline_from_the_cache(hub, monkeypatch, is_mirror, switched_off):
+@pytest.mark.parametrize("status", [503, 403, "unreachable", "switched off"])
+def test_a_cached_model_loads_without_retries(hub, monkeypatch, is_mirror, status):
     hub.is_mirror = is_mirror
     online = vectors(build(NAME))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", switched_off)
-    monkeypatch.setattr(Handler, "do_HEAD", lambda self: None)
+    hub.requests.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", status == "switched off")
+    if status == "unreachable":
+        monkeypatch.setattr(Handler, "do_HEAD", lambda self: hub.requests.append(self.path))
+    hub.status = status
     assert same(vectors(build(NAME)), online)
+    assert len(hub.requests) <= 1
 
 
-@pytest.mark.parametrize("lowercase", [False, True])
-def test_offline_with_a_cache_that_lacks_the_settings(hub, tmp_path, monkeypatch, lowercase):
-    saved = json.loads((hub.folder / "tokenizer.json").read_bytes())
-    saved["normalizer"]["lowercase"] = lowercase
-    (hub.folder / "tokenizer.json").write_text(json.dumps(saved))
+def test_offline_with_a_cache_that_lacks_files(hub, tmp_path, monkeypatch):
     our_ids(NAME)
     next(tmp_path.glob("cache/*/snapshots/*/tokenizer_config.json")).unlink()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    outcome = pytest.warns(ListenersWarning) if lowercase else pytest.raises(ListenersError)
-    with outcome as caught:
+    with pytest.warns(ListenersWarning, match="once while online"):
         our_ids(NAME)
-    assert "once while online" in str(caught[0].message if lowercase else caught.value)
+    next(tmp_path.glob("cache/*/snapshots/*/tokenizer.json")).unlink()
+    with pytest.raises(ListenersError, match="no tokenizer.json.*only cached files"):
+        our_ids(NAME)
+
+
+def test_a_download_that_is_cut(hub):
+    hub.failures["model.safetensors"] = CUT
+    with pytest.raises(ListenersError, match="could not be fetched.*For model.safetensors"):
+        build(NAME)
+    hub.failures.clear()
+    assert same(vectors(build(NAME)), vectors(build(hub.folder)))
+
+
+def test_a_proxy_that_refuses(hub, monkeypatch):
+    def refuse(*arguments, **options):
+        raise Exception("403 Forbidden")  # Its class depends on the version of the Hub's client.
+
+    monkeypatch.setattr(file_download, "get_hf_file_metadata", refuse)
+    with pytest.raises(ListenersError, match="could not be fetched.*403 Forbidden"):
+        build(NAME)
+
+
+def test_import_takes_one_commit_and_records_it(hub, tmp_path):
+    write_classifier(hub.folder, "Sequence")
+    hub.commits[NEW] = write_classifier(tmp_path / "new", "Sequence", labels=["A", "B"])
+    hub.pushed = {"main": NEW}
+
+    def imported(target, *options):
+        output = run("import", NAME, tmp_path / target, *options)
+        nlp = spacy.load(tmp_path / target)
+        (source,) = nlp.meta["sources"]
+        assert source["revision"] in output
+        return source["revision"], len(nlp("cats").cats)
+
+    assert imported("during a push") == (OLD, 3)
+    assert imported("after it") == (NEW, 2)
+    assert imported("pinned", "--revision", OLD) == (OLD, 3)
+    run("import", hub.folder, tmp_path / "folder", "--revision", OLD, fails="has no revisions")

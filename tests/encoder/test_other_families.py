@@ -86,6 +86,14 @@ def test_gpt2_is_refused_in_the_users_terms(tmp_path):
         build(tmp_path)
 
 
+def test_xlnet_is_refused_with_the_kinds_that_can_serve(tmp_path):
+    config = transformers.XLNetConfig(vocab_size=300, d_model=8, d_inner=8, n_layer=1, n_head=1)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
+    wordpiece().save(str(tmp_path / "tokenizer.json"))
+    with pytest.raises(ListenersError, match="in segments.*can serve if.*as BERT, RoBERTa"):
+        build(tmp_path)
+
+
 def test_big_bird_runs(checkpoint):
     folder = checkpoint("big_bird")
     assert close(vectors(build(folder), texts=PLAIN_TEXTS), tiny_reference(folder)[-1], 1e-4)

@@ -7,14 +7,16 @@ import shutil
 import sys
 from collections import Counter
 from functools import cache
+from inspect import signature
 from pathlib import Path
 
 import pytest
 import sentencepiece
+import transformers
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
+from spacy_listeners import ListenersError, replace_listeners
 
 from ..support.checkpoints import CHARS, WORDS, byte_bpe, wordpiece
 from ..support.commands import run
@@ -130,7 +132,7 @@ def write_random_folder(folder, rng):
     families, names = FAMILIES_AND_CLASSES[kind]
     classes = [f"{n}Tokenizer{fast}" for n in [*names, "PreTrained"] for fast in ("", "Fast")]
     family = rng.choice(families if rng.random() < 0.85 else ["bert", "roberta", "convbert"])
-    model = {"model_type": family, **some({"tokenizer_class": classes}, 0.2)}
+    model = {"model_type": family, "vocab_size": 1000, **some({"tokenizer_class": classes}, 0.2)}
     write_json(folder, "config.json", model)
 
     size = tokenizer.get_vocab_size()
@@ -164,7 +166,17 @@ def write_random_folder(folder, rng):
     return some(options, 0.08)
 
 
-@pytest.mark.filterwarnings("ignore::spacy_listeners.errors.ListenersWarning")
+def may_be_inferred(folder, settings):
+    """Whether `AutoTokenizer` has only its defaults for the casing, or for all options."""
+    path = folder / "tokenizer_config.json"
+    stated = {*settings, *(json.loads(path.read_bytes()) if path.exists() else ())}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **settings)
+    lowercases = tokenizer("A").input_ids == tokenizer("a").input_ids
+    options = stated & set(signature(type(tokenizer)).parameters) & set(sum(OPTIONS.values(), []))
+    has_file = (folder / "tokenizer.json").exists()
+    return (lowercases and "do_lower_case" not in stated) or (has_file and not options)
+
+
 @pytest.mark.parametrize(
     "seeds", [range(120), pytest.param(range(120, 600), marks=pytest.mark.slow)], ids=str
 )
@@ -179,7 +191,9 @@ def test_any_combination_gives_the_same_pieces_or_a_refusal(tmp_path, monkeypatc
         except ListenersError:
             outcomes["refused"] += 1
             continue
-        assert found == their_ids(folder, settings), folder
+        if found != their_ids(folder, settings):
+            assert may_be_inferred(folder, settings), folder
+            outcomes["inferred"] += 1
         with monkeypatch.context() as patch:
             patch.setitem(sys.modules, "transformers", None)
             try:
@@ -188,6 +202,7 @@ def test_any_combination_gives_the_same_pieces_or_a_refusal(tmp_path, monkeypatc
             except ListenersError as error:
                 assert "`transformers` extra" in str(error)
     assert outcomes["without the extra"] > len(seeds) / 2 and outcomes["refused"] < len(seeds) / 4
+    assert outcomes["inferred"] < len(seeds) / 3
 
 
 @pytest.mark.hub
@@ -236,24 +251,45 @@ def test_herbert_reads_the_same_files_in_another_way(tmp_path, monkeypatch):
         our_ids(tmp_path)
 
 
+@pytest.mark.parametrize("family", ["bert", "convbert"])
 @pytest.mark.parametrize("whole", [False, True])
-def test_capitals_and_nothing_that_says_whether_to_lowercase(folder, whole):
+def test_a_cased_vocabulary_without_settings_is_not_lowercased(tmp_path, family, whole):
     tokenizer = wordpiece()
     tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
-    (folder / "tokenizer.json").unlink()
-    tokenizer.save(f"{folder}/tokenizer.json") if whole else tokenizer.model.save(str(folder))
-    with pytest.warns(ListenersWarning, match="capitals.*tokenizer_settings"):
-        assert our_ids(folder) == their_ids(folder)
-    assert our_ids(folder, {"do_lower_case": False}) == [tokenizer.encode(t).ids for t in TEXTS]
+    write_json(tmp_path, "config.json", {"model_type": family})
+    tokenizer.save(f"{tmp_path}/tokenizer.json") if whole else tokenizer.model.save(str(tmp_path))
+    assert our_ids(tmp_path) == [tokenizer.encode(text).ids for text in TEXTS]
+    assert our_ids(tmp_path, {"do_lower_case": True}) == their_ids(tmp_path)
 
 
-def test_a_tokenizer_json_that_the_class_overrules(tmp_path):
+@pytest.mark.parametrize(("more", "expected"), [("URL", "cafe"), ("café é ##é", "café")])
+def test_an_uncased_vocabulary_without_settings(tmp_path, more, expected):
+    pieces = [*MARKERS, "cafe", *map(str, range(200)), *more.split()]
+    (tmp_path / "vocab.txt").write_text("\n".join(pieces), "utf-8")
+    assert our_ids(tmp_path, texts=["Café"])[0][1:-1] == [pieces.index(expected)]
+
+
+@pytest.mark.parametrize("family", ["bert", "convbert"])
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_models_own_special_pieces_stay_whole(tmp_path, family, listed):
+    tokenizer = wordpiece()
+    size = tokenizer.get_vocab_size()
+    tokenizer.add_special_tokens(["[E1]"] * listed)
+    tokenizer.save(f"{tmp_path}/tokenizer.json")
+    write_json(tmp_path, "config.json", {"model_type": family, "vocab_size": size + 1})
+    write_json(tmp_path, "tokenizer_config.json", {"additional_special_tokens": ["[E1]"]})
+    own, markers = our_ids(tmp_path, texts=["[E1] a", "[SEP] [MASK]"])
+    assert own == their_ids(tmp_path, texts=["[E1] a"])[0] and own[1] == size
+    assert min(markers[1:-1]) > tokenizer.token_to_id("[MASK]")
+
+
+def test_tokenizer_json_overrules_the_defaults_of_a_class(tmp_path):
     tokenizer = byte_bpe()
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     write_json(tmp_path, "config.json", {"model_type": "roberta"})
-    with pytest.warns(ListenersWarning, match="other pieces.*PreTrainedTokenizerFast"):
-        assert our_ids(tmp_path) == their_ids(tmp_path)
+    assert our_ids(tmp_path, {"add_prefix_space": False}) == their_ids(tmp_path)
+    assert our_ids(tmp_path) == [tokenizer.encode(text).ids for text in TEXTS]
     as_saved = our_ids(tmp_path, {"tokenizer_class": "PreTrainedTokenizerFast"})
     assert as_saved == [tokenizer.encode(text).ids for text in TEXTS]
 

@@ -69,6 +69,5 @@ def our_ids(folder, settings=None, texts=HARD_TEXTS):
 
 
 def their_ids(folder, settings=None, texts=HARD_TEXTS):
-    """With `split_special_tokens`, because a special piece that is typed in a text stays text."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **settings or {})
-    return [tokenizer(text, split_special_tokens=True).input_ids for text in texts]
+    return [tokenizer(text).input_ids for text in texts]

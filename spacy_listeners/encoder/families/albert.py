@@ -1,18 +1,7 @@
 """ALBERT: BERT, with narrow embeddings and layers that share their weights."""
 
-from torch import nn
-
-from ..config import EncoderConfig
-from ..modules import blocks
 from . import bert
 from .family import Family
-
-
-def embeddings(config: EncoderConfig) -> nn.Module:
-    module = blocks.embeddings(config)
-    module.projection = nn.Linear(config.embedding_width, config.width)  # Even if they are equal.
-    return module
-
 
 LAYER = "encoder.albert_layer_groups.{}.albert_layers.0"
 
@@ -41,5 +30,5 @@ FAMILY = Family(
         "layers.{}.ffn.output": (f"{LAYER}.ffn_output",),
         "layers.{}.ffn_residual_layer_norm": (f"{LAYER}.full_layer_layer_norm",),
     },
-    embeddings=embeddings,
+    modules="albert",
 )

@@ -2,6 +2,14 @@
 
 from .family import Family
 
+SIZES = {
+    "width": "hidden_size",
+    "intermediate_width": "intermediate_size",
+    "n_layers": "num_hidden_layers",
+    "n_heads": "num_attention_heads",
+    "n_pieces": "vocab_size",
+    "n_positions": "max_position_embeddings",
+}
 EMBEDDINGS = {
     "embeddings.piece_embeddings": ("embeddings.word_embeddings",),
     "embeddings.type_embeddings": ("embeddings.token_type_embeddings",),
@@ -13,12 +21,7 @@ LAYER = "encoder.layer.{}"
 FAMILY = Family(
     model_types=("bert",),
     keys={
-        "width": "hidden_size",
-        "intermediate_width": "intermediate_size",
-        "n_layers": "num_hidden_layers",
-        "n_heads": "num_attention_heads",
-        "n_pieces": "vocab_size",
-        "n_positions": "max_position_embeddings",
+        **SIZES,
         "n_types": "type_vocab_size",
         "activation": "hidden_act",
         "layer_norm_eps": "layer_norm_eps",

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-from torch import nn
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from ..config import EncoderConfig
-from ..modules import blocks
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,8 +30,24 @@ class Family:
     """What the names of the encoder's tensors start with when there is a task head."""
     names: Mapping[str, tuple[str, ...]]
     """Our modules, each with theirs that are stacked to make it. `{}` is a layer's number."""
-    embeddings: Callable[[EncoderConfig], nn.Module] = blocks.embeddings
-    layer: Callable[[EncoderConfig, int], nn.Module] = blocks.post_norm_layer
+    modules: str | None = None
+    """The file in `modules/` that has the family's own `embeddings` or `layer`, if it has any."""
+
+    @property
+    def embeddings(self) -> Callable[[EncoderConfig], "nn.Module"]:
+        from ..modules import blocks
+
+        return getattr(self._own_modules(), "embeddings", blocks.embeddings)
+
+    @property
+    def layer(self) -> Callable[[EncoderConfig, int], "nn.Module"]:
+        from ..modules import blocks
+
+        return getattr(self._own_modules(), "layer", blocks.post_norm_layer)
+
+    def _own_modules(self) -> object:
+        """They are imported late, so that reading a checkpoint needs no torch."""
+        return self.modules and import_module(f".modules.{self.modules}", __package__)
 
     def hf_names(self, name: str) -> list[str]:
         """The names of the checkpoint's tensors that are stacked to make our weight `name`."""
