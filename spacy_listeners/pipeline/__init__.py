@@ -1,1 +1,1 @@
-"""The hooks that are set on a `Doc`. Pickled documents name them, so they cannot move."""
+"""The hooks and extensions of a `Doc`. Pickled documents name the hooks, so they cannot move."""

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy
+from numpy.typing import NDArray
 from spacy.tokens import Doc
+from thinc.api import to_numpy
 from thinc.types import Floats3d
 
 from ..engine.output import Output, View, tokens_key
@@ -14,6 +16,7 @@ from ..engine.plan import tokens_of
 from ..errors import ListenersError, ListenersWarning
 from ..pieces.splitter import Ints
 from ..pieces.windows import Windower
+from .text_embedder import EMBEDDER, embedding
 
 KEPT_VIEWS = {
     "last-layer": View(all_layers=False, rows="pieces"),
@@ -70,9 +73,16 @@ def similarity(a: Any, b: Any) -> float:
     if not len(a) or (hasattr(b, "__len__") and not len(b)):
         warnings.warn("An empty text is similar to nothing.", ListenersWarning, stacklevel=2)
         return 0.0
-    if not b.has_vector or a.vector.shape != b.vector.shape:
+    x, y = _vector_of(a), _vector_of(b)
+    if not x.size or x.shape != y.shape:
         raise ListenersError(
-            "The other text has no vector of this encoder. Run it through the same pipeline."
+            "One of the two texts has no vector of this model. Run it through the same pipeline."
         )
-    x, y = a.vector, b.vector
     return float(x @ y) / (float(x @ x) * float(y @ y) or 1.0) ** 0.5
+
+
+def _vector_of(part: Any) -> NDArray:
+    """The vector of a `Doc`, `Span`, `Token` or `Lexeme`, on the CPU. Empty if it has none."""
+    if hasattr(part, "doc") and EMBEDDER in part.doc.user_span_hooks:
+        return embedding(part)
+    return to_numpy(part.vector) if part.has_vector else numpy.zeros(0)

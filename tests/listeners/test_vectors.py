@@ -25,6 +25,15 @@ def test_vectors_and_similarity_depend_on_context(bert):
     assert pickle.loads(pickle.dumps(a))[1].similarity(b[3]) == a[1].similarity(b[3])
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:.*W109")
+def test_similarity_is_the_same_from_other_processes(bert):
+    nlp, texts = build(bert), ["big cats eat fish", "dogs see big cats"]
+    (a, b), (x, y) = nlp.pipe(texts), nlp.pipe(texts, n_process=2, batch_size=1)
+    assert x[1].similarity(y[3]) == pytest.approx(a[1].similarity(b[3]), abs=1e-5)
+    assert x[1].similarity(y[3]) < 0.9999
+
+
 def test_similarity_to_what_has_no_vector(bert):
     nlp = build(bert)
     for other in (nlp.make_doc("cats"), nlp.vocab["cats"]):

@@ -11,7 +11,14 @@ from thinc.api import to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
-from ...pipeline.text_embedder import has_vector, vector
+from ...pipeline.text_embedder import (
+    EMBEDDER,
+    Embedder,
+    embedding,
+    has_embedding,
+    has_vector,
+    vector,
+)
 from ...pipeline.vectors import similarity
 from ..base import Head
 
@@ -21,8 +28,11 @@ class TextEmbedder(Head):
 
     model: Gives `[documents, width]`.
 
+    A span's or a token's vector is the embedding of its text alone, computed when it is read.
     In training it learns to give the reference's `_.text_vector`, where there is one.
     """
+
+    _embedder = Embedder(None)
 
     def is_annotated(self, reference: Doc) -> bool:
         return reference._.text_vector is not None
@@ -37,14 +47,29 @@ class TextEmbedder(Head):
     def set_annotations(self, docs: Sequence[Doc], vectors: NDArray) -> None:
         for doc, row in zip(docs, vectors, strict=True):
             doc._.text_vector = row.copy()  # A view would keep the whole batch alive.
-            self.finish_doc(doc)
+            self._add_hooks(doc)
+
+    def _add_hooks(self, doc: Doc) -> Doc:
+        """Make `.vector` and `.similarity` use this model, if `doc._.text_vector` is set."""
+        if (own := doc._.text_vector) is None:
+            return doc
+        if self._embedder.model is not self.model:
+            self._embedder = Embedder(self.model)
+        doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
+        doc.vector_norm = float(numpy.linalg.norm(own))  # spaCy caches it.
+        doc.user_span_hooks[EMBEDDER] = self._embedder
+        for hooks in (doc.user_span_hooks, doc.user_token_hooks):
+            hooks["similarity"] = similarity
+            # Merging tokens writes `span.vector` among any static vectors, so it must be theirs.
+            if not doc.vocab.vectors_length:
+                hooks.update(vector=embedding, has_vector=has_embedding)
+        return doc
 
     def finish_doc(self, doc: Doc) -> Doc:
-        """Make `doc.vector` and `doc.similarity` use `doc._.text_vector`, if that is set."""
+        """After the last component, drop the tensor. Without hooks, its mean is `doc.vector`."""
         if doc._.text_vector is not None:
-            doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
-            doc.vector_norm = float(numpy.linalg.norm(doc._.text_vector))  # spaCy caches it.
-        return doc
+            doc.tensor = numpy.zeros((0,), "float32")
+        return self._add_hooks(doc)
 
     def get_loss(self, examples: Iterable[Example], vectors: Floats2d) -> tuple[float, Floats2d]:
         """The squared distance to the references' vectors, and its gradient."""
