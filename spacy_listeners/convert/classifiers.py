@@ -1,16 +1,15 @@
 """The token and sequence classifiers of `transformers`, to and from spaCy components."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy
+from numpy.typing import NDArray
 
 from ..encoder.config import EncoderConfig
-from ..heads.entity_tagger.tag_set import OUTSIDE, SCHEMES
 from ..heads.text_classifier.model import ACTIVATIONS, NORM_EPS
 from .hub_head import Head, Linear, Task, Unfit, listener_block, name_linear, take_linear
+from .labels import is_for_pairs, read_labels, read_tags
 
 
 class Layout(NamedTuple):
@@ -47,15 +46,14 @@ LAYOUTS = {
 TOKENS, SEQUENCES = "ForTokenClassification", "ForSequenceClassification"
 FIRST_PIECE = {"@layers": "reduce_first.v1"}
 MULTI_LABEL = "multi_label_classification"
-PAIR_TASKS = {"mnli", "mrpc", "qnli", "qqp", "rte", "snli", "stsb", "wnli", "xnli"}
-PAIR_LABELS = {"entailment", "contradiction", "not_entailment", "not_equivalent", "not_duplicate"}
+MARKED_PIECE = {"@layers": "spacy-listeners.reduce_marked.v1"}
 PRETRAINING_HEADS = ("cls.", "lm_head.", "lm_predictions.", "vocab_", "predictions.", "decoder.")
 """Some fine-tuned checkpoints still hold these tensors, and `transformers` ignores them."""
 STALE_KEYS = ("_num_labels", "num_labels", "problem_type", "finetuning_task")
 
 
-def check_classifier(hf: Mapping[str, Any]) -> None:
-    """Refuse what `config.json` alone rules out, before the weights are downloaded."""
+def check_classifier(hf: Mapping[str, Any], name: str) -> None:
+    """Refuse what `config.json` and the model's name rule out, before any large download."""
     found = ", ".join(hf.get("architectures") or []) or "not stated"
     if not found.endswith((TOKENS, SEQUENCES)):
         if "QuestionAnswering" in found or "MultipleChoice" in found:
@@ -67,20 +65,20 @@ def check_classifier(hf: Mapping[str, Any]) -> None:
             f"it is neither a classifier nor a sentence-transformers model: its architecture is "
             f"{found}. To train heads on a bare encoder, run `listeners init --checkpoint`."
         )
-    labels, problem = _labels(hf), hf.get("problem_type")
-    is_cross_encoder = {"sentence_transformers", "sbert_ce_default_activation_function"} & hf.keys()
-    task = str(hf.get("finetuning_task")).lower()
-    if is_cross_encoder or task in PAIR_TASKS or PAIR_LABELS & set(map(str.lower, labels)):
+    labels, problem = read_labels(hf), hf.get("problem_type")
+    if found.endswith(SEQUENCES) and is_for_pairs(hf, name):
         raise Unfit(
             "it classifies pairs of texts, as NLI models and cross-encoders do, and a Doc is one "
             "text. Run it with `transformers`."
         )
     layout = _layout(hf.get("model_type"))
-    if found not in (layout.classes + TOKENS, layout.classes + SEQUENCES) or hf.get("auto_map"):
+    # RoBERTa's classes serve XLM-RoBERTa and CamemBERT too, and are saved with their weights.
+    classes = [each.classes for each in LAYOUTS.values() if each[1:] == layout[1:]]
+    if found.removesuffix(TOKENS).removesuffix(SEQUENCES) not in classes or hf.get("auto_map"):
         raise Unfit(f"its class {found} is its own code, which is never run. Choose another model.")
     if found.endswith(TOKENS):
         _refuse_modernbert_tokens(hf["model_type"])
-        _tags(labels)
+        read_tags(labels)
         return
     if problem == "regression" or (len(labels) == 1 and problem != MULTI_LABEL):
         raise Unfit(
@@ -91,19 +89,20 @@ def check_classifier(hf: Mapping[str, Any]) -> None:
         raise Unfit(f"its problem_type {problem!r} is unknown. Correct its config.json.")
 
 
-def read_classifier(config: EncoderConfig, tensors: dict[str, Tensor]) -> Head:
+def read_classifier(config: EncoderConfig, tensors: dict[str, NDArray]) -> Head:
     """The head of a checkpoint that passed `check_classifier`. `tensors` has all by their names."""
-    hf, layout, labels = config.hf, _layout(config.family), _labels(config.hf)
+    hf, layout, labels = config.hf, _layout(config.family), read_labels(config.hf)
     if hf["architectures"][0].endswith(TOKENS):
-        tags, scheme = _tags(labels)
-        tok2vec = listener_block("LastLayer", FIRST_PIECE)
+        tags, scheme = read_tags(labels)
+        tok2vec = listener_block("LastLayer", MARKED_PIECE)
         block = {"model": {"@architectures": "spacy.Tagger.v2", "tok2vec": tok2vec}}
         output = take_linear(tensors, "classifier", config.width)
         head = Head("entity_tagger", block | {"scheme": scheme}, [output], tags)
-        if tags != labels:
-            head.notes.append("Its labels have no prefixes, so neighbours with one label join")
+        if tags != labels and scheme == "IO":
+            head.notes.append("Its labels mark no starts, so neighbours with one label join")
     else:
         head = _read_sequence_head(config, tensors, layout, labels)
+        head.notes.append("It reads single texts. If it was trained on pairs, its scores are void")
     if len(head.linears[-1].bias) != len(labels):
         raise Unfit(
             f"it has {len(head.linears[-1].bias)} outputs and {len(labels)} labels. Correct "
@@ -117,7 +116,7 @@ def read_classifier(config: EncoderConfig, tensors: dict[str, Tensor]) -> Head:
 
 
 def _read_sequence_head(
-    config: EncoderConfig, tensors: dict[str, Tensor], layout: Layout, labels: list[str]
+    config: EncoderConfig, tensors: dict[str, NDArray], layout: Layout, labels: list[str]
 ) -> Head:
     hf, is_modernbert = config.hf, config.family == "modernbert"
     has_bias = not is_modernbert or hf.get("classifier_bias", False)
@@ -127,8 +126,8 @@ def _read_sequence_head(
     if is_modernbert:
         pooling = "mean" if hf.get("classifier_pooling") == "mean" else "start"
         # The norm's own scale and shift are linear, so they become part of the last layer.
-        scale = tensors.pop("head.norm.weight").float()
-        shift = tensors.pop("head.norm.bias", torch.zeros_like(scale)).float()
+        scale = tensors.pop("head.norm.weight").astype("float32")
+        shift = tensors.pop("head.norm.bias", numpy.zeros_like(scale)).astype("float32")
         output = Linear(output.weight * scale, output.bias + output.weight @ shift)
     exclusive = hf.get("problem_type") != MULTI_LABEL
     model = {
@@ -150,7 +149,8 @@ def write_classifier(head: Head, config: EncoderConfig) -> Task:
     hf["label2id"] = {label: i for i, label in enumerate(head.labels)}
     if head.factory == "entity_tagger":
         _refuse_modernbert_tokens(config.family)
-        if not listener_block("LastLayer", FIRST_PIECE).items() <= model["tok2vec"].items():
+        blocks = (listener_block("LastLayer", pooling) for pooling in (FIRST_PIECE, MARKED_PIECE))
+        if not any(block.items() <= model["tok2vec"].items() for block in blocks):
             raise Unfit(
                 "`transformers` labels the last layer of each word's first piece. Train with a "
                 'LastLayerListener whose `pooling` is @layers = "reduce_first.v1".'
@@ -170,8 +170,8 @@ def write_classifier(head: Head, config: EncoderConfig) -> Task:
     tensors |= name_linear(layout.output, head.linears[1])
     if config.family == "modernbert":
         hf |= {"classifier_bias": True, "classifier_pooling": pooling.replace("start", "cls")}
-        tensors["head.norm.weight"] = torch.ones(width)
-        tensors |= {"head.norm.bias": torch.zeros(width)} if hf["norm_bias"] else {}
+        tensors["head.norm.weight"] = numpy.ones(width, "float32")
+        tensors |= {"head.norm.bias": numpy.zeros(width, "float32")} if hf["norm_bias"] else {}
     hf["problem_type"] = (
         "single_label_classification" if model["exclusive_classes"] else MULTI_LABEL
     )
@@ -205,35 +205,3 @@ def _activation(config: EncoderConfig, layout: Layout) -> str:
     if name not in ACTIVATIONS:
         raise Unfit(f"its head's activation {name!r} is not supported. Choose another model.")
     return name
-
-
-def _labels(hf: Mapping[str, Any]) -> list[str]:
-    """The labels in the order of the outputs. Without `id2label`, `transformers` numbers them."""
-    if not (by_id := hf.get("id2label")):
-        return [f"LABEL_{i}" for i in range(hf.get("num_labels", 2))]
-    labels = [str(by_id.get(str(i), "")) for i in range(len(by_id))]
-    if not all(labels) or len(set(labels)) < len(labels):
-        raise Unfit(
-            "its `id2label` must give each id from 0 up a name of its own. Correct its config.json."
-        )
-    return labels
-
-
-def _tags(labels: list[str]) -> tuple[list[str], str]:
-    """The labels as `entity_tagger`'s tags, and the name of their scheme."""
-    named = [label for label in labels if label != OUTSIDE]
-    prefixes = {label[0] if re.match(r"[A-Z]-.", label) else "" for label in named}
-    if OUTSIDE in labels and named:
-        if prefixes == {""}:  # `transformers` reads these as I- tags too.
-            return [label if label == OUTSIDE else f"I-{label}" for label in labels], "IO"
-        # IOB lets I- start an entity, so that each token keeps the model's own best tag.
-        if prefixes <= {"B", "I"}:
-            return labels, "IOB" if "B" in prefixes else "IO"
-        for name in ("BILOU", "BIOES"):
-            if prefixes == set(SCHEMES[name].prefixes):
-                return labels, name
-    raise Unfit(
-        f"its labels ({', '.join(labels[:8])}{', ...' * (len(labels) > 8)}) are not entity tags, "
-        f"which are {OUTSIDE} and labels in the scheme IO, IOB, BILOU or BIOES. Part-of-speech "
-        "tags are not supported. If they do stand for entity tags, write those in its `id2label`."
-    )

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import spacy
 from spacy.language import Language
@@ -39,14 +41,23 @@ def is_model(source: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source)) and not is_installed
 
 
-def import_model(source: str, lang: str, precision: str) -> tuple[Language, list[str]]:
+def import_model(
+    source: str,
+    lang: str,
+    precision: str,
+    revision: str | None = None,
+    tokenizer_settings: Mapping[str, Any] | None = None,
+) -> tuple[Language, list[str]]:
     """A pipeline of a shared encoder and the model's head, and a few lines that describe it.
 
     source: A Hub id or a folder.
+    revision: For a Hub id, a branch, a tag or a commit.
     """
     nlp = spacy.blank(lang)
-    checkpoint = Checkpoint(source)
-    head, parts = _read(checkpoint)
+    checkpoint = Checkpoint(source, revision)
+    if revision and checkpoint.is_folder:
+        raise ListenersError(f"{source} is a folder, which has no revisions. Leave out --revision.")
+    head, parts = _read(checkpoint, tokenizer_settings)
     limit = min(parts[0].max_window, MAX_WINDOW)
     window = min(head.encoder_settings.get("window", limit), limit)
     block = {
@@ -62,8 +73,10 @@ def import_model(source: str, lang: str, precision: str) -> tuple[Language, list
     get_engine(encoder).adopt(parts)
     _add_head(nlp, head)
     nlp.meta["requirements"] = [f"spacy-listeners>={version('spacy-listeners')}"]
-    if not Path(checkpoint.location).is_dir():
-        nlp.meta["sources"] = [{"name": source, "url": f"https://huggingface.co/{source}"}]
+    if not checkpoint.is_folder:
+        url = f"https://huggingface.co/{source}/tree/{checkpoint.commit}"
+        nlp.meta["sources"] = [{"name": source, "url": url, "revision": checkpoint.commit}]
+        head.notes.append(f"It comes from the commit {checkpoint.commit}")
 
     labels = getattr(nlp.get_pipe(head.factory), "labels", ())
     sets = nlp.get_pipe_meta(head.factory).assigns[0]  # type: ignore[index]
@@ -81,21 +94,25 @@ def linear_layers(model: Model) -> list[Model]:
     )
 
 
-def _read(checkpoint: Checkpoint) -> tuple[Head, Parts]:
+def _read(checkpoint: Checkpoint, settings: Mapping[str, Any] | None) -> tuple[Head, Parts]:
     """The small files are read first, so that a model is refused before its weights are fetched."""
     try:
         hf, head = checkpoint.read_json("config.json"), None
         if modules := checkpoint.find("modules.json"):
             head = read_sentence_model(checkpoint, modules)
         elif hf is not None:
-            check_classifier(hf)
+            check_classifier(hf, checkpoint.name)
         checkpoint.check()
-        splitter = read_splitter(checkpoint)
+        splitter = read_splitter(checkpoint, settings)
         config, tensors = checkpoint.read()
         head = head or read_classifier(config, checkpoint.read_all_tensors())
     except Unfit as reason:
-        raise ListenersError(f"{checkpoint.name!r} cannot be imported: {reason}") from None
-    except ListenersError:
+        raise ListenersError(
+            f"{checkpoint.name!r} cannot be imported: {reason}{checkpoint.offline_note}"
+        ) from None
+    except ListenersError as error:
+        if "tokenizer_settings" in str(error):  # That advice is for a config.
+            error.args = (f"{error} `import` takes them as JSON, in --tokenizer-settings.",)
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise ListenersError(
@@ -122,4 +139,6 @@ def _add_head(nlp: Language, head: Head) -> None:
     component.initialize(lambda: examples, nlp=nlp, **labels)  # type: ignore[attr-defined]
     for layer, linear in zip(linear_layers(component.model), head.linears, strict=True):  # type: ignore[attr-defined]
         for name, tensor in zip("Wb", linear, strict=True):
-            layer.set_param(name, layer.ops.xp.array(tensor.numpy()))
+            layer.set_param(name, layer.ops.xp.array(tensor))
+    if head.factory == "entity_tagger":
+        component.share_classifier()  # type: ignore[attr-defined]

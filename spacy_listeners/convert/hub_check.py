@@ -1,6 +1,6 @@
 """Comparing an imported pipeline with the library that its model was made for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -11,7 +11,9 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from tqdm import tqdm
 
+from ..encoder.hub import CheckpointFiles
 from ..errors import ListenersError
+from ..heads.entity_tagger.tag_set import OUTSIDE
 
 
 class Agreement(NamedTuple):
@@ -25,7 +27,12 @@ class Agreement(NamedTuple):
     n_same: int
 
 
-def compare_with_source(nlp: Language, source: str, texts: Sequence[str | Doc]) -> Agreement:
+def compare_with_source(
+    nlp: Language,
+    source: str,
+    texts: Sequence[str | Doc],
+    tokenizer_settings: Mapping[str, Any] | None = None,
+) -> Agreement:
     """Run a pipeline from `import_model`, and the model `source` in fp32, on the texts."""
     (_, encoder), (factory, head) = nlp.pipeline
     snapshot = encoder.source.engine.snapshot  # type: ignore[attr-defined]
@@ -38,14 +45,18 @@ def compare_with_source(nlp: Language, source: str, texts: Sequence[str | Doc]) 
             f"For this model, --check compares with {library}, which is not installed. Install "
             "it, or leave out --check."
         ) from error
+    (origin,) = nlp.meta.get("sources") or [{}]
+    options = CheckpointFiles(source, origin.get("revision")).loading_options()
     if factory == "text_embedder":
-        model = module.SentenceTransformer(source, device="cpu").float()
+        model = module.SentenceTransformer(source, device="cpu", **options).float()
         tokenizer = model.tokenizer
     else:
         task = "Token" if factory == "entity_tagger" else "Sequence"
         auto = getattr(module, f"AutoModelFor{task}Classification")
-        model = auto.from_pretrained(source, dtype=torch.float32, trust_remote_code=False)
-        tokenizer = module.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        model = auto.from_pretrained(source, dtype=torch.float32, **options)
+        settings = dict(tokenizer_settings or {})
+        kind = getattr(module, settings.pop("tokenizer_class", "AutoTokenizer"))
+        tokenizer = kind.from_pretrained(source, **options, **settings)
 
     n_texts, difference, n_labels, n_same = 0, 0.0, 0, 0
     for doc in nlp.pipe(tqdm(texts, unit=" texts", disable=None, leave=False), disable=[factory]):
@@ -61,7 +72,9 @@ def compare_with_source(nlp: Language, source: str, texts: Sequence[str | Doc]) 
             is_multilabel = factory == "textcat_multilabel"
             theirs = (logits.sigmoid() if is_multilabel else logits.softmax(-1)).numpy()
         if factory == "entity_tagger":
-            pairs = numpy.array(list(_first_pieces(doc, encoding.encodings[0])), int).reshape(-1, 2)
+            marked = theirs[0].argmax(axis=1) != head.tags.index(OUTSIDE)  # type: ignore[attr-defined]
+            chosen = _chosen_pieces(doc, encoding.encodings[0], marked)
+            pairs = numpy.array(list(chosen), int).reshape(-1, 2)
             ours, theirs = ours[0][pairs[:, 0]], theirs[0][pairs[:, 1]]
         n_texts += 1
         difference = max(difference, float(abs(ours - theirs).max(initial=0)))
@@ -75,8 +88,8 @@ def _decisions(scores: NDArray, factory: str) -> NDArray:
     return scores >= 0.5 if factory == "textcat_multilabel" else scores.argmax(1, keepdims=True)
 
 
-def _first_pieces(doc: Doc, encoding: Any) -> Iterator[tuple[int, int]]:
-    """Each token that isn't whitespace, with the place of its first piece in the encoding."""
+def _chosen_pieces(doc: Doc, encoding: Any, marked: NDArray) -> Iterator[tuple[int, int]]:
+    """Each token that isn't whitespace, with its first piece that is marked, or else its first."""
     text, offsets, words = doc.text, encoding.offsets, encoding.word_ids
     for token in doc:
         piece = encoding.char_to_token(token.idx)
@@ -84,4 +97,7 @@ def _first_pieces(doc: Doc, encoding: Any) -> Iterator[tuple[int, int]]:
             # A word's first piece may be only the marker for the space before it.
             while words[piece - 1] == words[piece] and not text[slice(*offsets[piece - 1])].strip():
                 piece -= 1
-            yield token.i, piece
+            stop = piece + 1
+            while words[stop] is not None and offsets[stop][0] < token.idx + len(token):
+                stop += 1
+            yield token.i, piece + int(marked[piece:stop].argmax())

@@ -159,28 +159,47 @@ def test_cats_are_those_of_the_transformers_pipeline(imported, head, tmp_path):
         assert nlp(TEXTS[1]).cats == pytest.approx(expected, abs=1e-5)
 
 
-def test_entities_are_those_of_the_transformers_pipeline(imported):
-    folder, text = imported("entity_tagger"), "green dogs visit new york city and eat a fish"
-    theirs = transformers.pipeline("ner", str(folder / "model"), aggregation_strategy="first")(text)
-    ents = spacy.load(folder / "pipeline")(text).ents
-    assert ents and [(e.start_char, e.end_char, e.label_) for e in ents] == [
-        (e["start"], e["end"], e["entity_group"]) for e in theirs
-    ]
-
-
 @pytest.mark.parametrize(
-    ("labels", "scheme"),
+    ("labels", "tags", "scheme"),
     [
-        ("O I-A I-B", "IO"),
-        ("O A B", "IO"),
-        ("O B-A I-A L-A U-A", "BILOU"),
-        ("S-A E-A I-A B-A O", "BIOES"),
+        ("O I-A I-B", "O I-A I-B", "IO"),
+        ("O A B", "O I-A I-B", "IO"),
+        ("O BRAND ITEM E_MAIL", "O I-BRAND I-ITEM I-E_MAIL", "IO"),
+        ("O B-A I-A L-A U-A", "O B-A I-A L-A U-A", "BILOU-lenient"),
+        ("S-A E-A I-A B-A O", "S-A E-A I-A B-A O", "BIOES-lenient"),
+        ("O PER-B PER-I E-MAIL-B", "O B-PER I-PER B-E-MAIL", "IOB"),
+        ("O B_PER I_PER", "O B-PER I-PER", "IOB"),
+        ("o b-PER i-PER", "O B-PER I-PER", "IOB"),
+        ("O X_B X_I X_E X_S", "O B-X I-X E-X S-X", "BIOES-lenient"),
+        ("B I O", "B-ENTITY I-ENTITY O", "IOB"),
     ],
 )
-def test_label_schemes(labels, scheme, tmp_path):
+def test_label_schemes(labels, tags, scheme, tmp_path):
     tagger = load(write_classifier(tmp_path, "Token", labels=labels.split())).pipeline[1][1]
-    assert tagger.cfg["scheme"] == scheme
-    assert [tag[-1] for tag in tagger.tags] == [label[-1] for label in labels.split()]
+    assert (tagger.cfg["scheme"], list(tagger.tags)) == (scheme, tags.split())
+
+
+def test_a_roberta_class_on_xlm_roberta(tmp_path):
+    write_classifier(tmp_path, "Sequence", "xlm-roberta")
+    edit(tmp_path / "config.json", architectures=["RobertaForSequenceClassification"])
+    check_parity(load(tmp_path), tmp_path)
+
+
+def test_what_may_be_for_pairs(imported, tmp_path):
+    source = shutil.copytree(imported("textcat") / "model", tmp_path / "bert-base-QQP")
+    edit(source / "config.json", **labelled("bug duplicate support"))
+    assert "It reads single texts" in run("import", source, tmp_path / "triage")
+    edit(source / "config.json", **labelled("LABEL_0 LABEL_1 LABEL_2"))
+    run("import", source, tmp_path / "new", fails="pairs of texts")
+
+
+def test_advice_on_tokenizer_settings_works_for_import(imported, tmp_path):
+    source = shutil.copytree(imported("textcat") / "model", tmp_path / "model")
+    edit(source / "tokenizer_config.json", do_lower_case="no")
+    run("import", source, tmp_path / "new", fails="in --tokenizer-settings")
+    run("import", source, tmp_path / "new", "--tokenizer-settings", '{"do_lower_case": false}')
+    nlp = spacy.load(tmp_path / "new")
+    assert nlp("Cats").cats != nlp("cats").cats
 
 
 def test_labels_follow_their_ids_not_the_file(tmp_path):
@@ -429,6 +448,9 @@ def labelled(labels):
         ("textcat", "config.json", {"problem_type": "regression"}, "regression model"),
         ("textcat", "config.json", labelled("score"), "or a reranker"),
         ("textcat", "config.json", labelled("ENTAILMENT NEUTRAL CONTRADICTION"), "pairs of texts"),
+        ("textcat", "config.json", labelled("SUPPORTS REFUTES NEI"), "pairs of texts"),
+        ("textcat", "config.json", labelled("different duplicate"), "pairs of texts"),
+        ("textcat", "config.json", {"finetuning_task": "glue:mrpc"}, "pairs of texts"),
         ("textcat", "config.json", {"sentence_transformers": {}}, "cross-encoders"),
         ("textcat", "config.json", labelled("a b"), "3 outputs and 2 labels"),
         ("textcat", "config.json", labelled("a a b"), "a name of its own"),
@@ -439,6 +461,10 @@ def labelled(labels):
         ("textcat", "config.json", {"model_type": "bart"}, "family 'bart'"),
         ("entity_tagger", "config.json", labelled("ADJ NOUN VERB X DET"), "Part-of-speech"),
         ("entity_tagger", "config.json", labelled("O B-A M-A E-A S-A"), "not entity tags"),
+        ("entity_tagger", "config.json", labelled("O A-B A-M A-E A-S"), "not entity tags"),
+        ("entity_tagger", "config.json", labelled("O BPER IPER BORG IORG"), "not entity tags"),
+        ("entity_tagger", "config.json", labelled("O begin-A inside-A B C"), "not entity tags"),
+        ("entity_tagger", "config.json", labelled("O B_A I_A B_B MISC"), "not entity tags"),
         ("text_embedder", "1_Pooling/config.json", {"pooling_mode": "max"}, "mode is max"),
         ("text_embedder", "1_Pooling/config.json", {"pooling_mode_cls_token": 1}, "and cls_token"),
         ("text_embedder", "2_Dense/config.json", {"use_residual": True}, "use_residual"),
@@ -514,7 +540,15 @@ def test_real_classifiers(name):
     nlp = load(name)
     check_parity(nlp, name, REAL_TEXTS, 1e-3)
     if "NER" in name:
-        assert ("Angela Merkel", "PER") in [(e.text, e.label_) for e in nlp(REAL_TEXTS[0]).ents]
+        filler = "The weather was fine that day. " * 70
+        for text, expected in {
+            "Thanks @Maria.": ["@Maria"],
+            "We met in town(Berlin).": ["town(Berlin"],
+            "Dear Maria\n\nPeter called.": ["Maria", "Peter"],
+            "New \u200b York is big.": ["New \u200b York"],
+            filler + "Maria Lopez flew to Berlin.": ["Maria Lopez", "Berlin"],
+        }.items():
+            assert [entity.text for entity in nlp(text).ents] == expected
     else:
         assert nlp(REAL_TEXTS[1]).cats["NEGATIVE"] > 0.99
 

@@ -37,10 +37,7 @@ def decode(tagger, doc, rows):
 
 
 def scored(doc):
-    group = doc.spans["ents"]
-    assert list(group) == list(doc.ents)
-    pairs = zip(group, group.attrs["scores"], strict=True)
-    return [(span.text, span.label_, round(score, 4)) for span, score in pairs]
+    return [(e.text, e.label_, e._.score and round(e._.score, 4)) for e in doc.ents]
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +70,7 @@ def test_scores_survive_saving_replacement_and_doc_bins(nlp, tmp_path):
     alone.remove_pipe("transformer")
     alone = reload(alone, tmp_path / "b").from_bytes(alone.to_bytes())
     assert annotations(alone) == annotations(nlp)
-    stored = DocBin().from_bytes(DocBin(docs=alone.pipe(texts)).to_bytes())
+    stored = DocBin().from_bytes(DocBin(docs=alone.pipe(texts), store_user_data=True).to_bytes())
     assert [scored(doc) for doc in stored.get_docs(spacy.blank("en").vocab)] == expected
 
 
@@ -89,6 +86,7 @@ def test_scores_survive_n_process(nlp):
     [
         ("BILOU", "BILU", r"U(.)|B(.)(?:I\2)*L\2"),
         ("BIOES", "BIES", r"S(.)|B(.)(?:I\2)*E\2"),
+        ("BILOU-lenient", "BILU", r"[LU](.)|[BI](.)(?:I\2)*(?:L\2)?"),
         ("IOB2", "BI", r"B(.)(?:I\1)*"),
         ("IOB", "BI", r"[BI](.)(?:I\1)*"),
         ("IO", "I", r"I(.)(?:I\1)*"),
@@ -125,11 +123,79 @@ def test_entities_that_are_set_and_blocked_tokens_are_kept():
     tagger = tagger_for(["O", "I-X"], "IO")
     doc = Doc(tagger.vocab, list("abcdefg"))
     doc.set_ents([Span(doc, 1, 3, "RULE", kb_id="Q1")], blocked=[doc[4:5]])
-    expected = [("a", "X", 0.9), ("b c", "RULE", 1), ("d", "X", 0.9), ("f", "X", 0.9)]
-    assert decode(tagger, doc, [{"I-X": 0.9}] * 6 + [{}]) == expected
+    expected = [("a", "X", 0.9), ("b c", "RULE", None)]
+    assert decode(tagger, doc, [{"I-X": 0.9}, {}, {}, {}, {"I-X": 0.9}, {}, {}]) == expected
     assert doc.ents[1].kb_id_ == "Q1" and (doc[4].ent_iob_, doc[4].ent_type_) == ("B", "")
     second = tagger_for(["O", "I-Y"], "IO")
-    assert decode(second, doc, [{"I-Y": 0.7}] * 7) == [*expected, ("g", "Y", 0.7)]
+    assert decode(second, doc, [{}] * 6 + [{"I-Y": 0.7}]) == [*expected, ("g", "Y", 0.7)]
+
+
+def test_the_rest_of_an_overruled_entity_is_none():
+    tagger = tagger_for(["O", "B-ORG", "I-ORG"], "IOB")
+    doc = Doc(tagger.vocab, ["Apple", "Pay", "Later", "Visa"], ents=["B-APP", "I-APP", "O", "O"])
+    rows = [{"B-ORG": 1}, {"I-ORG": 1}, {"I-ORG": 1}, {"B-ORG": 0.9}]
+    assert decode(tagger, doc, rows) == [("Apple Pay", "APP", None), ("Visa", "ORG", 0.9)]
+
+
+@pytest.mark.parametrize(
+    ("gap", "n_entities"),
+    [
+        *((gap, 1) for gap in (["\n"], ["\r\n "], ["\u200b"], ["\ufe0f", "\n", "\x00\ufffd"])),
+        *((gap, 2) for gap in (["\n\n"], ["\r\n \r\n"], ["\n", "\u200b", "\n"], ["\u2029"], ["."])),
+    ],
+)
+@pytest.mark.parametrize("scheme", ["IOB", "IOB2"])
+def test_what_an_entity_crosses(scheme, gap, n_entities):
+    tagger = tagger_for(["O", "B-X", "I-X"], scheme)
+    doc = Doc(tagger.vocab, ["New", *gap, "York"])
+    found = decode(tagger, doc, [{"B-X": 1}, *[{}] * len(gap), {"I-X": 0.9, "B-X": 0.1}])
+    assert len(found) == n_entities and doc[0].ent_type_ == doc[-1].ent_type_ == "X"
+
+
+@pytest.mark.parametrize("start", [1, 2])
+def test_no_entity_crosses_a_sentence_start(start):
+    tagger = tagger_for(["O", "I-X"], "IO")
+    doc = Doc(tagger.vocab, ["Maria", "\n", "Peter"])
+    doc[start].is_sent_start = True
+    assert decode(tagger, doc, [{"I-X": 0.9}] * 3) == [("Maria", "X", 0.9), ("Peter", "X", 0.9)]
+
+
+def two_entities():
+    tagger = tagger_for(["O", "I-X"], "IO")
+    doc = Doc(tagger.vocab, ["Maria", "Lopez", "left", "Berlin"])
+    expected = [("Maria Lopez", "X", 0.72), ("Berlin", "X", 0.6)]
+    assert decode(tagger, doc, [{"I-X": 0.9}, {"I-X": 0.8}, {}, {"I-X": 0.6}]) == expected
+    return tagger, doc, expected
+
+
+def test_scores_survive_merging_and_go_where_the_doc_goes():
+    _, doc, expected = two_entities()
+    spacy.pipeline.merge_entities(doc)
+    stored = DocBin(docs=[doc], store_user_data=True).to_bytes()
+    copies = [doc, doc.copy(), doc[:].as_doc(copy_user_data=True)]
+    copies += DocBin().from_bytes(stored).get_docs(doc.vocab)
+    copies.append(Doc(doc.vocab).from_bytes(doc.to_bytes()))
+    copies.append(Doc(doc.vocab).from_json(doc.to_json(underscore=["score"])))
+    assert len(doc) == 3 and list(map(scored, copies)) == [expected] * 6
+    assert scored(Doc.from_docs([doc, doc])) == expected * 2
+
+
+def test_an_entity_has_its_own_score_or_none():
+    tagger, doc, expected = two_entities()
+    assert not doc.spans and doc[3:]._.score == doc.ents[1]._.score and doc[:1]._.score is None
+    doc.ents = [Span(doc, 0, 2, "RULE"), Span(doc, 2, 3, "X"), doc.ents[1]]
+    expected = [("Maria Lopez", "RULE", None), ("left", "X", None), expected[1]]
+    assert scored(doc) == expected and doc[:2]._.score is None
+    as_json = tagger.finish_doc(doc).to_json(underscore=["score"])
+    assert scored(Doc(doc.vocab).from_json(as_json)) == expected
+    doc.user_data.clear()
+    assert [score for *_, score in decode(tagger, doc, [{"I-X": 0.9}] * 4)] == [None] * 3
+
+
+def test_a_users_own_group_stays(nlp):
+    doc = nlp.make_doc(examples(nlp)[1].text)
+    doc.spans["ents"] = [doc[:1]]
+    assert nlp(doc).ents and list(doc.spans["ents"]) == [doc[:1]]
 
 
 def test_only_known_tags_have_a_gradient():

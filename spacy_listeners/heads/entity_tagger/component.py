@@ -6,22 +6,21 @@ from functools import lru_cache
 
 import numpy
 from numpy.typing import NDArray
-from spacy.attrs import ENT_IOB, ENT_TYPE, IS_SPACE
 from spacy.language import Language
-from spacy.tokens import Doc, Span, SpanGroup
+from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
-from thinc.api import Model, glorot_uniform_init, to_numpy
+from thinc.api import Model, Optimizer, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
+from ...pipeline.scores import drop_overruled
 from ..base import Head
 from ..outputs import output_layer
+from .pooling import share_classifier
 from .tag_set import OUTSIDE, TagSet, get_scheme
+from .tokens import IOB_OUTSIDE, Tokens
 
-SPANS_KEY = "ents"
-IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
-"""spaCy's values of `Token.ent_iob`. 0 is missing."""
 UNKNOWN = -1
 OUTSIDE_ODDS = 10
 """About how many tokens are outside entities for each one inside, in most corpora."""
@@ -30,12 +29,10 @@ _make_tag_set = lru_cache(maxsize=32)(TagSet)
 
 
 class EntityTagger(Head):
-    """Sets `doc.ents`, and the same entities with their scores in `doc.spans["ents"]`.
+    """Sets `doc.ents`, and each entity's probability in `span._.score`.
 
     model: Gives `[tokens, tags]` for each document, as `spacy.Tagger.v2` does: probabilities in
         training, and otherwise logits.
-
-    Whitespace tokens get no tag. They are inside an entity that continues after them.
     """
 
     OUTPUTS = "tags"
@@ -86,6 +83,15 @@ class EntityTagger(Head):
             _make_tag_set(tuple(labels), self.cfg["scheme"])  # This checks them.
         super().initialize(get_examples, nlp=nlp, labels=labels)
         self._start_output(output_layer(self.model))
+        self.share_classifier()
+
+    def finish_update(self, sgd: Optimizer) -> None:
+        super().finish_update(sgd)
+        self.share_classifier()
+
+    def share_classifier(self) -> None:
+        """Call this when the output layer has changed, since a `reduce_marked` pooling uses it."""
+        share_classifier(self.model, self._tag_set.index[OUTSIDE])
 
     def _start_output(self, layer: Model) -> None:
         """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
@@ -116,24 +122,15 @@ class EntityTagger(Head):
 
     def set_annotations(self, docs: Sequence[Doc], probabilities: Sequence[NDArray]) -> None:
         """Add entities among the tokens that are neither in an entity already nor blocked."""
-        if not len(docs):
-            return
-        columns = [doc.to_array([IS_SPACE, ENT_IOB]).reshape(-1, 2) for doc in docs]
-        is_space, iob = numpy.concatenate(columns).T
-        taken = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
-        owners = numpy.arange(len(docs)).repeat([len(doc) for doc in docs])
-        free = (~taken & (is_space == 0)).nonzero()[0]
-        # The sum rises at each new document and each taken token, and no entity crosses those.
-        breaks = numpy.diff((owners + taken.cumsum())[free], prepend=-1) > 0
-        entities = self._tag_set.decode(numpy.concatenate(probabilities)[free], breaks)
+        if any(map(len, docs)):
+            tokens = Tokens(docs)
+            rows = numpy.concatenate(probabilities)[tokens.words]
+            tokens.add_entities(self._tag_set.decode(rows, tokens.breaks))
 
-        places = (free - owners.searchsorted(owners[free])).tolist()
-        found: list[list[tuple[Span, float]]] = [[] for _ in docs]
-        for first, last, label, score in entities:
-            i = owners[free[first]]
-            found[i].append((Span(docs[i], places[first], places[last] + 1, label), score))
-        for doc, scored in zip(docs, found, strict=True):
-            _add_entities(doc, scored)
+    def finish_doc(self, doc: Doc) -> Doc:
+        """After the last component: a ruler may have replaced entities."""
+        drop_overruled(doc)
+        return doc
 
     # Training
 
@@ -152,12 +149,13 @@ class EntityTagger(Head):
         return loss, gradients
 
     def _truths(self, example: Example) -> NDArray:
-        """Each token's tag, or `UNKNOWN` if it is whitespace, unannotated or misaligned."""
+        """Each token's tag, or `UNKNOWN` if it is invisible, unannotated or misaligned."""
         doc, index, scheme = example.predicted, self._tag_set.index, get_scheme(self.cfg["scheme"])
         truths = numpy.full(len(doc), UNKNOWN)
         if not len(doc):
             return truths
-        is_word = doc.to_array(IS_SPACE) == 0
+        is_word = numpy.zeros(len(doc), bool)
+        is_word[Tokens([doc]).words] = True
         is_outside = numpy.array([iob == IOB_OUTSIDE for iob in example.get_aligned("ENT_IOB")])
         truths[is_word & is_outside] = index[OUTSIDE]
         for entity in example.get_aligned_spans_y2x(example.reference.ents):
@@ -173,20 +171,3 @@ class EntityTagger(Head):
                     )
                 truths[word] = index[tag]
         return truths
-
-
-def _add_entities(doc: Doc, scored: list[tuple[Span, float]]) -> None:
-    """Join new entities to those that are set, which keep their scores or else get 1."""
-    blocked = []
-    if doc.has_annotation("ENT_IOB"):
-        group = doc.spans.get(SPANS_KEY)
-        old = zip(group, group.attrs.get("scores", ()), strict=False) if group else ()
-        scores = {(span.start, span.end, span.label): float(score) for span, score in old}
-        scored = scored + [(e, scores.get((e.start, e.end, e.label), 1.0)) for e in doc.ents]
-        scored.sort(key=lambda pair: pair[0].start)
-        iob, labels = doc.to_array([ENT_IOB, ENT_TYPE]).reshape(-1, 2).T
-        blocked = [doc[i : i + 1] for i in ((iob == IOB_BEGIN) & (labels == 0)).nonzero()[0]]
-    spans = [span for span, _ in scored]
-    doc.set_ents(spans, blocked=blocked)
-    attrs = {"scores": [score for _, score in scored]}
-    doc.spans[SPANS_KEY] = SpanGroup(doc, name=SPANS_KEY, spans=spans, attrs=attrs)

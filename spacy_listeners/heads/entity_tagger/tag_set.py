@@ -21,7 +21,7 @@ class Scheme(NamedTuple):
     last: str
     only: str
     strict: bool = True
-    """If not, the inner prefix may start an entity too, so that every sequence is valid."""
+    """If not, any tag may start or end an entity, so that each token keeps its own best tag."""
 
     def tags_for(self, label: str, length: int) -> list[str]:
         """The tags of an entity of `length` tokens."""
@@ -36,6 +36,8 @@ class Scheme(NamedTuple):
 SCHEMES = {
     "BILOU": Scheme("B", "I", "L", "U"),
     "BIOES": Scheme("B", "I", "E", "S"),
+    "BILOU-lenient": Scheme("B", "I", "L", "U", strict=False),
+    "BIOES-lenient": Scheme("B", "I", "E", "S", strict=False),
     "IOB2": Scheme("B", "I", "I", "B"),
     "IOB": Scheme("B", "I", "I", "B", strict=False),
     "IO": Scheme("I", "I", "I", "I", strict=False),
@@ -48,13 +50,13 @@ def get_scheme(name: str) -> Scheme:
     return SCHEMES[name]
 
 
-class Entity(NamedTuple):
-    """The rows `first` to `last`, both included."""
+class Entities(NamedTuple):
+    """Each field is `[entities]`. An entity has the rows from its first to its last, inclusive."""
 
-    first: int
-    last: int
-    label: str
-    score: float
+    firsts: NDArray
+    lasts: NDArray
+    labels: NDArray
+    scores: NDArray
 
 
 class TagSet:
@@ -71,16 +73,18 @@ class TagSet:
             )
         self.index = {tag: i for i, tag in enumerate(tags)}
         self._outside = self.index[OUTSIDE]
-        self._labels = [tag[2:] for tag in tags]
-        prefixes, labels = numpy.array([tag[0] for tag in tags]), numpy.array(self._labels)
+        self._labels = labels = numpy.array([tag[2:] for tag in tags], object)
+        prefixes = numpy.array([tag[0] for tag in tags])
         self._joins = (
             numpy.isin(prefixes, [scheme.first, scheme.inner])[:, None]
             & numpy.isin(prefixes, [scheme.inner, scheme.last])
             & (labels[:, None] == labels)
         )
         """`[a, b]`: whether the tag `b` continues the entity of the tag `a`."""
-        self._enders = numpy.isin(prefixes, [OUTSIDE, scheme.last, scheme.only]).nonzero()[0]
+        may_end = numpy.isin(prefixes, [OUTSIDE, scheme.last, scheme.only]) | (not scheme.strict)
         may_start = numpy.isin(prefixes, [OUTSIDE, scheme.first, scheme.only]) | (not scheme.strict)
+        self._may_follow = self._joins | (may_end[:, None] & may_start)
+        self._enders = may_end.nonzero()[0]
         # A tag has at most three ways in, so the search is linear in the number of tags. Two
         # columns after the tags' own stand for "any tag that may end an entity" and "no way".
         self._ended, no_way = len(tags), len(tags) + 1
@@ -89,7 +93,7 @@ class TagSet:
         for tag, joins in enumerate(self._joins.T):
             self._ways_in[tag, : joins.sum()] = joins.nonzero()[0]
 
-    def decode(self, probabilities: NDArray, breaks: NDArray) -> list[Entity]:
+    def decode(self, probabilities: NDArray, breaks: NDArray) -> Entities:
         """The entities of the likeliest valid tags.
 
         probabilities: `[rows, tags]`, for any number of documents.
@@ -107,24 +111,35 @@ class TagSet:
         nexts = (lasts + 1) % max(1, len(tags))
         goes_on = (probabilities[nexts] * self._joins[tags[lasts]]).sum(axis=1) * ~breaks[nexts]
         scores = numpy.multiply.reduceat(chosen, firsts) * (1 - goes_on).clip(0, 1)
-        labels = [self._labels[tag] for tag in tags[firsts]]
-        return list(map(Entity, firsts.tolist(), lasts.tolist(), labels, scores.tolist()))
+        return Entities(firsts, lasts, self._labels[tags[firsts]], scores)
 
     def _search(self, probabilities: NDArray, breaks: NDArray) -> NDArray:
-        """The Viterbi algorithm, on all runs of doubtful rows at once. Gives a tag for each row."""
+        """A tag for each row. Most runs of doubtful rows need no more than each row's best tag."""
         tags = numpy.full(len(probabilities), self._outside)
         rows = (probabilities[:, self._outside] <= SURELY_OUTSIDE).nonzero()[0]
-        starts = (breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)).nonzero()[0]
-        lengths = numpy.diff(starts, append=len(rows))
-        # steps[i] has the place in `rows` of the i-th row of each run that is long enough.
+        is_first = breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)
+        tags[rows] = best = probabilities[rows].argmax(axis=1)
+        before = numpy.where(is_first, self._outside, numpy.roll(best, 1))
+        is_open = numpy.roll(is_first, -1) & ~self._may_follow[best, self._outside]
+        runs = is_first.cumsum()
+        again = numpy.isin(runs, runs[is_open | ~self._may_follow[before, best]])
+        if again.any():
+            tags[rows[again]] = self._viterbi(probabilities[rows[again]], is_first[again])
+        return tags
+
+    def _viterbi(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
+        """The likeliest valid tags, for all runs of rows at once. `is_first` marks their starts."""
+        starts = is_first.nonzero()[0]
+        lengths = numpy.diff(starts, append=len(is_first))
+        # steps[i] has the i-th row of each run that is long enough.
         order = numpy.argsort(-lengths)
         starts, counts = starts[order], len(starts) - numpy.bincount(lengths).cumsum()[:-1]
         steps = [starts[:count] + i for i, count in enumerate(counts)]
 
         # totals[row, tag] is the log-probability of the best path in the run that ends so.
         n_tags = len(self.index)
-        totals = numpy.full((len(rows), n_tags + 2), -numpy.inf)
-        totals[:, :n_tags] = numpy.log(probabilities[rows].clip(1e-30))
+        totals = numpy.full((len(is_first), n_tags + 2), -numpy.inf)
+        totals[:, :n_tags] = numpy.log(probabilities.clip(1e-30))
         before = numpy.full((1, n_tags + 2), -numpy.inf)
         before[:, self._ended] = 0
         for step in steps:
@@ -139,5 +154,4 @@ class TagSet:
             ways = self._ways_in[path[step]]
             best = ways[numpy.arange(len(step)), totals[step[:, None] - 1, ways].argmax(axis=1)]
             path[step - 1] = numpy.where(best == self._ended, path[step - 1], best)
-        tags[rows] = path
-        return tags
+        return path
