@@ -57,15 +57,15 @@ class Annotator:
         self.nlp = spacy.load(pipeline, config=dict(config or {}))
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        docs, errors = [], []
+        size = max(self.nlp.batch_size, MIN_BATCH_SIZE)
         with self.nlp.memory_zone():
-            for texts in spacy.util.minibatch(
-                batch["text"], max(self.nlp.batch_size, MIN_BATCH_SIZE)
-            ):
-                for each in self._bisect(texts, self._make_doc):
-                    is_doc = isinstance(each, Doc)
-                    docs.append(each.to_bytes(exclude=["tensor", "user_hooks"]) if is_doc else None)  # type: ignore[union-attr]
-                    errors.append(None if is_doc else each)
+            results = [
+                each if isinstance(each, str) else each.to_bytes(exclude=["tensor", "user_hooks"])
+                for texts in spacy.util.minibatch(batch["text"], size)
+                for each in self._bisect(texts, self._make_doc)
+            ]
+        docs = [each if isinstance(each, bytes) else None for each in results]
+        errors = [each if isinstance(each, str) else None for each in results]
         return {**batch, "doc": TypedColumn(docs, "binary"), "error": TypedColumn(errors, "string")}
 
     def _make_doc(self, text: Any) -> Doc:

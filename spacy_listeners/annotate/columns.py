@@ -33,9 +33,8 @@ def find_columns(sources: list[Source], results: dict[str, Result]) -> Columns:
     for source in sources:
         if source.kind == "parquet":
             for field in open_parquet(source.file).schema_arrow:
-                found[field.name].add(
-                    str(field.type) if field.type in TYPES.values() else field.type
-                )
+                is_plain = str(field.type) in TYPES.values()
+                found[field.name].add(str(field.type) if is_plain else field.type)
         elif source.table or source.kind in ("txt", "conll"):
             for name in source.table.columns if source.table else [source.text_column]:
                 found[name].add("string")

@@ -27,13 +27,17 @@ def convert(
     from ..data.gold import read_gold
     from ..data.options import Options
     from ..files import write_file
+    from ..listeners.unannotated import SPAN_KEYS
 
     if target.suffix != ".spacy":
         raise ListenersError(f"{target} must end in .spacy.")
     check_new_file(target, force)
     options = Options(text_column, label_column, label_separator, repair)
     files = read_gold(source, spacy.blank(lang), options)
-    docs = DocBin(docs=(doc for _, each in files for doc in each), store_user_data=True)
+    gold = [doc for _, each in files for doc in each]
+    # `user_data` is slow to read, and says nothing new unless some file has spans or its own.
+    has_more = any(doc.user_data != {SPAN_KEYS: ()} for doc in gold)
+    docs = DocBin(docs=gold, store_user_data=has_more)
     if not len(docs):
         raise ListenersError(f"{source} holds no documents. Check the path.")
     write_file(target, [docs.to_bytes()])

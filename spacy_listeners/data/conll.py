@@ -6,6 +6,7 @@ value "-", and repair broken tag sequences in silence.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from ..errors import ListenersError
 from .conllu import ROW, parse_words
 from .options import Options, option
 from .sentences import DOCUMENT_SENTENCES, Sentence, Word, documents
-from .text import BOM, check_text, naming, open_text, whole_lines
+from .text import BOM, check_text, lines_of, naming, open_text, whole_lines
 
 ENTITY_TAG = re.compile(r"O|([BILUES])[-_](.+)", re.IGNORECASE)
 COMMENT = re.compile(r"# ?(?!\S*\t)(\w[\w.: ]* = |\w[\w.:]*=\S*$|new(doc|par)\b)")
@@ -49,13 +50,14 @@ def read_conll(
     A treebank's have several sentences, so that a parser learns where those start. Other files
     give one for each sentence, unless they mark their documents.
     """
-    blocks = _blocks(file, encoding)
+    with open_text(file, encoding) as stream:
+        is_treebank = is_conllu([line for _, line in islice(lines_of(stream), 200)])
+    blocks = _blocks(file, encoding, is_treebank)
     sample = list(islice(blocks, SAMPLE_SENTENCES))
-    rows = [rows for _, rows in sample]
-    if not rows:
+    if not (rows := [rows for _, rows in sample]):
         return
-    if is_treebank := is_conllu([line for each in rows for _, line in each]):
-        parse: Callable[[Rows], list[Word]] = lambda each: parse_words(each, str(file))  # noqa: E731
+    if is_treebank:
+        parse: Callable[[Rows], list[Word]] = partial(parse_words, file=str(file))
     else:
         parse = _Columns(str(file), rows, options)
     tags = _EntityTags(str(file), [parse(each) for each in rows], options.repair)
@@ -70,7 +72,7 @@ def read_conll(
     yield from documents(sentences(), vocab, DOCUMENT_SENTENCES if is_treebank else 1)
 
 
-def _blocks(file: Path, encoding: str) -> Iterator[tuple[Sentence, Rows]]:
+def _blocks(file: Path, encoding: str, is_treebank: bool) -> Iterator[tuple[Sentence, Rows]]:
     """Each sentence with what its comments say, but no words yet, and its lines."""
     sentence, rows = Sentence(0), []
     with open_text(file, encoding) as stream:
@@ -84,7 +86,8 @@ def _blocks(file: Path, encoding: str) -> Iterator[tuple[Sentence, Rows]]:
                 sentence.line = rows[0][0]
                 yield sentence, rows
                 sentence, rows = Sentence(0), []
-            if is_start or (not rows and _is_comment(line)):
+            is_comment = line.startswith("#") and (is_treebank or (not rows and _is_comment(line)))
+            if is_start or is_comment:
                 sentence.starts_document |= is_start or bool(re.match(r"# ?newdoc\b", line))
                 if text := re.match(r"# ?text ?= ?(.*)", line):
                     sentence.text = text[1]
@@ -131,7 +134,7 @@ class _Columns:
         self.text = self._stated(options.text_column, where, int(is_counted))
         tagged, others = [], []
         for i, values in enumerate(columns[self.text + 1 :], self.text + 1):
-            if _most([_is_entity_tag(value) or value == "O" for value in values]):
+            if _most([_is_entity_tag(value) for value in values]):
                 tagged.append(i)
             elif _most([value not in MISSING for value in values]):
                 others.append(i)

@@ -11,7 +11,7 @@ from typing import Any
 
 from spacy.language import Language
 from spacy.strings import get_string_id
-from spacy.tokens import Doc, DocBin
+from spacy.tokens import Doc
 
 from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
@@ -48,7 +48,7 @@ class GoldReader:
     """Reads the files of one corpus, as often as training asks. It parses each only once."""
 
     def __init__(self) -> None:
-        self._parsed: dict[Path, DocBin] = {}
+        self._parsed: dict[Path, list[Doc]] = {}
         self._coverage: dict[Path, Coverage] = {}
         self._categories: dict[str, float] = {}
 
@@ -57,23 +57,27 @@ class GoldReader:
     ) -> Iterator[tuple[Path, Iterator[Doc]]]:
         """Each file with its documents. All are looked at first, to collect the categories."""
         for source in sources:
-            if source.file not in self._coverage:
-                self._load(source, nlp)
+            self._cover(source, nlp)
         return ((source.file, self.read(source, nlp)) for source in sources)
 
     def read(self, source: Source, nlp: Language, part: slice = EVERY) -> Iterator[Doc]:
         """A file's documents, or a `part` of them."""
-        for doc in slice_doc_bin(self._load(source, nlp), part).get_docs(nlp.vocab):
-            yield self._mend(doc, self._coverage[source.file])
+        coverage = self._cover(source, nlp)
+        for doc in self._load(source, nlp, part):
+            yield self._mend(doc, coverage)
 
-    def _load(self, source: Source, nlp: Language) -> DocBin:
-        file = source.file
-        if source.kind != "spacy" and file not in self._parsed:
-            self._parsed[file] = DocBin(docs=_parse(source, nlp), store_user_data=True)
-        docs = read_doc_bin(file) if source.kind == "spacy" else self._parsed[file]
-        if file not in self._coverage:
-            self._coverage[file] = self._survey(docs.get_docs(nlp.vocab))
-        return docs
+    def _load(self, source: Source, nlp: Language, part: slice) -> Iterable[Doc]:
+        if source.kind == "spacy":
+            return slice_doc_bin(read_doc_bin(source.file), part).get_docs(nlp.vocab)
+        docs = self._parsed.get(source.file)
+        if not docs or docs[0].vocab is not nlp.vocab:
+            docs = self._parsed[source.file] = list(_parse(source, nlp))
+        return docs[part]
+
+    def _cover(self, source: Source, nlp: Language) -> Coverage:
+        if source.file not in self._coverage:
+            self._coverage[source.file] = self._survey(self._load(source, nlp, EVERY))
+        return self._coverage[source.file]
 
     def _survey(self, docs: Iterable[Doc]) -> Coverage:
         coverage = Coverage()

@@ -158,8 +158,8 @@ def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
         )
     if not any(line.startswith("{") for line in lines):
         raise NoTextError(
-            f"{file} is not JSON with one object for each text. Rename it to .csv if it is a "
-            "table, or to .txt if it has one document a line."
+            f"{file} is not JSON with one object for each text. It starts with {lines[0]!r:.40}. "
+            "Rename it to .csv if it is a table, or to .txt if it has one document a line."
         )
 
 

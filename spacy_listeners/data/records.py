@@ -26,9 +26,9 @@ def read_records(source: Source, nlp: Language) -> Iterator[Doc]:
             record = to_record(entry, source.text_column)  # type: ignore[arg-type]
         answer = record.get("answer")
         if not record[source.text_column].strip():
-            odd.note(number, "have no text, and are left out")
+            odd.note(number, "have no text and are left out")
         elif answer == "ignore" or (answer == "reject" and not record.get("label")):
-            odd.note(number, "were ignored or rejected by their annotator, and are left out")
+            odd.note(number, "were ignored or rejected by their annotator and are left out")
         else:
             records[number] = record
     if not records:
@@ -47,7 +47,7 @@ def read_records(source: Source, nlp: Language) -> Iterator[Doc]:
             if spans and set_spans(doc, record.get(spans), source.options.repair):
                 odd.note(number, f"have overlapping spans, which only spans[{SPANS_KEY!r}] holds")
         if cats is None and not spans:
-            odd.note(number, "have no label, and teach nothing")
+            odd.note(number, "have no label and teach nothing")
         doc.cats = cats or {}
         if cats == {}:
             doc.user_data[NO_CATEGORY] = True
@@ -67,5 +67,5 @@ class _Oddities:
 
     def warn(self) -> None:
         for what, numbers in self.numbers.items():
-            message = f"{len(numbers):,} rows {what}. The first is {self.source.place(numbers[0])}."
+            message = f"Rows that {what}: {len(numbers):,}, from {self.source.place(numbers[0])}."
             warnings.warn(message, ListenersWarning, stacklevel=1)

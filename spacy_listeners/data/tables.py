@@ -120,7 +120,7 @@ def array_items(file: Path, encoding: str) -> Iterator[tuple[int, Any]]:
         except (ijson.JSONError, UnicodeError, RecursionError) as error:
             why = str(error).splitlines()[0]
             raise ListenersError(
-                f"{file}, after item {number}: It is not valid JSON in {encoding} ({why}). Mend it."
+                f"{file}, after item {number}: It is not valid JSON ({why}). Mend it."
             ) from error
 
 

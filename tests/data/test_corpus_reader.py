@@ -73,7 +73,7 @@ def test_a_tenth_is_held_out_by_label(tmp_path):
     assert len(train) + len(dev) == 2 * len(rows)
     assert not {each.text for each in train} & {each.text for each in dev}
     counts = Counter(max(each.y.cats, key=each.y.cats.get) for each in dev)
-    assert counts == {"A": 20, "B": 6} or counts == {"A": 22, "B": 6}
+    assert counts == {"A": 20, "B": 6}
 
     def texts(seed):
         return [each.text for each in examples(path, "dev", dev=None, seed=seed)]

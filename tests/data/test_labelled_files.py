@@ -112,7 +112,7 @@ def test_rows_that_teach_nothing_are_counted(read):
     no_text, no_label = (str(each.message) for each in caught)
     assert [doc.cats for doc in docs] == [{"A": 1}, {}, {}]
     assert "no text" in no_text and "line 3" in no_text
-    assert "2 rows have no label" in no_label and "line 4" in no_label
+    assert "no label and teach nothing: 2," in no_label and "line 4" in no_label
 
 
 def test_overlapping_spans_are_no_entities(read):
