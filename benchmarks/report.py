@@ -15,66 +15,39 @@ PEERS = ("spacy-transformers", "spacy-curated-transformers")
 
 
 def table(header, rows):
-    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    first, *rest = (f"| {' | '.join(row)} |" for row in [header, *rows])
+    return "\n".join([first, "|---" * len(header) + "|", *rest])
 
 
-def cell(workload, runs, name):
-    if name not in runs:
-        return ""
-    run = runs[name]
-    value = f"{1000 / run['median']:.1f} ms" if workload == "latency" else f"{run['median']:,.0f}"
-    value += f" ±{(run['max'] - run['min']) / 2 / run['median']:.0%}"
-    ratio = run["median"] / max(runs[peer]["median"] for peer in PEERS)
-    return value if name in PEERS else f"**{ratio:.2f}×** ({value})"
+def encoder_rows(checkpoint, results):
+    """The better peer's figures, and then each of ours as a ratio to them."""
+    speeds, peaks = results["speeds"], results["training_peak_mib"]
+    best = {key: max(runs[peer]["median"] for peer in PEERS) for key, runs in speeds.items()}
+    peak = min(peaks[peer] for peer in PEERS)
 
+    def ratio(workload, name):
+        if not (run := speeds[workload].get(name)):
+            return ""
+        spread = (run["max"] - run["min"]) / 2 / run["median"]
+        return f"{run['median'] / best[workload]:.1f}× ±{spread:.0%}"
 
-def encoder_section(checkpoint, results, cpu):
-    speeds = results["speeds"]
-    rows = [
-        [name, *(cell(workload, runs, name) for workload, runs in speeds.items())]
-        for name in speeds["documents"]
-    ]
-    shares = [
-        f"{speeds[workload]['fp32']['median'] * flops / cpu['fp32_flops']:.0%}"
-        for workload, flops in results["flops_per_word"].items()
-    ]
-    rows.append(["fp32, share of the CPU's limit", *shares, "", ""])
-    memory = [
-        [title, *(f"{results[key][name]:,.0f}" for name in ("fp32", *PEERS))]
-        + [f"{results[key]['fp32'] / min(results[key][peer] for peer in PEERS):.2f}"]
-        for key, title in [
-            ("training_peak_mib", "Peak in training"),
-            ("long_document_mib", "Added by a document of 50,000 words"),
-        ]
-        if key in results
-    ]
-    if long := results.get("long_document_mib"):
-        memory.append(["The same, without the parser", f"{long['no parser']:,.0f}", "", "", ""])
-    return [
-        f"#### {checkpoint.split('/')[-1]}",
-        table(["", *map(str.capitalize, speeds)], rows),
-        table(["Memory, MiB", "fp32", *PEERS, "Ratio to the smaller"], memory),
-    ]
+    figures = [f"{1000 / x:.0f} ms" if key == "latency" else f"{x:,.0f}" for key, x in best.items()]
+    yield [f"**{checkpoint.split('/')[-1]}**, peer", *figures, f"{peak:,.0f} MiB"]
+    for name in ("fp32", "bf16", "int8"):
+        if name in speeds["documents"]:
+            memory = f"{peaks[name] / peak:.2f}×" if name in peaks else ""
+            yield [name, *(ratio(workload, name) for workload in speeds), memory]
 
 
 def cpu_section(cpu_name, results):
-    cpu = results["cpu"]
+    encoders = list(results["encoders"].items())
     versions = {}
-    for each in next(iter(results["encoders"].values()))["versions"].values():
+    for each in encoders[0][1]["versions"].values():
         versions |= each
-    features = ", ".join(
-        f"{'with' if cpu[key.lower()] else 'no'} {key}" for key in ("bf16", "VNNI")
-    )
-    parts = [
-        f"### {cpu_name}",
-        f"{cpu['threads']} cores ({cpu['vectors']}, {features}), "
-        f"which multiply fp32 matrices at {cpu['fp32_flops'] / 1e9:.0f} GFLOP/s.\n"
-        + ", ".join(f"{name} {version}" for name, version in versions.items())
-        + ".",
-    ]
-    for checkpoint, each in reversed(results["encoders"].items()):
-        parts += encoder_section(checkpoint, each, cpu)
-    return "\n\n".join(parts)
+    header = [cpu_name, *map(str.capitalize, encoders[0][1]["speeds"]), "Training's peak"]
+    rows = [row for each in reversed(encoders) for row in encoder_rows(*each)]
+    packages = ", ".join(f"{name} {version}" for name, version in versions.items())
+    return f"{table(header, rows)}\n\nWith {packages}."
 
 
 def chart(cpu_name, results):

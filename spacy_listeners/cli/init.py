@@ -61,6 +61,9 @@ def init(
     steps: Annotated[
         int | None, typer.Option(help="Batches to train on. By default to fit --train, or 2000")
     ] = None,
+    stock_heads: Annotated[
+        bool, typer.Option("--stock-heads", help="Write spaCy's own heads in place of ours")
+    ] = False,
     force: Force = False,
     code: Code = None,
 ) -> None:
@@ -82,6 +85,7 @@ def init(
         dev=dev,
         options=Options(text_column, label_column, label_separator, repair),
         copy=copy,
+        stock_heads=stock_heads,
     )
     if str(output) == "-":
         print(config.to_str(interpolate=False))

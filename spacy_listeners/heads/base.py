@@ -1,6 +1,6 @@
 """The base of this package's own heads."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,15 @@ from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 from spacy.training import Example, validate_examples, validate_get_examples
+from spacy.util import minibatch
 from spacy.vocab import Vocab
 from thinc.api import Model, Optimizer
 
 from ..errors import ListenersError
 from ..files import check_format
 from .outputs import grow_outputs
+
+PART_TOKENS = 4000
 
 
 class Head(TrainablePipe):
@@ -42,6 +45,21 @@ class Head(TrainablePipe):
     def is_annotated(self, reference: Doc) -> bool:
         """Whether a gold document has anything for this head to learn."""
         raise NotImplementedError
+
+    @property
+    def temperature(self) -> float:
+        """What divides the logits before they become scores. Calibration fits it."""
+        return self.cfg.get("temperature", 1.0)
+
+    def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
+        """Predict in parts whose scores stay in the cache, however large `batch_size` is."""
+        for batch in minibatch(stream, batch_size):
+            start = n_tokens = 0
+            for end, doc in enumerate(batch, 1):
+                n_tokens += len(doc)
+                if n_tokens >= PART_TOKENS or end == len(batch):
+                    yield from super().pipe(batch[start:end], batch_size=end - start)
+                    start, n_tokens = end, 0
 
     # Labels
 

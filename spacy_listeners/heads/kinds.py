@@ -91,6 +91,7 @@ class Kind:
 
 _CLASSIFIER = "spacy-listeners.TextClassifier.v1"
 _PARSER = {"model": {"hidden_width": 128, "maxout_pieces": 3, "use_upper": False}}
+_WITH_SHAPES = {"@architectures": "spacy-listeners.TokenTagger.v1"}
 _NER = {"model": {"use_upper": False}}
 
 
@@ -99,8 +100,22 @@ def _classifier(name: str, *, exclusive: bool, **config: Any) -> Kind:
     return Kind(name, "cats", CLASSIFIER_PACE, {**config, "model": model}, exports_with=_CLASSIFIER)
 
 
+def _token_tagger(name: str, attribute: str, **facts: Any) -> Kind:
+    return Kind(
+        name, attribute, config={"factory": "token_tagger", "attribute": attribute}, **facts
+    )
+
+
 OURS = [
+    _token_tagger("tagger", "tag"),
+    _token_tagger("morphologizer", "morph"),
+    _token_tagger("trainable_lemmatizer", "lemma", has_labels=False),
+    _token_tagger("senter", "sent_start"),
+    Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser", "learn_tokens": True}),
+    _classifier("textcat", exclusive=True, factory="text_classifier"),
+    _classifier("textcat_multilabel", exclusive=False, factory="text_classifier"),
     Kind("entity_tagger", "ents", exports_with="spacy.Tagger.v2"),
+    Kind("ner", "ents", config={"factory": "entity_tagger", "model": _WITH_SHAPES}),
     Kind("text_embedder", None, exports_with="spacy-listeners.TextEmbedder.v1"),
 ]
 STOCK = [
@@ -121,12 +136,14 @@ STOCK = [
 ]
 
 
-def kinds_by_name() -> dict[str, Kind]:
-    """The heads that `init` can write."""
-    return {kind.name: kind for kind in [*STOCK, *OURS] if kind.needs}
+def kinds_by_name(*, stock: bool = False) -> dict[str, Kind]:
+    """The heads that `init` can write. Where a name has two, ours wins unless `stock` is set."""
+    return {kind.name: kind for kind in (OURS + STOCK if stock else STOCK + OURS) if kind.needs}
 
 
 def kind_of(nlp: Language, name: str) -> Kind | None:
     """The kind of a pipeline's component, or `None` if it is no head or a custom one."""
     factory = nlp.get_pipe_meta(name).factory
-    return next((kind for kind in [*OURS, *STOCK] if kind.factory == factory), None)
+    attribute = getattr(nlp.get_pipe(name), "cfg", {}).get("attribute")
+    kinds = (kind for kind in OURS + STOCK if kind.factory == factory)
+    return next((kind for kind in kinds if kind.config.get("attribute") == attribute), None)

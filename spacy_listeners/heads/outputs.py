@@ -4,6 +4,8 @@ from typing import Any
 
 from thinc.api import Model
 
+from ..encoder.encoder import only_int8
+
 NEW_LABEL_BIAS = -5.0
 """A label that is added after training starts as unlikely, but near enough to be learned."""
 
@@ -18,14 +20,19 @@ def grow_outputs(model: Model, n_outputs: int) -> Model:
     old = output_layer(model)
     if not old.has_param("W"):
         return model
+    if old.get_param("W").dtype == "int8":
+        raise only_int8("add labels to its heads")
     n_new, xp = n_outputs - old.get_dim("nO"), old.ops.xp
     new = old.copy()  # It has a new id, so an optimizer applies no moments of the old shape to it.
     model.replace_node(old, new)
-    for name in "Wb":
+    parameters = {name: new.get_param(name) for name in new.param_names if new.has_param(name)}
+    for name in parameters:
         new.set_param(name, None)  # Thinc resizes no layer that has parameters.
     for node in model.walk():
         if node.has_dim("nO") and new in node.walk():
             node.set_dim("nO", n_outputs, force=True)
+    for name, values in parameters.items():
+        new.set_param(name, values)
     for name, start in (("W", 0), ("b", NEW_LABEL_BIAS)):
         values = old.get_param(name)
         added = xp.zeros((n_new, *values.shape[1:]), values.dtype)

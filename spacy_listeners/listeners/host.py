@@ -7,6 +7,7 @@ builds or sources a component of ours becomes an instance of a subclass of its o
 import math
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,12 @@ class Host(Language):
         return doc
 
     # Training
+
+    def get_pipe_meta(self, name: str) -> Any:
+        """spaCy keeps one for each factory, but what a head of ours sets follows its settings."""
+        meta = super().get_pipe_meta(name)
+        own = getattr(dict(self.components).get(name), "own_meta", None)
+        return replace(meta, **own) if own else meta
 
     def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
         """Leave a skipped batch's loss out of the running sums: spaCy cannot save NaN."""

@@ -45,6 +45,7 @@ def make_config(
     dev: Path | None,
     options: Options,
     copy: str | None,
+    stock_heads: bool,
 ) -> Config:
     """New heads share a new encoder. Added to a `source` pipeline, each has its own.
 
@@ -61,7 +62,7 @@ def make_config(
         survey_corpus(dev, base, options)  # So that a fault shows now, and not in training.
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
-    known = kinds_by_name()
+    known = kinds_by_name(stock=stock_heads)
     heads = _complete_heads(base, heads, known)
     kinds = {name: known[name] for name in heads if name in known}
     pace = max((kind.pace for kind in kinds.values()), key=PACES.index)
@@ -94,7 +95,7 @@ def make_config(
         if survey and kind.needs not in survey.annotations:
             message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."
             warnings.warn(message, ListenersWarning, stacklevel=1)
-    config["nlp"]["pipeline"] = list(config["components"])
+    config["nlp"]["pipeline"] = _order(config["components"], kinds, base)
 
     filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
     filled["components"].update({name: components[name] for name in base.component_names})
@@ -199,6 +200,24 @@ def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span
         for score in Language.get_factory_meta(block["factory"]).default_score_weights or ():
             training.get("score_weights", {}).pop(score, None)
     components[name] = block
+
+
+def _order(components: dict[str, Any], kinds: dict[str, Kind], base: Language) -> list[str]:
+    """The pipeline. New heads go before a parser that merges tokens, so nothing is encoded twice.
+
+    A new parser merges none where that would change a source's output, or where heads set or read
+    spans, which spaCy cannot move.
+    """
+    names = list(components)
+    early = [n for n, kind in kinds.items() if kind.needs != "spans" and n != "entity_linker"]
+    for name in kinds:
+        if components[name].get("learn_tokens") and (base.component_names or early != [*kinds]):
+            components[name]["learn_tokens"] = False
+    merging = [name for name in base.component_names if base.get_pipe_meta(name).retokenizes]
+    merging += [name for name in kinds if components[name].get("learn_tokens")]
+    place = names.index(merging[0]) if merging else len(names)
+    moved = [name for name in names[place + 1 :] if name in early]
+    return [*names[:place], *moved, *(name for name in names[place:] if name not in moved)]
 
 
 def _add_encoder(

@@ -6,6 +6,9 @@ from typing import Any
 from spacy.language import Language
 from thinc.api import Model
 
+_TOKENS = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
+_DOCUMENTS = {"@architectures": "spacy-listeners.DocumentListener.v1"}
+
 
 @Language.factory(
     "shared_encoder",
@@ -24,11 +27,11 @@ def make_shared_encoder(nlp: Language, name: str, model: Model, keep: str | None
 
 @Language.factory(
     "entity_tagger",
-    assigns=["doc.ents", "doc.spans", "token.ent_iob", "token.ent_type"],
+    assigns=["doc.ents", "token.ent_iob", "token.ent_type", "span._.score"],
     default_config={
         "model": {
             "@architectures": "spacy.Tagger.v2",
-            "tok2vec": {"@architectures": "spacy-listeners.LastLayerListener.v1"},
+            "tok2vec": _TOKENS,
         },
         "scheme": "BILOU",
         "scorer": {"@scorers": "spacy.ner_scorer.v1"},
@@ -50,7 +53,7 @@ def make_entity_tagger(
     default_config={
         "model": {
             "@architectures": "spacy-listeners.TextEmbedder.v1",
-            "tok2vec": {"@architectures": "spacy-listeners.DocumentListener.v1"},
+            "tok2vec": _DOCUMENTS,
         }
     },
     default_score_weights={"vector_cosine": 1.0},
@@ -60,3 +63,59 @@ def make_text_embedder(nlp: Language, name: str, model: Model) -> Any:
     from ..heads.text_embedder.component import TextEmbedder
 
     return TextEmbedder(nlp.vocab, model, name)
+
+
+@Language.factory(
+    "token_tagger",
+    default_config={
+        "model": {"@architectures": "spacy-listeners.TokenTagger.v1", "tok2vec": _TOKENS},
+        "attribute": "tag",
+        "scorer": None,
+    },
+)
+def make_token_tagger(
+    nlp: Language, name: str, model: Model, attribute: str, scorer: Callable | None
+) -> Any:
+    """A component that sets each token's `tag`, `morph` with `pos`, `lemma` or `sent_start`."""
+    from ..heads.token_tagger.component import TokenTagger
+
+    return TokenTagger(nlp.vocab, model, name, attribute, scorer)
+
+
+@Language.factory(
+    "graph_parser",
+    assigns=["token.dep", "token.head", "token.is_sent_start", "doc.sents", "token._.dep_score"],
+    default_config={
+        "model": {"@architectures": "spacy-listeners.GraphParser.v1", "tok2vec": _TOKENS},
+        "learn_tokens": False,
+        "scorer": {"@scorers": "spacy.parser_scorer.v1"},
+    },
+    default_score_weights={"dep_uas": 0.5, "dep_las": 0.5, "dep_las_per_type": None, "sents_f": 0},
+)
+def make_graph_parser(
+    nlp: Language, name: str, model: Model, learn_tokens: bool, scorer: Callable | None
+) -> Any:
+    """A component that sets sentences and their dependency trees, with a score for each arc."""
+    from ..heads.graph_parser.component import GraphParser
+
+    return GraphParser(nlp.vocab, model, name, learn_tokens, scorer)
+
+
+@Language.factory(
+    "text_classifier",
+    assigns=["doc.cats"],
+    default_config={
+        "model": {
+            "@architectures": "spacy-listeners.TextClassifier.v1",
+            "exclusive_classes": True,
+            "tok2vec": _DOCUMENTS,
+        },
+        "scorer": None,
+    },
+    default_score_weights={"cats_score": 1.0, "cats_micro_f": 0.0, "cats_f_per_type": None},
+)
+def make_text_classifier(nlp: Language, name: str, model: Model, scorer: Callable | None) -> Any:
+    """A component that sets the probability of each category in `doc.cats`."""
+    from ..heads.text_classifier.component import TextClassifier
+
+    return TextClassifier(nlp.vocab, model, name, scorer)

@@ -8,8 +8,9 @@ from ..engine.engine import Engine
 from ..engine.saving import TENSORS_FILE, Base, in_int8, relative_to
 from ..errors import ListenersError
 from ..files import write_file
+from ..heads import dense
 from ..listeners.configure import configure
-from ..listeners.layers.transformer import engines_in
+from ..listeners.layers.transformer import engines_in, nodes_of
 
 
 def owners(nlp: Language) -> dict[str, list[Engine]]:
@@ -24,12 +25,14 @@ def owners(nlp: Language) -> dict[str, list[Engine]]:
 
 
 def round_to_int8(nlp: Language) -> None:
-    """Have every encoder predict in int8, and keep only the int8 form of its weights."""
+    """Have every encoder and our token heads predict in int8, and keep only that form."""
     for name, engines in owners(nlp).items():
         configure(nlp, name, precision="int8")
         for engine in engines:
             if contents := engine.contents():
                 engine.restore(in_int8(contents))
+    for _, pipe in nlp.components:
+        dense.round_to_int8(nodes_of(pipe))
 
 
 def write_compact(nlp: Language, folder: Path) -> None:

@@ -61,7 +61,7 @@ def test_the_heads_follow_the_annotation(init, docs, heads):
 def test_what_the_user_states_wins(init, bert):
     options = "--checkpoint", bert, "--pipeline", "tagger,parser,ner", "--steps", 2000
     config = init([doc(ents=ENTS)], options=options, says="no annotation for 'parser'")
-    assert config["nlp"]["pipeline"] == ["transformer", "tagger", "parser", "ner"]
+    assert config["nlp"]["pipeline"] == ["transformer", "tagger", "ner", "parser"]
     assert config["training"]["max_steps"] == 2000
 
 

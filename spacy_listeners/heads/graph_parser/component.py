@@ -1,0 +1,92 @@
+"""The `graph_parser` component."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, compress, groupby, pairwise
+from typing import Any
+
+import numpy
+from spacy.attrs import DEP, HEAD, IDX, SENT_START
+from spacy.tokens import Doc, Token
+from spacy.training import Example
+from spacy.vocab import Vocab
+from thinc.api import Model
+
+from ...errors import ListenersError, check_flag
+from ..base import Head
+from .decoding import NO_RELATION, ROOT, Parse, decode
+from .learning import parser_loss
+
+if not Token.has_extension("dep_score"):
+    Token.set_extension("dep_score", default=None)
+
+
+class GraphParser(Head):
+    """Sets sentences, a tree for each, and `token._.dep_score`. Arcs and starts that are set stay.
+
+    model: A `spacy-listeners.GraphParser.v1`.
+    learn_tokens: Whether to merge tokens that the corpus has as one word.
+    """
+
+    def __init__(
+        self, vocab: Vocab, model: Model, name: str, learn_tokens: bool, scorer: Callable | None
+    ) -> None:
+        check_flag("learn_tokens", learn_tokens)
+        if model.name != "graph_parser":
+            raise ListenersError(f"The model of {name!r} must be spacy-listeners.GraphParser.v1.")
+        super().__init__(vocab, model, name, scorer, labels=[ROOT, NO_RELATION])
+        self.learn_tokens = learn_tokens
+
+    @property
+    def own_meta(self) -> dict[str, Any]:
+        """What `nlp.get_pipe_meta` says in place of the factory."""
+        return {"retokenizes": self.learn_tokens}
+
+    def is_annotated(self, reference: Doc) -> bool:
+        return len(reference) > 0 and reference.has_annotation("DEP")
+
+    def labels_in(self, example: Example) -> Iterable[str]:
+        return (token.dep_ for token in example.reference if token.dep and token.head != token)
+
+    def predict(self, docs: Iterable[Doc]) -> Parse:
+        return decode(self.model, list(docs), self.outputs, self.learn_tokens, self.temperature)
+
+    def set_annotations(self, docs: Sequence[Doc], parse: Parse) -> None:
+        if not len(parse.joins):
+            return
+        _merge(docs, parse.joins)
+        kept = ~parse.joins
+        places = kept.cumsum() - 1
+        old, characters = numpy.concatenate([doc.to_array([DEP, IDX]) for doc in docs]).T
+        strings, labels = docs[0].vocab.strings, parse.labels[kept]
+        hashes = numpy.array([strings.add(label) for label in self.outputs], "uint64")
+        arcs = numpy.empty((len(old), 2), "uint64")
+        arcs[:, 0] = (places[parse.heads] - places)[kept].astype("uint64")
+        arcs[:, 1] = numpy.where(labels < 0, old, hashes[labels])
+        marks = numpy.where(parse.starts[kept], 1, -1).astype("uint64")
+        scores = parse.scores[kept]
+        # These are the keys under which spaCy keeps a token's extensions.
+        keys = [("._.", "dep_score", character, None) for character in characters.tolist()]
+        entries = list(zip(keys, scores.tolist(), strict=True))
+        is_scored = (~numpy.isnan(scores)).tolist()
+        for doc, ends in zip(docs, pairwise([0, *accumulate(map(len, docs))]), strict=True):
+            if len(doc):
+                own = slice(*ends)
+                doc.from_array([HEAD, DEP], arcs[own])  # type: ignore[arg-type]
+                # spaCy derives the starts from the arcs, and can miss where arcs cross.
+                doc.from_array([SENT_START], marks[own])  # type: ignore[arg-type]
+                doc.user_data.update(compress(entries[own], is_scored[own]))
+
+    def get_loss(self, examples: Iterable[Example], output: Any) -> tuple[float, Any]:
+        return parser_loss(self.model, list(examples), output, self.outputs, self.learn_tokens)
+
+
+def _merge(docs: Sequence[Doc], joins: Any) -> None:
+    """Merge each token that `joins` with the one before it. spaCy joins their lemmas."""
+    edges = numpy.diff(joins, append=False).nonzero()[0].reshape(-1, 2)
+    firsts = numpy.cumsum([0, *map(len, docs)])
+    owners = firsts.searchsorted(edges[:, 0], "right") - 1
+    ranges = zip(owners.tolist(), (edges - firsts[owners, None]).tolist(), strict=True)
+    for i, group in groupby(ranges, lambda each: each[0]):
+        with docs[i].retokenize() as retokenizer:
+            for _, (first, last) in group:
+                retokenizer.merge(docs[i][first : last + 1])

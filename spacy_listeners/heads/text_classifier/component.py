@@ -1,0 +1,106 @@
+"""The `text_classifier` component."""
+
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+from spacy.scorer import Scorer
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.vocab import Vocab
+from thinc.api import Model, to_numpy
+from thinc.types import Floats2d
+
+from ...errors import ListenersError
+from ..base import Head
+
+TINY = 1e-30
+
+
+class TextClassifier(Head):
+    """Sets each label's probability in `doc.cats`, unless the document has it already.
+
+    model: Gives probabilities `[documents, labels]`, and has the attribute `multi_label`.
+    scorer: By default spaCy's scores for categories, on the documents that have any.
+
+    Gold values may lie between 0 and 1. A label that a document's `cats` lack is false if classes
+    are exclusive, and otherwise unknown.
+    """
+
+    def __init__(self, vocab: Vocab, model: Model, name: str, scorer: Callable | None) -> None:
+        if "multi_label" not in model.attrs:
+            raise ListenersError(
+                f"The model of {name!r} must be spacy-listeners.TextClassifier.v1."
+            )
+        super().__init__(vocab, model, name, scorer)
+
+    @property
+    def is_multilabel(self) -> bool:
+        return self.model.attrs["multi_label"]
+
+    def is_annotated(self, reference: Doc) -> bool:
+        return bool(reference.cats) if self.is_multilabel else any(reference.cats.values())
+
+    def labels_in(self, example: Example) -> Iterable[str]:
+        return example.reference.cats
+
+    def check_labels(self) -> None:
+        super().check_labels()
+        if len(self.outputs) == 1 and not self.is_multilabel:
+            raise ListenersError(
+                f"{self.name!r} has exclusive classes and only the label {self.outputs[0]!r}. Add "
+                "examples of another, or write exclusive_classes = false."
+            )
+
+    def sample_output(self) -> Any:
+        return self.model.ops.alloc2f(1, len(self.outputs))
+
+    def predict(self, docs: Iterable[Doc]) -> NDArray:
+        """The probabilities, `[documents, labels]`."""
+        self.check_labels()
+        return self.tempered(to_numpy(self.model.predict(list(docs))), self.temperature)
+
+    def tempered(self, probabilities: NDArray, temperature: float) -> NDArray:
+        """The probabilities that the logits give when they are divided by the temperature."""
+        if temperature == 1:
+            return probabilities
+        values = probabilities.astype("float64")
+        weights = values.clip(TINY) ** (1 / temperature)
+        if self.is_multilabel:
+            return weights / (weights + (1 - values).clip(1e-8) ** (1 / temperature))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    def set_annotations(self, docs: Sequence[Doc], probabilities: NDArray) -> None:
+        for doc, row in zip(docs, probabilities.tolist(), strict=True):
+            doc.cats = dict(zip(self.outputs, row, strict=True)) | doc.cats
+
+    def get_loss(self, examples: Iterable[Example], scores: Floats2d) -> tuple[float, Floats2d]:
+        """The cross-entropy, and its gradient for the logits."""
+        truths = numpy.stack([self._truths(example.reference) for example in examples])
+        found = to_numpy(scores)
+        losses = truths * numpy.log(found.clip(TINY))
+        if self.is_multilabel:
+            losses += (1 - truths) * numpy.log((1 - found).clip(TINY))
+        gradient = numpy.where(numpy.isnan(truths), 0, found - truths) / len(truths)
+        return -float(numpy.nansum(losses)) / len(truths), self.model.ops.asarray2f(gradient)
+
+    def _truths(self, reference: Doc) -> NDArray:
+        """The gold value of each label, or NaN where it is unknown."""
+        cats = reference.cats
+        is_valid = all(isinstance(v, Real | numpy.bool_) and 0 <= v <= 1 for v in cats.values())
+        if not is_valid or (not self.is_multilabel and sum(cats.values()) > 1.01):
+            raise ListenersError(
+                f"{self.name!r} cannot learn {cats!r:.200} for {reference.text[:60]!r}. Values "
+                "must be from 0 to 1. For several true labels, write exclusive_classes = false."
+            )
+        absent = numpy.nan if self.is_multilabel else 0
+        return numpy.array([cats.get(label, absent) for label in self.outputs], "float32")
+
+    def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
+        examples = [example for example in examples if self.is_annotated(example.reference)]
+        settings = {"labels": self.labels, "multi_label": self.is_multilabel, **options}
+        if self.scorer:
+            return self.scorer(examples, **settings)
+        return Scorer.score_cats(examples, "cats", **settings)

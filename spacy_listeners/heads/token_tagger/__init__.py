@@ -1,0 +1,1 @@
+"""Tags, morphology, lemmas or sentence starts, from one label for each token."""

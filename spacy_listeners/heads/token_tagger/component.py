@@ -1,0 +1,86 @@
+"""The `token_tagger` component."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy
+import spacy
+from numpy.typing import NDArray
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.vocab import Vocab
+from thinc.api import Model, to_numpy
+from thinc.types import Floats2d
+
+from ...errors import ListenersError
+from ..base import Head
+from ..losses import cross_entropy
+from ..words import UNKNOWN
+from .codecs import CODECS, Codec
+
+
+class TokenTagger(Head):
+    """Sets one attribute of each token that lacks it.
+
+    model: Gives `[tokens, labels]` for each document: probabilities in training, else logits.
+    attribute: A key of `CODECS`.
+    scorer: By default, that of spaCy's own component for the attribute.
+    """
+
+    def __init__(
+        self, vocab: Vocab, model: Model, name: str, attribute: str, scorer: Callable | None
+    ) -> None:
+        if attribute not in CODECS:
+            raise ListenersError(
+                f"`attribute` is {attribute!r}. Write one of: {', '.join(CODECS)}."
+            )
+        scorer = scorer or spacy.registry.scorers.get(CODECS[attribute].scorer)()
+        super().__init__(vocab, model, name, scorer, attribute=attribute)
+        self.cfg["labels"] = list(self.codec.fixed_labels)
+
+    @property
+    def codec(self) -> Codec:
+        return CODECS[self.cfg["attribute"]]
+
+    @property
+    def own_meta(self) -> dict[str, Any]:
+        """What `nlp.get_pipe_meta` says in place of the factory, which serves all attributes."""
+        weights = self.codec.score_weights
+        return {
+            "assigns": self.codec.assigns,
+            "scores": [*weights],
+            "default_score_weights": weights,
+        }
+
+    @property
+    def hide_labels(self) -> bool:
+        """Edits and sentence marks would only clutter `meta.json`."""
+        return self.cfg["attribute"] in ("lemma", "sent_start")
+
+    def is_annotated(self, reference: Doc) -> bool:
+        return self.codec.is_in(reference)
+
+    def labels_in(self, example: Example) -> Iterable[str]:
+        return filter(None, self.codec.encode(example))
+
+    def predict(self, docs: Iterable[Doc]) -> list[NDArray]:
+        """Each document's logits, `[tokens, labels]`."""
+        self.check_labels()
+        docs = list(docs)
+        if not any(map(len, docs)):
+            return [numpy.zeros((0, len(self.outputs)), "float32") for _ in docs]
+        return list(map(to_numpy, self.model.predict(docs)))
+
+    def set_annotations(self, docs: Sequence[Doc], scores: Sequence[NDArray]) -> None:
+        if any(map(len, docs)):
+            self.codec.annotate(docs, scores, self.outputs)
+
+    def get_loss(
+        self, examples: Iterable[Example], scores: Sequence[Floats2d]
+    ) -> tuple[float, list[Floats2d]]:
+        """The cross-entropy and its gradient, summed over the tokens whose label is known."""
+        index: dict[str | None, int] = {label: i for i, label in enumerate(self.outputs)}
+        truths = [index.get(label, UNKNOWN) for eg in examples for label in self.codec.encode(eg)]
+        xp = self.model.ops.xp
+        loss, gradient = cross_entropy(xp.concatenate(scores), numpy.array(truths))
+        return loss, xp.split(gradient, numpy.cumsum([len(each) for each in scores])[:-1].tolist())

@@ -1,0 +1,162 @@
+"""Any text gets one tree for each sentence, and any gold parse is learned as far as it goes."""
+
+import itertools
+import random
+
+import numpy
+import pytest
+from spacy.tokens import Doc, Span
+from spacy.training import Example
+
+from spacy_listeners.heads.graph_parser import decoding
+from spacy_listeners.heads.graph_parser.trees import find_trees
+from spacy_listeners.heads.token_tagger.lemmas import apply_edit, edit_between
+from spacy_listeners.native.extension import VARIABLE
+
+from ..support.heads import with_heads
+from ..support.pipelines import adam, train
+
+PARTS = ["cats", " eat", " York", "-", "fish", ".", " ", "  ", "\n", "\n\n", " won't", " a", "\t"]
+
+
+def root_of(heads, word):
+    """`None` if the way up from the word is a cycle."""
+    for _ in heads:
+        word = heads[word]
+    return word if heads[word] == word else None
+
+
+def is_tree(heads):
+    roots = {root_of(heads, word) for word in range(len(heads))}
+    return len(roots) == 1 and None not in roots
+
+
+@pytest.mark.parametrize("kernel", ["plain", "none"])
+@pytest.mark.parametrize("n", range(1, 7))
+def test_the_decoder_against_brute_force(monkeypatch, kernel, n):
+    monkeypatch.setenv(VARIABLE, kernel)
+    trees = numpy.array([h for h in itertools.product(range(n), repeat=n) if is_tree(h)])
+    generator, words, count = numpy.random.default_rng(n), numpy.arange(n), 100
+    queries, keys = generator.normal(size=(2, count * n, 19)).astype("float32")
+    offsets = generator.normal(size=5).astype("float32")
+    rows, starts = numpy.arange(count * n), numpy.arange(count + 1) * n
+    heads, chances = find_trees(queries, keys, rows, starts, offsets, rows * 0 - 1, 2.0)
+    for start in starts[:-1]:
+        own = slice(start, start + n)
+        scores = queries[own] @ keys[own].T + offsets[(words - words[:, None]).clip(-2, 2) + 2]
+        best = trees[scores[words, trees].sum(axis=1).argmax()]
+        assert (heads[own] - start).tolist() == best.tolist()
+        odds = numpy.exp(scores / 2)
+        assert chances[own] == pytest.approx(odds[words, best] / odds.sum(axis=1), rel=1e-3)
+
+
+@pytest.fixture(scope="module")
+def wild(bert):
+    """A parser with random weights, so that it joins, splits and crosses arcs at will."""
+    nlp = with_heads(bert, ["parser"])
+    for layer in nlp.get_pipe("parser").model.layers[1:]:
+        layer.set_param("W", layer.get_param("W") * 20)
+    return nlp
+
+
+def check_sound(doc):
+    assert [token.i for sentence in doc.sents for token in sentence] == list(range(len(doc)))
+    for sentence in doc.sents:
+        assert is_tree([token.head.i - sentence.start for token in sentence])
+        assert sorted(token.i for token in sentence.root.subtree) == [t.i for t in sentence]
+    for token in doc:
+        assert [t.i for t in token.children] == [t.i for t in doc if t.head == token != t]
+        assert token.dep_ and (token.dep_ == "ROOT") == (token.head == token)
+        assert token._.dep_score is None or 0 <= token._.dep_score <= 1
+
+
+@pytest.mark.parametrize("longest", [5, 256])
+def test_any_text_gives_a_sound_doc(wild, monkeypatch, longest):
+    monkeypatch.setattr(decoding, "LONGEST_SENTENCE", longest)
+    generator = random.Random(0)
+    texts = ["".join(generator.choices(PARTS, k=generator.randrange(30))) for _ in range(80)]
+    docs = list(map(wild.make_doc, texts))
+    for doc in docs:
+        for token in doc[1:]:
+            token.is_sent_start = generator.choice([None] * 6 + [True, False, False])
+    given = [{t.idx: t.is_sent_start for t in doc if t.is_sent_start is not None} for doc in docs]
+    n_tokens = sum(map(len, docs))
+    for doc, text, marks in zip(wild.pipe(docs), texts, given, strict=True):
+        check_sound(doc)
+        starts = {sentence.start_char for sentence in doc.sents}
+        assert doc.text == text and marks == {place: place in starts for place in marks}
+    assert sum(map(len, docs)) < n_tokens
+
+
+def test_arcs_that_are_set_stay(wild):
+    words = "the cats eat fish dogs visit York a big fish".split()  # noqa: SIM905
+    heads = [4, None, 2, None, 2, None, None, 7, None, 7]
+    deps = [
+        None if head is None else "mine" if head != i else "ROOT" for i, head in enumerate(heads)
+    ]
+    doc = wild(Doc(wild.vocab, words, heads=heads, deps=deps))
+    check_sound(doc)
+    for token, head, dep in zip(doc, heads, deps, strict=True):
+        assert (token._.dep_score is None) == (head is not None)
+        assert head is None or (token.head.i, token.dep_) == (head, dep)
+    before = doc.to_json(underscore=["dep_score"])
+    assert wild(doc).to_json(underscore=["dep_score"]) == before
+
+
+def test_a_long_text_without_a_full_stop(bert):
+    nlp = with_heads(bert, ["parser"])
+    doc = nlp("cats eat fish " * 1000)
+    assert max(map(len, doc.sents)) <= decoding.LONGEST_SENTENCE
+    assert sum(token.head == token for token in doc) == len(list(doc.sents))
+    assert [s.text for s in nlp("cats eat\n\nfish eat").sents] == ["cats eat\n\n", "fish eat"]
+
+
+def treebank(nlp):
+    """One arc crosses another, spaCy splits "e-mails", and it leaves "du" whole."""
+    words = ["e-mails", "come", "d", "u", "York", "today", "that", "bite"]
+    spaces = [word != "d" for word in words]
+    gold = {"heads": [1, 1, 4, 2, 1, 1, 7, 0], "pos": ["NOUN", *["X"] * 7]}
+    gold["deps"] = ["nsubj", "ROOT", "case", "fixed", "obl", "advmod", "nsubj", "acl"]
+    reference = Doc(nlp.vocab, words, spaces, lemmas=["e-mail", *words[1:]], **gold)
+    return [Example(nlp.make_doc(reference.text), reference)]
+
+
+def test_it_learns_crossing_arcs_and_joins_tokens(bert):
+    nlp = with_heads(bert, ["morphologizer", "lemmatizer", "parser"], treebank, dropout=0.0)
+    train(nlp, 40, adam(0.005), treebank(nlp))
+    text = treebank(nlp)[0].text
+    doc = nlp(text)
+    assert (doc[0].text, doc[0].lemma_, len(doc.tensor)) == ("e-mails", "e-mail", 7)
+    assert [token.head.i for token in doc] == [1, 1, 3, 1, 1, 6, 0]
+    assert doc[2].dep_ == "case" and all(token._.dep_score > 0.8 for token in doc)
+    assert next(doc.noun_chunks)[-1].text == "e-mails"
+    for mark in (
+        lambda doc: doc.set_ents([Span(doc, 2, 3, "THING")]),
+        lambda doc: doc.spans.update(mine=[doc[2:4]]),
+    ):
+        mark(doc := nlp.make_doc(text))
+        assert [span.text for span in nlp(doc).ents or doc.spans["mine"]][0].startswith("mails")
+
+
+def test_gold_with_cycles_and_gaps_is_learned_as_far_as_it_goes(bert):
+    def broken(nlp):
+        words = ["the", "cats", "eat", " ", "fish"]
+        parses = [([1, 0, 1, 2, 3], ["a"] * 5), ([None] * 4 + [2], [None] * 4 + ["a"])]
+        golds = [Doc(nlp.vocab, words, heads=heads, deps=deps) for heads, deps in parses]
+        golds[0] = Doc.from_docs([golds[0]] * 60)
+        return [Example(nlp.make_doc(gold.text), gold) for gold in golds]
+
+    nlp = with_heads(bert, ["parser"], broken, dropout=0.0)
+    train(nlp, 25, adam(0.005), broken(nlp))
+    doc = nlp(broken(nlp)[1].text)
+    check_sound(doc)
+    assert doc[-1].head.text == "eat"
+
+
+def test_an_edit_makes_its_lemma_and_serves_other_words():
+    generator = random.Random(0)
+    for _ in range(500):
+        form, lemma = ("".join(generator.choices('abAB"ßİΣ', k=k)) for k in (4, 3))
+        assert apply_edit(edit_between(form, lemma), form) == lemma
+    edit = edit_between("Cities", "city")
+    assert (apply_edit(edit, "PONIES"), apply_edit(edit, "dogs")) == ("pony", "")
