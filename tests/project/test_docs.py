@@ -47,6 +47,9 @@ def workspace(checkpoint, tmp_path_factory):
         write_corpus(folder / name, copies=4)
     run("init", folder / "config.cfg", "--checkpoint", checkpoint())
     (folder / "texts.jsonl").write_text('{"text": "dogs visit York"}\n' * 3)
+    (folder / "texts.csv").write_text("id,text\n1,dogs visit York\n")
+    rows = (f"{pet}s eat {i} fish,{pet}\n" for pet in ("cat", "dog") for i in range(10))
+    (folder / "labelled.csv").write_text("text,label\n" + "".join(rows))
     shutil.copytree(ROOT / "demo", folder / "demo")
     return folder
 
@@ -60,7 +63,7 @@ def run_commands(block):
             Path(words[1]).mkdir()
         elif words[0] == "cd":
             os.chdir(words[1])  # The test's monkeypatch goes back.
-        elif "annotate" in words:  # Ray's threads would upset the tests that fork.
+        elif "--workers" in words:  # Ray's threads would upset the tests that fork.
             subprocess.run([sys.executable, *words[1:]], check=True)
         else:
             assert words[:3] == ["python", "-m", "spacy"]
