@@ -96,7 +96,8 @@ def run_config(block):
         frozen = {name: {"frozen": True} for name in config["training"]["before_update"]["steps"]}
         callback = {"@callbacks": "spacy-listeners.configure.v1", "components": frozen}
         config["initialize"]["after_init"] = callback
-    config["paths"].update(train="train.spacy", dev="dev.spacy")
+    config["paths"]["train"] = config["paths"]["train"] or "train.spacy"
+    config["paths"]["dev"] = config["paths"]["dev"] or "dev.spacy"
     config["training"]["max_steps"] = 1
     train(init_nlp(config))
 
