@@ -297,15 +297,15 @@ def test_a_jobs_output_serves_as_input(job, tmp_path):
 
 
 @allow_warnings
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_released_job_stays_finished_and_resumes(version, tmp_path):
     """A version-1 job goes on as it began: without the .gz file, and keeping old annotation."""
     recorded = FIXTURES / f"format-{version}/job/output"
     out = shutil.copytree(recorded, tmp_path / "out")
     job = FIXTURES / "format-1/pipeline", FIXTURES / "format-1/job/input", out, "--shard-size", 2
-    before = state_of(out)
+    before, n_shards = state_of(out), 4 if version == 1 else 5
     printed = run("annotate", *job)
-    assert state_of(out) == before and f"Documents: {3 + version}." in printed
+    assert state_of(out) == before and f"Documents: {n_shards}." in printed
     assert ("Passed over: b.jsonl.gz" in printed) == (version == 1)
 
     for path in [
@@ -314,7 +314,7 @@ def test_a_released_job_stays_finished_and_resumes(version, tmp_path):
         out / ".work/000001.rejects",
     ]:
         path.unlink()
-    assert f"1 of {3 + version} shards are done" in run("annotate", *job)
+    assert f"1 of {n_shards} shards are done" in run("annotate", *job)
     found, expected = ([(d.to_json(), d.user_data) for d in read_docs(f)] for f in (out, recorded))
     assert found == expected and read_rejects(out) == read_rejects(recorded)
     assert (out / "job.json").read_bytes() == (recorded / "job.json").read_bytes()
