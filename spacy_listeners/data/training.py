@@ -65,10 +65,11 @@ class SplitCorpus(GoldCorpus):
         self._held_out: set[bytes] = set()
 
     def references(self, nlp: Language) -> Iterator[Doc]:
-        if self.is_dev and nlp.config["corpora"].get("train", {}).get("@readers") != READER:
+        other = nlp.config.interpolate()["corpora"].get("train", {})
+        if self.is_dev and (other.get("@readers"), other.get("seed", 0)) != (READER, self.seed):
             raise ListenersError(
-                f"[corpora.train] doesn't use {READER}, so it would train on the texts that are "
-                "held out. Set --paths.dev."
+                f"[corpora.train] doesn't use {READER} with the `seed` of [corpora.dev], so it "
+                "would train on the texts that are held out. Set --paths.dev."
             )
         if not self._held_out:
             self._held_out = choose_held_out(self.reader.read_all(self.sources, nlp), self.seed)

@@ -117,13 +117,9 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
 
 
 def _corpora(options: Options) -> dict[str, Any]:
-    """The `[corpora]` block. The development set is read with the training set's options."""
+    """The `[corpora]` block. Each part stands by itself, so that a user can replace the other."""
     both = {"@readers": READER, "train": "${paths.train}", "dev": "${paths.dev}"}
-    settings = {"seed": 0, **asdict(options)}
-    return {
-        "train": both | {"part": "train"} | settings,
-        "dev": both | {"part": "dev"} | {name: f"${{corpora.train.{name}}}" for name in settings},
-    }
+    return {part: both | {"part": part} | asdict(options) for part in ("train", "dev")}
 
 
 def _heads_for(survey: Survey, base: Language) -> list[str]:

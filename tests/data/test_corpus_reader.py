@@ -76,11 +76,12 @@ def test_a_tenth_is_held_out_by_label(tmp_path):
     assert counts == {"A": 20, "B": 6}
 
     def texts(seed):
-        return [each.text for each in examples(path, "dev", dev=None, seed=seed)]
+        return [each.text for each in examples(path, dev=None, seed=seed)]
 
-    assert texts(0) == [each.text for each in dev] != texts(1)
-    with pytest.raises(ListenersError, match="would train on the texts that are held out"):
-        examples(path, "dev", spacy.blank("en"), dev=None)
+    assert texts(0) == [each.text for each in train] != texts(1)
+    for nlp, seed in ((spacy.blank("en"), 0), (NLP, 1)):
+        with pytest.raises(ListenersError, match="would train on the texts that are held out"):
+            examples(path, "dev", nlp, dev=None, seed=seed)
     path.write_text("text,label\na,A\nb,B")
     with pytest.raises(ListenersError, match="too few texts.*--paths.dev"):
         examples(path, dev=None)
