@@ -1,10 +1,12 @@
 """An imported NER model on whole documents, for several windows, beside sentence by sentence.
 
 The corpus is a file of Universal NER, such as `en_ewt-ud-dev.iob2`. It has no MISC, so that label
-is left out. Entities count as right if their characters and their label are.
+is left out. Entities count as right if their characters and their label are. A document's
+sentences are joined by spaces. With `--treebank`, its paragraphs are joined by blank lines.
 """
 
 import argparse
+import re
 from pathlib import Path
 
 from spacy.training import iob_to_biluo
@@ -12,6 +14,8 @@ from spacy.training.iob_utils import tags_to_entities
 
 from spacy_listeners import configure
 from spacy_listeners.convert.from_hub import import_model
+
+SENTENCE_ID = r"# sent_id = (\S+)"
 
 
 def read_sentence(block):
@@ -26,12 +30,15 @@ def read_sentence(block):
     return text, [(starts[first], ends[last + 1], label) for label, first, last in found]
 
 
-def joined(sentences):
+def joined(blocks, paragraph_starts):
     text, entities = "", []
-    for own, found in sentences:
+    for block in blocks:
+        own, found = read_sentence(block)
+        if text:
+            text += "\n\n" if re.search(SENTENCE_ID, block)[1] in paragraph_starts else " "
         entities += [(len(text) + start, len(text) + end, label) for start, end, label in found]
-        text += own + " "
-    return text.rstrip(), entities
+        text += own
+    return text, entities
 
 
 def f_score(nlp, examples):
@@ -47,16 +54,18 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("windows", nargs="*", help="Each is WINDOW or WINDOW/OVERLAP")
+    parser.add_argument("--treebank", type=Path, help="The .conllu file of the same sentences")
     parser.add_argument("--model", default="dslim/bert-base-NER")
     parser.add_argument("--precision", default="int8")
     options = parser.parse_args()
-    documents = [
-        [read_sentence(block) for block in document.strip().split("\n\n")]
-        for document in options.corpus.read_text("utf-8").split("# newdoc")[1:]
-    ]
+    corpus = options.corpus.read_text("utf-8")
+    documents = [document.strip().split("\n\n") for document in corpus.split("# newdoc")[1:]]
+    sentences = [read_sentence(block) for blocks in documents for block in blocks]
+    blocks = options.treebank.read_text("utf-8").split("\n\n") if options.treebank else []
+    starts = {re.search(SENTENCE_ID, block)[1] for block in blocks if "# newpar" in block}
     nlp, _ = import_model(options.model, "en", options.precision)
-    print(f"Sentence by sentence: F {f_score(nlp, sum(documents, [])):.1f}", flush=True)
-    whole = list(map(joined, documents))
+    print(f"Sentence by sentence: F {f_score(nlp, sentences):.1f}", flush=True)
+    whole = [joined(blocks, starts) for blocks in documents]
     print(f"Documents, as imported: F {f_score(nlp, whole):.1f}", flush=True)
     for setting in options.windows:
         window, _, overlap = setting.partition("/")

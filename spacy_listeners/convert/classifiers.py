@@ -45,6 +45,8 @@ LAYOUTS = {
 }
 TOKENS, SEQUENCES = "ForTokenClassification", "ForSequenceClassification"
 FIRST_PIECE = {"@layers": "reduce_first.v1"}
+TAGGING_WINDOW = 128
+"""Token classifiers mostly learn from sentences, and miss entities far into a longer input."""
 MULTI_LABEL = "multi_label_classification"
 MARKED_PIECE = {"@layers": "spacy-listeners.reduce_marked.v1"}
 PRETRAINING_HEADS = ("cls.", "lm_head.", "lm_predictions.", "vocab_", "predictions.", "decoder.")
@@ -98,11 +100,14 @@ def read_classifier(config: EncoderConfig, tensors: dict[str, NDArray]) -> Head:
         block = {"model": {"@architectures": "spacy.Tagger.v2", "tok2vec": tok2vec}}
         output = take_linear(tensors, "classifier", config.width)
         head = Head("entity_tagger", block | {"scheme": scheme}, [output], tags)
+        head.encoder_settings["window"] = TAGGING_WINDOW
         if tags != labels and scheme == "IO":
             head.notes.append("Its labels mark no starts, so neighbours with one label join")
     else:
         head = _read_sequence_head(config, tensors, layout, labels)
-        head.notes.append("It reads single texts. If it was trained on pairs, its scores are void")
+        head.notes.append(
+            "It reads single texts. A model for pairs of texts would give wrong scores"
+        )
     if len(head.linears[-1].bias) != len(labels):
         raise Unfit(
             f"it has {len(head.linears[-1].bias)} outputs and {len(labels)} labels. Correct "
@@ -137,8 +142,8 @@ def _read_sequence_head(
         "activation": _activation(config, layout),
         "tok2vec": listener_block("Document", pooling),
     }
-    factory = "textcat" if exclusive else "textcat_multilabel"
-    return Head(factory, {"model": model}, [hidden, output], labels)
+    name = "textcat" if exclusive else "textcat_multilabel"
+    return Head("text_classifier", {"model": model}, [hidden, output], labels, name=name)
 
 
 def write_classifier(head: Head, config: EncoderConfig) -> Task:

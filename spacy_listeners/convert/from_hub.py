@@ -78,11 +78,12 @@ def import_model(
         nlp.meta["sources"] = [{"name": source, "url": url, "revision": checkpoint.commit}]
         head.notes.append(f"It comes from the commit {checkpoint.commit}")
 
-    labels = getattr(nlp.get_pipe(head.factory), "labels", ())
-    sets = nlp.get_pipe_meta(head.factory).assigns[0]  # type: ignore[index]
+    name, component = nlp.pipeline[-1]
+    labels = getattr(component, "labels", ())
+    sets = nlp.get_pipe_meta(name).assigns[0]  # type: ignore[index]
     return nlp, [
         f"{ENCODER}: the shared encoder, with windows of {window} pieces",
-        f"{head.factory}: sets {sets}" + f", with the labels {', '.join(labels)}" * bool(labels),
+        f"{name}: sets {sets}" + f", with the labels {', '.join(labels)}" * bool(labels),
         *head.notes,
     ]
 
@@ -133,7 +134,7 @@ def _lowercasing(splitter: Splitter) -> Splitter:
 
 
 def _add_head(nlp: Language, head: Head) -> None:
-    component = nlp.add_pipe(head.factory, config=head.config)
+    component = nlp.add_pipe(head.factory, head.name, config=head.config)
     examples = [Example.from_dict(nlp.make_doc("a"), {})]
     labels = {"labels": head.labels} if head.labels else {}
     component.initialize(lambda: examples, nlp=nlp, **labels)  # type: ignore[attr-defined]

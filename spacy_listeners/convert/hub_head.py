@@ -30,6 +30,8 @@ class Head:
     encoder_settings: dict[str, Any] = field(default_factory=dict)
     lowercase: bool = False
     """Whether texts are lowercased before the tokenizer's own normalization."""
+    name: str | None = None
+    """The component's name, if it isn't the factory's."""
     notes: list[str] = field(default_factory=list)
     """What the user should know about it."""
 

@@ -74,6 +74,8 @@ def _write_with_head(
         Linear(*(numpy.ascontiguousarray(to_numpy(layer.get_param(param))) for param in "Wb"))
         for layer in linear_layers(component.model)
     ]
+    if (temperature := getattr(component, "temperature", 1)) != 1:  # It divides the logits.
+        linears[-1] = Linear(*(part / temperature for part in linears[-1]))
     labels = list(getattr(component, "tags", None) or component.labels)
     config = {"model": block["model"] | {"tok2vec": tok2vec}}
     head = Head(block["factory"], config, linears, labels, {"prompt": engine.settings.prompt})

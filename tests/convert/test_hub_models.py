@@ -202,6 +202,27 @@ def test_advice_on_tokenizer_settings_works_for_import(imported, tmp_path):
     assert nlp("Cats").cats != nlp("cats").cats
 
 
+def test_an_empty_text_is_the_same_alone_and_in_a_batch(imported):
+    nlp = spacy.load(imported("textcat") / "pipeline")
+    in_batch, _ = nlp.pipe(["", TEXTS[0]])
+    assert nlp("").cats == pytest.approx(in_batch.cats, abs=1e-5)
+    assert sum(in_batch.cats.values()) == pytest.approx(1)
+
+
+def test_only_a_token_classifier_gets_short_windows(tmp_path):
+    for kind, window in (("Token", 128), ("Sequence", 200)):
+        source = write_classifier(tmp_path / kind, kind, max_position_embeddings=200)
+        assert snapshot_of(load(source)).windower.size == window
+
+
+@pytest.mark.parametrize("head", ["entity_tagger", "textcat"])
+def test_export_keeps_a_temperature(imported, head, tmp_path):
+    nlp = spacy.load(imported(head) / "pipeline")
+    nlp.get_pipe(head).cfg["temperature"] = 2.0
+    export(nlp, tmp_path)
+    check_parity(nlp, tmp_path / "exported")
+
+
 def test_labels_follow_their_ids_not_the_file(tmp_path):
     labels = [f"L{i}" for i in range(12)]
     write_classifier(tmp_path, "Sequence", labels=labels)
@@ -392,31 +413,37 @@ def test_int8(imported, head, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(bool(find_spec("spacy_transformers")), reason="That plugin needs both")
-def test_importing_needs_no_transformers_and_serving_no_torch(imported, tmp_path):
-    def python(script, *arguments):
-        subprocess.run([sys.executable, "-c", script, *map(str, arguments)], check=True)
-
-    convert = """
-import sys
-sys.modules["transformers"] = None
-from spacy_listeners.cli import app
-for i, source in enumerate(sys.argv[2:]):
-    app(["import", source, f"{sys.argv[1]}/{i}"], standalone_mode=False)
-"""
-    python(convert, tmp_path, *(imported(head) / "model" for head in HEADS))
-    for i, head in enumerate(HEADS):
-        run("compact", tmp_path / str(i), tmp_path / head, "--precision", "int8")
-    doc = spacy.load(tmp_path / "text_embedder")(TEXTS[0])
+def test_importing_needs_neither_torch_nor_transformers(imported, tmp_path):
+    half = shutil.copytree(imported("textcat") / "model", tmp_path / "bf16")
+    tensors = load_file(imported("textcat") / "model/model.safetensors")
+    save_file({key: value.bfloat16() for key, value in tensors.items()}, half / "model.safetensors")
+    pickled = shutil.copytree(half, tmp_path / "bin", ignore=shutil.ignore_patterns("model.*"))
+    torch.save(tensors, pickled / "pytorch_model.bin")
+    doc = spacy.load(imported("text_embedder") / "pipeline")(TEXTS[0])
     (tmp_path / "doc").write_bytes(pickle.dumps(doc))
-    serve = """
+    (tmp_path / "texts.txt").write_text(TEXTS[0])
+    script = """
 import pickle, sys
-sys.modules["torch"] = None  # Thinc imports it whenever it can.
+sys.modules.update(torch=None, curated_transformers=None, transformers=None)
 import spacy
-stored = pickle.load(open(sys.argv[1], "rb")).vector
-ents, cats, vector = (spacy.load(path)("the cats eat fish") for path in sys.argv[2:])
-assert ents.has_annotation("ENT_IOB") and cats.cats and (vector.vector == stored).all()
+from typer.testing import CliRunner
+from spacy_listeners.cli import app
+
+def run(*arguments):
+    return CliRunner().invoke(app, ["import", *arguments], catch_exceptions=False).output
+
+stored, docs = pickle.load(open("doc", "rb")).vector, []
+for i, source in enumerate(sys.argv[1:]):
+    print(run(source, str(i)))
+    docs.append(spacy.load(str(i))("the cats eat fish"))
+ents, cats, vector, rounded = docs
+assert ents.has_annotation("ENT_IOB") and abs(vector.vector - stored).max() < 1e-4
+assert all(0 < abs(cats.cats[label] - p) < 0.05 for label, p in rounded.cats.items())
+for arguments in (["bin"], ["bf16", "--check", "texts.txt"]):
+    assert "spacy-listeners[torch]" in run(*arguments, "new")
 """
-    python(serve, tmp_path / "doc", *(tmp_path / head for head in HEADS))
+    sources = [*(imported(head) / "model" for head in HEADS), half]
+    subprocess.run([sys.executable, "-c", script, *sources], check=True, cwd=tmp_path)
 
 
 # The commands

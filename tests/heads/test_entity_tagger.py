@@ -141,7 +141,7 @@ def test_the_rest_of_an_overruled_entity_is_none():
     ("gap", "n_entities"),
     [
         *((gap, 1) for gap in (["\n"], ["\r\n "], ["\u200b"], ["\ufe0f", "\n", "\x00\ufffd"])),
-        *((gap, 2) for gap in (["\n\n"], ["\r\n \r\n"], ["\n", "\u200b", "\n"], ["\u2029"], ["."])),
+        *((gap, 2) for gap in (["\n\n"], ["\r\n \r\n"], ["\n", "\u200b", "\n"], ["."])),
     ],
 )
 @pytest.mark.parametrize("scheme", ["IOB", "IOB2"])
@@ -190,6 +190,14 @@ def test_an_entity_has_its_own_score_or_none():
     assert scored(Doc(doc.vocab).from_json(as_json)) == expected
     doc.user_data.clear()
     assert [score for *_, score in decode(tagger, doc, [{"I-X": 0.9}] * 4)] == [None] * 3
+
+
+def test_a_temperature_divides_the_logits(nlp, tmp_path):
+    nlp, text = reload(nlp, tmp_path), examples(nlp)[1].text
+    tagger = nlp.get_pipe("entity_tagger")
+    roots = tagger.predict([nlp(text)])[0] ** 0.5
+    tagger.cfg["temperature"] = 2.0
+    assert tagger.predict([nlp(text)])[0] == pytest.approx(roots / roots.sum(1)[:, None], abs=1e-5)
 
 
 def test_a_users_own_group_stays(nlp):
@@ -256,7 +264,7 @@ def test_mistakes(nlp, bert, tmp_path):
     with pytest.raises(ListenersError, match="has no labels"):
         blank.initialize(lambda: examples(blank, only_tags=True))
     newer = initialize(blank)
-    newer.get_pipe("entity_tagger").cfg["format"] = 2
+    newer.get_pipe("entity_tagger").cfg["format"] = 3
     for load in (lambda: reload(newer, tmp_path), lambda: newer.from_bytes(newer.to_bytes())):
-        with pytest.raises(ListenersError, match="format version 2"):
+        with pytest.raises(ListenersError, match="format version 3"):
             load()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 import numpy
 from numpy.typing import NDArray
@@ -16,12 +17,13 @@ from thinc.types import Floats2d
 from ...errors import ListenersError
 from ...pipeline.scores import drop_overruled
 from ..base import Head
+from ..losses import cross_entropy
 from ..outputs import output_layer
+from ..words import UNKNOWN
 from .pooling import share_classifier
 from .tag_set import OUTSIDE, TagSet, get_scheme
 from .tokens import IOB_OUTSIDE, Tokens
 
-UNKNOWN = -1
 OUTSIDE_ODDS = 10
 """About how many tokens are outside entities for each one inside, in most corpora."""
 
@@ -35,6 +37,7 @@ class EntityTagger(Head):
         training, and otherwise logits.
     """
 
+    FORMAT = 2
     OUTPUTS = "tags"
 
     def __init__(
@@ -117,14 +120,14 @@ class EntityTagger(Head):
         if not any(map(len, docs)):
             return [numpy.zeros((0, n_tags), "float32") for _ in docs]
         logits = ops.xp.concatenate([each for each in self.model.predict(docs) if len(each)])
-        probabilities = to_numpy(ops.softmax(logits))
-        return numpy.split(probabilities, numpy.cumsum([len(doc) for doc in docs])[:-1])
+        probabilities = to_numpy(ops.softmax(logits, temperature=self.temperature))
+        return [probabilities[a:b] for a, b in pairwise(accumulate(map(len, docs), initial=0))]
 
     def set_annotations(self, docs: Sequence[Doc], probabilities: Sequence[NDArray]) -> None:
         """Add entities among the tokens that are neither in an entity already nor blocked."""
         if any(map(len, docs)):
             tokens = Tokens(docs)
-            rows = numpy.concatenate(probabilities)[tokens.words]
+            rows = numpy.concatenate(probabilities)[tokens.tagged]
             tokens.add_entities(self._tag_set.decode(rows, tokens.breaks))
 
     def finish_doc(self, doc: Doc) -> Doc:
@@ -138,15 +141,8 @@ class EntityTagger(Head):
         self, examples: Iterable[Example], scores: Sequence[Floats2d]
     ) -> tuple[float, list[Floats2d]]:
         """The cross-entropy and its gradient, summed over the tokens whose tag is known."""
-        loss, gradients = 0.0, []
-        for example, doc_scores in zip(examples, scores, strict=True):
-            truths = self._truths(example)
-            known = (truths != UNKNOWN).nonzero()[0]
-            gradient = to_numpy(doc_scores) * (truths != UNKNOWN)[:, None]
-            loss -= float(numpy.log(gradient[known, truths[known]].clip(1e-30)).sum())
-            gradient[known, truths[known]] -= 1
-            gradients.append(self.model.ops.asarray2f(gradient))
-        return loss, gradients
+        results = list(map(cross_entropy, scores, map(self._truths, examples)))
+        return sum(loss for loss, _ in results), [gradient for _, gradient in results]
 
     def _truths(self, example: Example) -> NDArray:
         """Each token's tag, or `UNKNOWN` if it is invisible, unannotated or misaligned."""
@@ -155,7 +151,7 @@ class EntityTagger(Head):
         if not len(doc):
             return truths
         is_word = numpy.zeros(len(doc), bool)
-        is_word[Tokens([doc]).words] = True
+        is_word[Tokens([doc]).tagged] = True
         is_outside = numpy.array([iob == IOB_OUTSIDE for iob in example.get_aligned("ENT_IOB")])
         truths[is_word & is_outside] = index[OUTSIDE]
         for entity in example.get_aligned_spans_y2x(example.reference.ents):

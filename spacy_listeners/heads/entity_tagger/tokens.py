@@ -9,75 +9,70 @@ from spacy.attrs import ENT_IOB, ENT_TYPE, IDX, IS_ALPHA, IS_PUNCT, LENGTH, ORTH
 from spacy.tokens import Doc
 
 from ...pipeline.scores import store_score
+from ..words import BLANK_LINE, SPACE, Words, changes
 from .tag_set import Entities
 
 IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
 """spaCy's values of `Token.ent_iob`. 0 is missing."""
-_COLUMNS = [ENT_IOB, ENT_TYPE, IDX, LENGTH, ORTH, IS_ALPHA, IS_PUNCT, SENT_START]
 
 
 class Tokens:
-    """The tokens of one or more documents, numbered through all of them.
+    """The tokens of some documents, numbered through all of them.
 
-    A *word* is a token that shows on a page. Whitespace and invisible characters get no tag, since
-    many tokenizers drop them. They are inside an entity that continues after them.
+    Whitespace and invisible characters get no tag, since many tokenizers drop them. They are inside
+    an entity that continues after them.
     """
 
     def __init__(self, docs: Sequence[Doc]) -> None:
-        self._docs = docs
-        self._table = numpy.concatenate([doc.to_array(_COLUMNS) for doc in docs])
-        sizes = numpy.fromiter(map(len, docs), int, len(docs))
-        self._bounds = numpy.r_[0, sizes.cumsum()]
-        self._owners = numpy.arange(len(docs)).repeat(sizes)
-        orths, is_alpha, is_punct, sent_starts = self._table[:, 4:].T
+        attributes = ENT_IOB, ENT_TYPE, IDX, LENGTH, ORTH, IS_ALPHA, IS_PUNCT, SENT_START
+        self._words = words = Words(docs, *attributes)
+        orths, is_alpha, is_punct, sent_starts = words.columns[4:]
 
-        # Only the few tokens that are neither letters nor punctuation are looked at, each once.
-        others = ((is_alpha | is_punct) == 0).nonzero()[0]
+        # Only the few words that are neither letters nor punctuation are looked at, each once.
+        others = words.rows[(is_alpha | is_punct)[words.rows] == 0]
         _, firsts, kinds = numpy.unique(orths[others], return_index=True, return_inverse=True)
-        owners = self._owners[others[firsts]]
-        places = zip(owners.tolist(), (others[firsts] - self._bounds[owners]).tolist(), strict=True)
-        n_lines = numpy.zeros(len(orths), int)
-        n_lines[others] = numpy.array([_lines_of_blank(docs[i][j].text) for i, j in places])[kinds]
+        places = zip(words.owners[others[firsts]].tolist(), others[firsts].tolist(), strict=True)
+        texts = (docs[i][row - words.bounds[i]].text for i, row in places)
+        shows = numpy.ones(len(orths), bool)
+        shows[others] = numpy.fromiter(map(_shows, texts), bool)[kinds]
 
-        self.words: NDArray = (n_lines == 0).nonzero()[0]
-        sentences = (self._owners + (sent_starts == 1).cumsum())[self.words]
-        lines = (n_lines - 1).clip(0).cumsum()[self.words]
-        self.breaks = (numpy.diff(sentences, prepend=-1) > 0) | (numpy.diff(lines, prepend=0) > 1)
-        """`[words]`: whether a document, a sentence or a blank line starts before this word."""
+        self.tagged: NDArray = words.rows[shows[words.rows]]
+        """The tokens that get a tag."""
+        sentences = (words.owners + (sent_starts == 1).cumsum())[self.tagged]
+        lines = (words.gaps - SPACE).clip(0).cumsum()[shows[words.rows]]
+        self.breaks = changes(sentences) | (numpy.diff(lines, prepend=0) >= BLANK_LINE - SPACE)
+        """For each of those, whether it starts a sentence or follows a blank line."""
 
     def add_entities(self, entities: Entities) -> None:
-        """Set entities, which count in words, unless a token of theirs is taken or blocked.
+        """Set entities, whose rows count in `tagged`, unless a token of theirs is taken or blocked.
 
         The rest of an entity that is overruled is no entity: the model never found it alone.
         """
-        starts, ends = self.words[entities.firsts], self.words[entities.lasts] + 1
-        annotation = self._table[:, :2].copy()
-        is_taken = (annotation[:, 0] == IOB_INSIDE) | (annotation[:, 0] == IOB_BEGIN)
-        n_taken = numpy.r_[0, is_taken.cumsum()]
-        kept = (n_taken[starts] == n_taken[ends]).nonzero()[0]
+        words = self._words
+        iob, labels, offsets, lengths = words.columns[:4]
+        starts, ends = self.tagged[entities.firsts], self.tagged[entities.lasts] + 1
+        is_taken = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
+        n_taken = numpy.append(0, is_taken.cumsum())
+        kept = n_taken[starts] == n_taken[ends]
         starts, ends, sizes = starts[kept], ends[kept], (ends - starts)[kept]
 
         label_ids = []
-        offsets, lengths = self._table[:, 2], self._table[:, 3]
-        columns = (self._owners[starts], offsets[starts], offsets[ends - 1] + lengths[ends - 1])
-        columns += (entities.labels[kept], entities.scores[kept])
+        columns = [words.owners[starts], offsets[starts], offsets[ends - 1] + lengths[ends - 1]]
+        columns += [entities.labels[kept], entities.scores[kept]]
         for i, start, end, label, score in zip(*(each.tolist() for each in columns), strict=True):
-            label_ids.append(self._docs[i].vocab.strings.add(label))
-            store_score(self._docs[i], start, end, label, score)
+            label_ids.append(words.docs[i].vocab.strings.add(label))
+            store_score(words.docs[i], start, end, label, score)
 
-        inside = (starts - sizes.cumsum() + sizes).repeat(sizes) + numpy.arange(sizes.sum())
-        annotation[~is_taken] = IOB_OUTSIDE, 0
-        annotation[inside, 0] = IOB_INSIDE
-        annotation[starts, 0] = IOB_BEGIN
-        annotation[inside, 1] = numpy.array(label_ids, "uint64").repeat(sizes)
-        bounds = self._bounds.tolist()
-        for doc, start, end in zip(self._docs, bounds, bounds[1:], strict=False):
-            doc.from_array(_COLUMNS[:2], annotation[start:end])
+        inside = (ends - sizes.cumsum()).repeat(sizes) + numpy.arange(sizes.sum())
+        table = numpy.stack([iob, labels], axis=1)
+        table[~is_taken] = IOB_OUTSIDE, 0
+        table[inside, 0] = IOB_INSIDE
+        table[starts, 0] = IOB_BEGIN
+        table[inside, 1] = numpy.array(label_ids, "uint64").repeat(sizes)
+        for doc, own in words.by_document(table):
+            doc.from_array([ENT_IOB, ENT_TYPE], own)
 
 
-def _lines_of_blank(text: str) -> int:
-    """How many lines a token without visible characters touches, or 0 for any other token."""
-    if all(unicodedata.category(char)[0] in "CMZ" or char == "\ufffd" for char in text):
-        n_paragraphs = text.count("\u2029") + text.count("\f")  # Each counts as a blank line.
-        return len(f"{text}.".splitlines()) + n_paragraphs
-    return 0
+def _shows(text: str) -> bool:
+    """Whether a token has more than controls, combining marks and replacement characters."""
+    return any(unicodedata.category(char)[0] not in "CMZ" and char != "\ufffd" for char in text)
