@@ -106,7 +106,7 @@ def read_classifier(config: EncoderConfig, tensors: dict[str, NDArray]) -> Head:
     else:
         head = _read_sequence_head(config, tensors, layout, labels)
         head.notes.append(
-            "It reads single texts. A model for pairs of texts would give wrong scores"
+            "It reads single texts. A model for pairs would give wrong scores"
         )
     if len(head.linears[-1].bias) != len(labels):
         raise Unfit(
