@@ -144,7 +144,9 @@ def share_cores(runtime, workloads, n_rounds):
 
 def measure(checkpoint, n_rounds):
     config, tensors = Checkpoint(checkpoint).read()
-    runtime = NativeRuntime(config, {name: Weight(tensor) for name, tensor in tensors.items()})
+    runtime = NativeRuntime(
+        config, {name: Weight(tensor) for name, tensor in tensors.items()}, "int8"
+    )
     workloads = read_windows(checkpoint)
     with tempfile.TemporaryDirectory() as folder:
         converter = ctranslate2.converters.TransformersConverter(checkpoint)

@@ -3,11 +3,11 @@ from functools import cache
 
 import pytest
 import spacy
-import torch
 from spacy.lang.en import EnglishDefaults
 from spacy.util import fix_random_seed
 
-from spacy_listeners.encoder.runtimes.packed import PackedNetwork
+from spacy_listeners.encoder.runtimes.native import NativeRuntime
+from spacy_listeners.encoder.runtimes.on_torch import TorchRuntime
 
 from .support import cupy
 from .support.checkpoints import write_checkpoint
@@ -55,35 +55,49 @@ def gpu(monkeypatch):
     spacy.require_cpu()
 
 
+def watch_runs(monkeypatch, record):
+    """Have each runtime call `record(lengths, start, stop, train)` when it runs a pack."""
+
+    def watched(run):
+        def run_and_record(self, ids, lengths, states, start, stops, **options):
+            record(lengths, start, stops[-1], options.get("train", False))
+            return run(self, ids, lengths, states, start, stops, **options)
+
+        return run_and_record
+
+    for runtime in (NativeRuntime, TorchRuntime):
+        monkeypatch.setattr(runtime, "run", watched(runtime.run))
+
+
 @pytest.fixture
 def passes(monkeypatch):
     """Records each pass through a first layer: its window lengths, and if it builds a graph."""
     calls = []
-    forward = PackedNetwork.forward
 
-    def record(self, ids, lengths, states, start):
-        if start < 1:
-            calls.append((lengths, torch.is_grad_enabled()))
-        return forward(self, ids, lengths, states, start)
+    def record(lengths, start, stop, train):
+        if start < 1 <= stop:
+            calls.append((lengths, train))
 
-    monkeypatch.setattr(PackedNetwork, "forward", record)
+    watch_runs(monkeypatch, record)
     return calls
 
 
 @pytest.fixture
 def layers_run(monkeypatch):
-    """Records each layer that any encoder runs on a pack: its height, and if it builds a graph."""
+    """Records each layer that any encoder runs on a pack: its height, and if it is in training."""
     calls = []
-    forward = PackedNetwork.forward
 
-    def record(self, ids, lengths, states, start):
-        for height, hidden in enumerate(forward(self, ids, lengths, states, start), start + 1):
-            if height:
-                calls.append((height, hidden.requires_grad))
-            yield hidden
+    def record(lengths, start, stop, train):
+        calls.extend((height, train) for height in range(max(start, 0) + 1, stop + 1))
 
-    monkeypatch.setattr(PackedNetwork, "forward", record)
+    watch_runs(monkeypatch, record)
     return calls
+
+
+@pytest.fixture
+def on_torch(monkeypatch):
+    """Has torch predict, as it does on a GPU, where the native runtime would."""
+    monkeypatch.setenv("SPACY_LISTENERS_KERNEL", "none")
 
 
 def pytest_collection_finish():

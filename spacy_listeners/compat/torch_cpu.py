@@ -1,6 +1,6 @@
 """torch's private CPU functions: asking for bf16 instructions, and oneDNN's linear layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -29,15 +29,3 @@ def onednn_linear(
     """`activation(x @ weight.T + bias)`. The activation is oneDNN's name for it and its variant."""
     name, variant = activation
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], variant)
-
-
-def onednn_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    """A function from uint8 `x` to fp32 `x @ levels.T * scales`.
-
-    Inputs are unsigned because, for signed ones, oneDNN has only a reference kernel on some CPUs.
-    """
-    packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), None)
-    zeros = torch.zeros(len(scales), dtype=torch.int64)
-    return lambda x: torch.ops.onednn.qlinear_pointwise(
-        x, 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )

@@ -2,20 +2,20 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from ..compat.extras import check_torch, has_torch
 from ..errors import ListenersError
 from ..weights import lora
-from ..weights.quantized import dequantize, is_quantized
+from ..weights.quantized import check_form, dequantize, is_quantized
 from ..weights.weight import Weight
 from .config import EncoderConfig
 from .options import Options
 from .precision import resolve_precision
-from .runtimes import native
+from .runtimes.native import NativeRuntime, kernel_name, why_no_kernel
 from .runtimes.runtime import FROM_IDS, Runtime
+from .shapes import Shapes, shapes
 
 if TYPE_CHECKING:
     from .runtimes.on_torch import TorchRuntime
@@ -39,29 +39,31 @@ class Encoder:
             options.precision not in ("int8", "auto") or options.lora_rank != lora.rank_of(weights)
         ):
             raise only_int8("change its `precision` or `lora_rank`")
-        self._setting = "int8" if self.is_rounded else options.precision
-        self.is_native = self._setting == "int8" and native.supports(config)
-        if self.is_native and self.is_rounded:
+        self.precision, self.is_native = _choose_runtime(
+            config, "int8" if self.is_rounded else options.precision, device
+        )
+        if self.is_native and (self.is_rounded or not has_torch()):
             device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
         self.device = device
-        if not self.is_native:
-            check_torch()
-        self.precision = resolve_precision(self._setting, device, train=False)
+        check_form(weights, self._shapes(lora.rank_of(weights)))
         moved = {name: weight.to(device) for name, weight in weights.items()}
         self.weights: Mapping[str, Weight] = _with_rank(config, moved, options.lora_rank)
         self.rates = options.rates(config, list(self.weights))
         """The weights that learn, each with its factor on the optimizer's rate."""
-        if not self.is_native:  # The native runtime checks each tensor as it prepares it.
-            _check_shapes(config, self.weights)
+
+    def _shapes(self, lora_rank: int | None) -> Shapes:
+        if NativeRuntime.knows(self.config):
+            return shapes(self.config, lora_rank)
+        from .runtimes.networks import shapes as shapes_on_torch
+
+        return shapes_on_torch(self.config, lora_rank)
 
     @cached_property
     def runtime(self) -> Runtime:
         """The runtime that predicts."""
-        return (
-            native.NativeRuntime(self.config, self.weights)
-            if self.is_native
-            else self.torch_runtime
-        )
+        if self.is_native:
+            return NativeRuntime(self.config, self.weights, self.precision)
+        return self.torch_runtime
 
     @cached_property
     def torch_runtime(self) -> "TorchRuntime":
@@ -71,8 +73,7 @@ class Encoder:
         weights = self.weights
         if self.is_rounded:
             weights = {name: weight.deduplicated() for name, weight in dequantize(weights).items()}
-        options = replace(self.options, precision=self._setting)
-        return TorchRuntime(self.config, weights, options, self.device, self.rates)
+        return TorchRuntime(self.config, weights, self.options, self.device, self.rates)
 
     @cached_property
     def trunk_height(self) -> int:
@@ -115,25 +116,19 @@ def only_int8(action: str) -> ListenersError:
     )
 
 
-def has_torch() -> bool:
-    return all(map(find_spec, ("torch", "curated_transformers")))
-
-
-def check_torch(needer: str = "Training") -> None:
-    """Name the extra if it is missing. `needer` is the subject of that sentence."""
-    if not has_torch():
-        raise ListenersError(f"{needer} needs torch: pip install 'spacy-listeners[torch]'")
-
-
-def _check_shapes(config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
-    from .runtimes.networks import shapes
-
-    found = {name: w.shape for name, w in weights.items() if not name.endswith(".scales")}
-    if found != shapes(config, lora.rank_of(weights)):
-        raise ListenersError(
-            "The saved encoder's weights don't have the sizes that it claims. "
-            "Restore it from a good copy."
-        )
+def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[str, bool]:
+    """The precision that predicts under this setting, and whether the native runtime does it."""
+    kernel = kernel_name()
+    if not NativeRuntime.knows(config):
+        check_torch(f"An encoder of the family {config.family!r}")
+    elif kernel is None:
+        check_torch(f"{why_no_kernel()} Without it, prediction")
+    elif setting == "int8" or not has_torch():
+        return "int8" if setting == "int8" else "fp32", True
+    elif device == "cpu" and resolve_precision(setting, device) == "fp32":
+        # On Arm, torch's libraries can use matrix units that the native runtime doesn't.
+        return "fp32", kernel != "arm-dotprod"
+    return resolve_precision(setting, device), False
 
 
 def _with_rank(
@@ -142,9 +137,9 @@ def _with_rank(
     """Weights that compute the same, with adapters of this rank. Others are merged in first."""
     if rank == lora.rank_of(weights):
         return weights
+    check_torch("Changing `lora_rank`")
     if rank is None:
         return lora.merged(weights)
-    check_torch()
     from .runtimes.networks import build_network
 
     layers = build_network(config, Options()).dense_layers()

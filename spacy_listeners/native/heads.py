@@ -7,33 +7,14 @@ import numpy
 from numpy.typing import NDArray
 
 from ..errors import ListenersError
-from .extension import CONSTANTS, C, Kernel, thread_limit
-from .structs import Linear, Norm, Struct, _fields, aligned, pack, round_up
+from .extension import CONSTANTS, C, Kernel, pack, thread_limit
+from .structs import Dense, Linear, Norm, Trees, aligned
 
 ROWS_PER_THREAD = 200
 """Fewer rows than this are not worth starting a thread."""
 
 Lookup = tuple[NDArray, NDArray]
 """A table `[rows, width]`, and for each of n rows the ids of those that it takes, `[n, k]`."""
-
-
-class Dense(Struct):
-    _fields_ = [
-        *_fields(ctypes.c_int64, "n_rows n_threads vector_width n_terms"),
-        ("epsilon", ctypes.c_double),
-        *_fields(ctypes.c_void_p, "vectors terms outputs inputs bytes rows"),
-        ("norm", Norm),
-        ("linear", Linear),
-    ]
-
-
-class Trees(Struct):
-    _fields_ = [
-        *_fields(ctypes.c_int64, "n_sentences n_threads width reach longest"),
-        *_fields(ctypes.c_double, "temperature bonus"),
-        *_fields(ctypes.c_void_p, "starts queries keys offset_scores heads probabilities"),
-        *_fields(ctypes.c_void_p, "scores numbers"),
-    ]
 
 
 def int8_linear(kernel: Kernel, values: NDArray, scales: NDArray, bias: NDArray) -> Linear:
@@ -73,7 +54,7 @@ def run_dense(
         terms=numpy.ascontiguousarray(terms),
         outputs=outputs,
         inputs=aligned(numpy.float32, n_threads, block, linear.n_inputs),
-        bytes=aligned(numpy.uint8, n_threads, block, round_up(linear.n_inputs, CONSTANTS["GROUP"])),
+        bytes=aligned(numpy.uint8, n_threads, block, linear.n_inputs, CONSTANTS["GROUP"]),
         rows=aligned(numpy.uint8, n_threads, block, CONSTANTS["Row"]),
         norm=Norm(gain=numpy.ones(width, numpy.float32), bias=numpy.zeros(width, numpy.float32)),
         linear=linear,

@@ -1,12 +1,10 @@
-"""The structs of c/native.h. The C trusts every pointer and size in them."""
+"""The structs of c/native.h and c/heads.h. The C trusts every pointer and size in them."""
 
 import ctypes
 import math
 from typing import Any
 
 import numpy
-
-from .extension import CONSTANTS, C, Kernel
 
 ACTIVATIONS = {
     "gelu": 1,
@@ -48,18 +46,23 @@ class Norm(Struct):
 
 class Layer(Struct):
     _fields_ = [
-        *_fields(Linear, "qkv mix expand contract"),
-        *_fields(Norm, "attention_norm output_norm"),
+        *_fields(Linear, "qkv mix expand gate contract"),
+        *_fields(Norm, "qkv_norm expand_norm attention_norm output_norm"),
+        ("reach", ctypes.c_int64),
+        ("rotation", ctypes.c_void_p),
     ]
+
+
+class Table(Struct):
+    _fields_ = _fields(ctypes.c_void_p, "values scales")
 
 
 class Model(Struct):
     _fields_ = [
         *_fields(ctypes.c_int64, "width embedding_width n_heads max_window"),
         ("epsilon", ctypes.c_double),
-        *_fields(
-            ctypes.c_void_p, "distance_bias pieces piece_scales positions position_scales type"
-        ),
+        ("distance_bias", ctypes.c_void_p),
+        *_fields(Table, "pieces types positions"),
         ("norm", Norm),
         ("projection", Linear),
     ]
@@ -74,6 +77,25 @@ class Call(Struct):
     ]
 
 
+class Dense(Struct):
+    _fields_ = [
+        *_fields(ctypes.c_int64, "n_rows n_threads vector_width n_terms"),
+        ("epsilon", ctypes.c_double),
+        *_fields(ctypes.c_void_p, "vectors terms outputs inputs bytes rows"),
+        ("norm", Norm),
+        ("linear", Linear),
+    ]
+
+
+class Trees(Struct):
+    _fields_ = [
+        *_fields(ctypes.c_int64, "n_sentences n_threads width reach longest"),
+        *_fields(ctypes.c_double, "temperature bonus"),
+        *_fields(ctypes.c_void_p, "starts queries keys offset_scores heads probabilities"),
+        *_fields(ctypes.c_void_p, "scores numbers"),
+    ]
+
+
 def round_up(n: int, multiple: int) -> int:
     return -(-n // multiple) * multiple
 
@@ -83,15 +105,3 @@ def aligned(dtype: type, *shape: int) -> numpy.ndarray:
     size = math.prod(shape) * numpy.dtype(dtype).itemsize
     memory = numpy.empty(size + CACHE_LINE - 1, numpy.uint8)
     return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
-
-
-def pack(kernel: Kernel, values: numpy.ndarray, scales: numpy.ndarray) -> dict[str, Any]:
-    """The fields of a `Linear` for an int8 matrix `[outputs, inputs]` and its scales."""
-    n_outputs, n_inputs = values.shape
-    depth = round_up(n_inputs, CONSTANTS["GROUP"])
-    panels = aligned(numpy.int8, round_up(n_outputs, kernel.panel_width), depth)
-    panels.fill(0)
-    sums = numpy.empty(n_outputs, numpy.int32)
-    source, *targets = (array.ctypes.data for array in (values, panels, sums))
-    C.pack(kernel.address, source, n_outputs, n_inputs, *targets)
-    return {"panels": panels, "sums": sums, "scales": scales}

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 import numpy
 
+from ..errors import ListenersError
 from .weight import Weight
 
 SMALL_TABLES = ("type_embeddings", "attention_bias")
@@ -25,11 +26,46 @@ def quantize(weights: Mapping[str, Weight]) -> dict[str, Weight]:
     """The weights with linear layers and big tables in int8. All others are kept as given."""
     result = dict(weights)
     for name, weight in weights.items():
-        module, _, kind = name.rpartition(".")
-        is_matrix = kind == "weight" and len(weight.shape) == 2
-        if is_matrix and not module.endswith(SMALL_TABLES) and f"{module}.scales" not in weights:
-            result[name], result[f"{module}.scales"] = map(Weight, quantize_rows(weight.array))
+        if (scales := _scales_of(name, weight.shape)) and scales not in weights:
+            result[name], result[scales] = map(Weight, quantize_rows(weight.array))
     return result
+
+
+def check_form(weights: Mapping[str, Weight], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse weights that are not of these shapes, in fp32 or in the stored form."""
+    expected: dict[str, tuple] = {name: ("float32", shape) for name, shape in shapes.items()}
+    for name, shape in shapes.items():
+        if (scales := _scales_of(name, shape)) and scales in weights:
+            expected |= {name: ("int8", shape), scales: ("float32", shape[:1])}
+    for name in expected | dict(weights):
+        weight = weights.get(name)
+        found = weight and (weight.dtype, weight.shape)
+        if found != expected.get(name):
+            problem = f"is {found or 'missing'}, and its config calls for {expected.get(name)}"
+        elif weight and weight.dtype == "int8" and not _is_within_bound(weight):
+            problem = "has neighbours that sum to more than 128"
+        else:
+            continue
+        raise ListenersError(
+            f"The saved encoder is damaged: its weight {name} {problem}. "
+            "Restore it from a good copy."
+        )
+
+
+def _is_within_bound(weight: Weight) -> bool:
+    def check() -> bool:
+        blocks = numpy.array_split(weight.array, 1 + weight.nbytes // (4 * BLOCK_SIZE))
+        pairs = (numpy.add(rows[:, :-1:2], rows[:, 1::2], dtype=numpy.int16) for rows in blocks)
+        return all(abs(each).max(initial=0) <= 128 for each in pairs)
+
+    return weight.prepared("is within bound", check)
+
+
+def _scales_of(name: str, shape: tuple[int, ...]) -> str | None:
+    """The name of this weight's scales in the stored form, or `None` if it stays fp32."""
+    module, _, kind = name.rpartition(".")
+    is_matrix = kind == "weight" and len(shape) == 2
+    return f"{module}.scales" if is_matrix and not module.endswith(SMALL_TABLES) else None
 
 
 def dequantize(weights: Mapping[str, Weight]) -> dict[str, Weight]:

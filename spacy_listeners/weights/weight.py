@@ -28,6 +28,7 @@ class Weight:
         self._values = values
         self._prepared: dict[Hashable, Any] = {}
         self.shape = tuple(values.shape)
+        self.dtype = str(values.dtype).removeprefix("torch.")
         self.nbytes: int = values.nbytes
         self.device = "cpu" if isinstance(values, numpy.ndarray) else str(values.device)
 

@@ -34,17 +34,8 @@ def test_onednns_linear_layer(activation, packed):
 
 
 @x86
-def test_onednns_int8_layer():
-    x = torch.randint(256, (1, 5, 16), dtype=torch.uint8)
-    levels, scales = torch.randint(-63, 64, (24, 16)).float(), torch.rand(24)
-    found = torch_cpu.onednn_int8(levels, scales)(x)
-    torch.testing.assert_close(found, x.float() @ levels.T * scales)
-
-
-@x86
 def test_the_checks_at_first_use_pass():
     assert kernels.onednn_works(torch.float32)
-    assert kernels.onednn_int8_limit() in (63, 127)
     assert kernels.onednn_works(torch.bfloat16) or not torch_cpu.cpu_has_bf16()
 
 

@@ -36,7 +36,7 @@ TEXTS = [" ".join(["the cats eat fish"] * n) + " big" * (n % 3) for n in (9, 8, 
 
 
 @pytest.fixture
-def as_gpu(monkeypatch):
+def as_gpu(monkeypatch, on_torch):
     """Call this to have the CPU treated as a GPU from then on."""
     gpu_attention.varlen_works.cache_clear()
     yield lambda: monkeypatch.setattr(devices, "is_gpu", lambda device: True)

@@ -25,7 +25,9 @@ def test_real_checkpoints(name):
 
 
 @pytest.mark.parametrize("family", TOKENIZERS | OTHER_TOKENIZERS)
-def test_every_layer_of_every_family(checkpoint, family):
+@pytest.mark.parametrize("kernel", ["", "none"], ids=["native", "torch"])
+def test_every_layer_of_every_family(checkpoint, family, kernel, monkeypatch):
+    monkeypatch.setenv("SPACY_LISTENERS_KERNEL", kernel)
     nlp = spacy.blank("en")
     add_encoder(nlp, checkpoint(family))
     add_head(nlp, "tagger", listener("Layers"), **{"@architectures": "test.LayersTagger.v1"})

@@ -2,13 +2,17 @@
 
 import numpy
 import pytest
+import spacy
 import torch
 from torch.nn import functional
 
+from spacy_listeners import ListenersError
+from spacy_listeners.compat import extras
 from spacy_listeners.encoder import precision
 from spacy_listeners.encoder.modules import dropout, kernels, linear
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 from spacy_listeners.encoder.modules.layer import Layer
+from spacy_listeners.native import extension
 
 from ..support.marks import x86
 from ..support.observing import close, same, vectors, weights
@@ -23,12 +27,11 @@ def cosines(a, b):
 
 @pytest.mark.parametrize("onednn", [True, False])
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize(("name", "tolerance"), [("fp32", 1e-5), ("bf16", 0.05), ("int8", 0.08)])
+@pytest.mark.parametrize(("name", "tolerance"), [("fp32", 1e-5), ("bf16", 0.05)])
 def test_every_kernel(name, tolerance, fused, onednn, monkeypatch):
     monkeypatch.setattr(kernels, "WIDE_VECTORS", fused)
     if not onednn:
         monkeypatch.setattr(kernels, "onednn_works", lambda dtype: False)
-        monkeypatch.setattr(kernels, "onednn_int8_limit", lambda: None)
     weight, bias = torch.randn(48, 64) / 8, torch.randn(48)
     weight[5] = 0
     kernel = kernels.make_kernel(weight, name)
@@ -42,9 +45,7 @@ def test_every_kernel(name, tolerance, fused, onednn, monkeypatch):
 
 def test_a_broken_private_operator_is_not_used(monkeypatch):
     monkeypatch.setattr(kernels, "onednn_pack", lambda weight: weight.no_such_method())
-    monkeypatch.setattr(kernels, "onednn_int8", lambda levels, scales: lambda x: x.float())
     assert not kernels.onednn_works.__wrapped__(torch.float32)
-    assert kernels.onednn_int8_limit.__wrapped__() is None
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
@@ -82,6 +83,30 @@ def test_int8_does_not_depend_on_the_batch(bert):
     alone = numpy.concatenate([vectors(nlp, texts=[text]) for text in texts])
     assert close(vectors(nlp, texts=texts), alone, 1e-6)
     assert not close(alone, vectors(build(bert), texts=texts))
+
+
+@pytest.mark.parametrize("name", ["auto", "fp32", "bf16", "fp16", "int8"])
+def test_without_torch_any_precision_predicts_natively(bert, name, monkeypatch, tmp_path):
+    expected = vectors(build(bert, precision="int8" if name == "int8" else "fp32"))
+    build(bert, precision=name).to_disk(tmp_path)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    nlp = spacy.load(tmp_path)
+    assert same(vectors(nlp), expected)
+    with pytest.raises(ListenersError, match=r"^Training needs torch: .*listeners\[torch\]'$"):
+        train(nlp)
+
+
+@pytest.mark.parametrize("name", ["fp32", "int8"])
+def test_without_the_extension_torch_predicts(bert, name, monkeypatch, tmp_path):
+    nlp = build(bert, precision=name)
+    expected = vectors(nlp)
+    nlp.to_disk(tmp_path)
+    monkeypatch.setattr(extension, "KERNELS", {})
+    monkeypatch.setattr(extension, "PROBLEM", "isn't built")
+    assert close(vectors(spacy.load(tmp_path)), expected, 1e-5 if name == "fp32" else 0.2)
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    with pytest.raises(ListenersError, match="isn't built. Install spacy-listeners again"):
+        spacy.load(tmp_path)
 
 
 @pytest.mark.hub
@@ -171,7 +196,9 @@ def test_a_batch_size_of_one_never_reads_ahead(bert):
 
 @pytest.mark.parametrize("family", ["albert", "mpnet", "modernbert"])
 @pytest.mark.parametrize("name", ["fp32", "bf16"])
-def test_the_short_way_through_a_layer_equals_the_long_one(checkpoint, family, name, monkeypatch):
+def test_the_short_way_through_a_layer_equals_the_long_one(
+    checkpoint, family, name, monkeypatch, on_torch
+):
     nlp = build(checkpoint(family), precision=name)
     short = vectors(nlp), vectors(nlp, texts=TEXTS[:1])
     monkeypatch.delattr(Layer, "forward")

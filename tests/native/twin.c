@@ -55,20 +55,21 @@ static double activate(double x, Int activation) {
     }
 }
 
-/* outputs += linear(inputs), by one kernel. */
-static void apply(const Kernel *by, Linear linear, const int8_t *weights, float *inputs,
-                  Int n_rows, float *outputs) {
-    Int depth = round_up(linear.n_inputs, GROUP);
+/* Apply a linear layer by one kernel. */
+static void apply(const Kernel *by, Linear linear, const void *weights, float *inputs,
+                  Int n_rows, float *outputs, int mode) {
+    Int depth = depth_of(&linear);
     Int n_panels = divide_up(linear.n_outputs, by->panel_width);
     int8_t *panels = zeros(n_panels * by->panel_width * depth, 1);
     int32_t *sums = zeros(linear.n_outputs, sizeof *sums);
-    pack(by, weights, linear.n_outputs, linear.n_inputs, panels, sums);
+    pack(by, weights, linear.n_outputs, linear.scales ? linear.n_inputs : depth, panels,
+         linear.scales ? sums : NULL);
     linear.panels = panels;
     linear.sums = sums;
     Quantized rows = {zeros(n_rows * depth, 1), zeros(n_rows, sizeof(Row)),
                       noise(n_rows * linear.rank, 0)};
     for (Int row = 0; row < n_rows; row++) by->quantize(&linear, inputs, rows, row);
-    by->multiply(&linear, rows, (Range){0, n_rows}, (Range){0, n_panels}, outputs, 1);
+    by->multiply(&linear, rows, (Range){0, n_rows}, (Range){0, n_panels}, outputs, mode);
 }
 
 static void check_linear(void) {
@@ -97,32 +98,49 @@ static void check_linear(void) {
     }
     float *before = noise(n_rows * n_out, 1), *ours = noise(n_rows * n_out, 0);
     float *twins = noise(n_rows * n_out, 0);
-    apply(kernel, linear, weights, inputs, n_rows, memcpy(ours, before, n_rows * n_out * 4));
-    apply(&plain_kernel, linear, weights, inputs, n_rows, memcpy(twins, before, n_rows * n_out * 4));
+    float *floats = noise(n_out * n_in, 0);
+    for (Int i = 0; i < n_out * n_in; i++) floats[i] = weights[i] * linear.scales[i / n_in];
+    if (pick(0, 1)) linear.scales = NULL;
+    const void *given = linear.scales ? (void *)weights : floats;
+    int mode = pick(STORE, SCALE);
+    apply(kernel, linear, given, inputs, n_rows, memcpy(ours, before, n_rows * n_out * 4), mode);
+    apply(&plain_kernel, linear, given, inputs, n_rows, memcpy(twins, before, n_rows * n_out * 4), mode);
     for (Int r = 0; r < n_rows; r++)
         for (Int o = 0; o < n_out; o++) {
             double x = linear.bias[o];
             for (Int i = 0; i < n_in; i++) {
-                double weight = weights[o * n_in + i] * (double)linear.scales[o];
+                double weight = floats[o * n_in + i];
                 for (Int k = 0; k < rank; k++)
                     weight += linear.up[k * n_out + o] * linear.down[k * n_in + i];
                 x += inputs[r * n_in + i] * weight;
             }
             Int at = r * n_out + o;
-            expect("an output", ours[at], before[at] + activate(x, linear.activation), 5e-5);
-            expect("an output beside its twin", ours[at], twins[at], 2e-5);
+            x = activate(x, linear.activation);
+            x = mode == ADD ? before[at] + x : mode == SCALE ? before[at] * x : x;
+            expect("an output", ours[at], x, 5e-5);
+            expect("an output beside its twin", ours[at], twins[at], 5e-5);
         }
 }
 
 static void check_attend(void) {
-    Int length = pick(1, 40), size = pick(1, 40), width = size + pick(0, 3);
+    Int length = pick(1, 80), size = pick(1, 40), width = size + pick(0, 3), reach = pick(0, 80);
     float *qkv = noise(length * 3 * width, 2), *output = noise(length * width, 0);
     float *bias = pick(0, 1) ? noise(2 * length - 1, 3) + length - 1 : NULL;
     Int n_scratch = (2 * round_up(size, PAD) + QUERIES) * (round_up(length, PAD) + PAD + QUERIES);
-    kernel->attend(&(Head){length, size, width, qkv, bias, output}, zeros(n_scratch, sizeof(float)));
+    float *rotation = size % 2 || pick(0, 1) ? NULL : noise(length * size, 0.7f);
+    float *copy = memcpy(noise(length * 3 * width, 0), qkv, length * 3 * width * sizeof(float));
+    kernel->attend(&(Head){length, size, width, reach, copy, bias, rotation, output},
+                   zeros(n_scratch, sizeof(float)));
+    for (Int row = 0, half = size / 2; rotation && row < 2 * length; row++) /* Queries and keys. */
+        for (Int i = 0; i < half; i++) {
+            float *x = qkv + row / 2 * 3 * width + row % 2 * width + i, a = x[0], b = x[half];
+            const float *turn = rotation + row / 2 * size + i;
+            x[0] = a * turn[0] - b * turn[half];
+            x[half] = b * turn[0] + a * turn[half];
+        }
     for (Int q = 0; q < length; q++) {
         double total = 0, sums[40] = {0};
-        for (Int k = 0; k < length; k++) {
+        for (Int k = max(0, q - reach); k < min(length, q + reach + 1); k++) {
             const float *query = qkv + q * 3 * width, *key = qkv + k * 3 * width + width;
             double score = bias ? bias[k - q] : 0;
             for (Int i = 0; i < size; i++) score += query[i] * key[i] / sqrt(size);

@@ -1,6 +1,6 @@
 """Attention over windows that lie end to end in one sequence, with no padding."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate, groupby
 
@@ -68,8 +68,8 @@ class PackedAttention(AttentionScorer):
     reach: The greatest distance at which one piece sees another, if attention is local.
     """
 
-    varlen_formats: Collection[torch.dtype] = ()
-    """The number formats in which flash attention works on this GPU. The runtime sets them."""
+    has_varlen = False
+    """Whether flash attention works on this GPU, in this precision. The runtime finds that out."""
 
     def __init__(
         self, dropout: float, rotary_base: float | None = None, reach: int | None = None
@@ -101,7 +101,7 @@ class PackedAttention(AttentionScorer):
             inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
         if not packing.on_gpu:
             output = self._attend_by_run(inputs, packing, dropout)
-        elif plain and query.dtype in self.varlen_formats:
+        elif plain and self.has_varlen:
             output = attend_varlen(inputs, packing.bounds, packing.longest)
         else:
             output = attend_padded(inputs, packing.padding, dropout, packing.bias, self.reach)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...compat.torch_cpu import onednn_int8, onednn_linear, onednn_pack
+from ...compat.torch_cpu import onednn_linear, onednn_pack
 from ..precision import has_bf16
 
 Activation = tuple[str, str]
@@ -20,12 +20,7 @@ NO_ACTIVATION = ("none", "")
 Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
 """Takes `[..., inputs]`, the bias and the activation, and gives `[..., outputs]`."""
 
-NUMBER_FORMATS = {
-    "fp32": torch.float32,
-    "bf16": torch.bfloat16,
-    "fp16": torch.float16,
-    "int8": torch.float32,
-}
+NUMBER_FORMATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 """What the kernel of each precision gives."""
 FEW_ROWS = 128
 """Without AVX-512, the most rows that oneDNN multiplies faster than the BLAS."""
@@ -35,8 +30,6 @@ WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 def make_kernel(weight: Tensor, precision: str) -> Kernel:
     """Prepare an fp32 weight, `[outputs, inputs]`, for multiplying in this precision."""
-    if precision == "int8":
-        return Int8Kernel(weight, onednn_int8_limit())
     if precision == "fp32":
         return FloatKernel(weight)
     half = NUMBER_FORMATS[precision]
@@ -87,35 +80,6 @@ class FloatKernel:
         return activate(functional.linear(x, self.weight, bias), activation)
 
 
-class Int8Kernel:
-    """A `Kernel` that multiplies in int8, and gives fp32.
-
-    Weights have a scale for each output, and inputs a scale and an offset for each row. So nothing
-    is calibrated, and no row depends on another.
-
-    onednn_limit: The largest level for a weight, or `None` to multiply without oneDNN.
-    """
-
-    def __init__(self, weight: Tensor, onednn_limit: int | None) -> None:
-        self.scales = weight.abs().amax(1).clamp_min(1e-30) / (onednn_limit or 127)
-        levels = (weight / self.scales[:, None]).round_()
-        self.sums = levels.sum(1) * self.scales
-        self.multiply = (onednn_int8 if onednn_limit else _plain_int8)(levels, self.scales)
-
-    def __call__(self, x: Tensor, bias: Tensor, activation: Activation) -> Tensor:
-        low = x.amin(-1, keepdim=True)
-        step = (x.amax(-1, keepdim=True) - low).div_(255).clamp_min_(1e-6)
-        offset = (low / step).round_()
-        # Not one `addcmul`: with two operands that repeat along a row, torch doesn't vectorize.
-        levels = (x * step.reciprocal()).add_(0.5 - offset).clamp_(0, 255).to(torch.uint8)
-        y = self.multiply(levels).addcmul_(offset, self.sums)
-        return activate(torch.addcmul(bias, y, step, out=y), activation)
-
-
-def _plain_int8(levels: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda x: functional.linear(x.float(), levels).mul_(scales)
-
-
 def agrees(compute: Callable[[], Tensor], expected: Tensor, tolerance: float) -> bool:
     """Whether a kernel that may be missing on this machine runs, and gives what is expected."""
     try:
@@ -130,15 +94,3 @@ def onednn_works(dtype: torch.dtype) -> bool:
     x = torch.linspace(-1, 1, 64 * 64).view(64, 64).to(dtype)
     expected = functional.gelu(functional.linear(x.float(), x.float(), x[0].float()))
     return agrees(lambda: onednn_linear(x, onednn_pack(x), x[0], ("gelu", "none")), expected, 0.02)
-
-
-@cache
-def onednn_int8_limit() -> int | None:
-    """The largest weight that oneDNN multiplies exactly. Without VNNI, sums of 8 bits saturate."""
-    x = torch.full((64, 64), 255, dtype=torch.uint8)
-
-    def is_exact(limit: int) -> bool:
-        parts = torch.full((64, 64), float(limit)), torch.ones(64)
-        return agrees(lambda: onednn_int8(*parts)(x), _plain_int8(*parts)(x), 0)
-
-    return next(filter(is_exact, (127, 63)), None)

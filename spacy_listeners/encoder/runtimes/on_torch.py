@@ -45,23 +45,18 @@ class TorchRuntime(Runtime):
         learning: Collection[str],
     ) -> None:
         self.device = torch.device(device)
-        self._training_format = NUMBER_FORMATS[
-            resolve_precision(options.precision, device, train=True)
-        ]
-        precision = resolve_precision(options.precision, device, train=False)
+        precision = resolve_precision(options.precision, device)
+        self._format = NUMBER_FORMATS[precision]
         self.network = build_network(config, options)
         tensors = {name: weight.tensor for name, weight in weights.items()}
         self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
         self.network.to(device)
+        head_width = config.width // config.n_heads
         for module in self.network.modules() if devices.is_gpu(device) else ():
             if isinstance(module, nn.Embedding):
                 module.sparse = False  # Sparse tensors make a GPU wait, and Apple's have none.
             elif isinstance(module, PackedAttention):
-                module.varlen_formats = {
-                    each
-                    for each in (self._training_format, NUMBER_FORMATS[precision])
-                    if varlen_works(self.device, each, config.width // config.n_heads)
-                }
+                module.has_varlen = varlen_works(self.device, self._format, head_width)
         self._parameters: dict[str, nn.Parameter] = dict(self.network.named_parameters())
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in learning)
@@ -94,7 +89,7 @@ class TorchRuntime(Runtime):
             WATCH.before_pass()
         if self.network.training != train:
             self.network.train(train)
-        half = self._training_format if train and self._training_format != torch.float32 else None
+        half = self._format if train and self._format != torch.float32 else None
         with (
             torch.set_grad_enabled(train),
             torch.autocast(self.device.type, half, bool(half)),
@@ -123,7 +118,7 @@ class TorchRuntime(Runtime):
         """Add to the weights' `gradients`, given totals from training and the gradient of each."""
         # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
         loss = torch.stack([(totals * d).sum() for totals, d in outputs]).sum()
-        if self._training_format == torch.float16:
+        if self._format == torch.float16:
             learning = {n: each for n, each in self._parameters.items() if each.requires_grad}
             largest = float(torch.stack([d.abs().max() for _, d in outputs]).max())
             found = scaled_gradients(loss, largest, list(learning.values()))

@@ -2,7 +2,7 @@
  *
  *   TARGET        the attribute that allows its instructions
  *   LANES         the floats in a vector
- *   TILE_HEIGHT   the rows, at most 8, and
+ *   TILE_HEIGHT   the rows, at most 6, and
  *   TILE_VECTORS  the vectors of outputs, whose sums fit in its registers
  *   INPUT_OFFSET  128 if its `dot` takes signed inputs, and 0 if unsigned */
 #include "vectors.h"
@@ -53,15 +53,13 @@ INLINE Int column_of(const float *values, Int width, float value) {
     return largest_of(found);
 }
 
-/* Map one row of [rows][n_inputs] onto bytes, with a step and a zero of its own.
+/* Map one row of inputs onto bytes, with a step and a zero of its own.
  *
  * In encoders such as RoBERTa, a few values in each state are tens of times the others, and would
- * leave those only a few steps. Such outliers stay in fp32: they are set to 0 in `inputs` while the
+ * leave those only a few steps. Such outliers stay in fp32: they are set to 0 in `values` while the
  * rest is rounded, and are then put back. */
-FUNCTION void quantize(const Linear *linear, float *inputs, Quantized target, Int number) {
-    Int width = linear->n_inputs, depth = round_up(width, GROUP);
-    float *values = inputs + number * width;
-    uint8_t *bytes = target.bytes + number * depth;
+INLINE Row round_row(const Linear *linear, float *values, uint8_t *bytes) {
+    Int width = linear->n_inputs, depth = depth_of(linear);
     Row row = {0};
 
     Spread spread = spread_of(values, width);
@@ -90,7 +88,16 @@ FUNCTION void quantize(const Linear *linear, float *inputs, Quantized target, In
         }
     }
     for (Int i = row.n_outliers; i--;) values[row.columns[i]] = row.outliers[i];
-    target.rows[number] = row;
+    return row;
+}
+
+/* Turn one row of [rows][n_inputs] into the form that `multiply` reads. fp32 stays as it is. */
+FUNCTION void quantize(const Linear *linear, float *inputs, Quantized target, Int number) {
+    Int width = linear->n_inputs;
+    float *values = inputs + number * width;
+    uint8_t *bytes = target.bytes + number * depth_of(linear);
+    if (linear->scales) target.rows[number] = round_row(linear, values, bytes);
+    else memcpy(bytes, values, width * sizeof(float));
 
     for (Int r = 0; r < linear->rank; r++) {
         Floats sums = {0};
@@ -100,111 +107,29 @@ FUNCTION void quantize(const Linear *linear, float *inputs, Quantized target, In
     }
 }
 
-/* x * sigmoid(a x + b x^3 + c x^5). That is exactly SiLU and the tanh form of GELU, and is within
- * 3e-5 of the erf form. */
-INLINE Floats gate(Floats x, float a, float b, float c) {
-    Floats square = smaller(splat(50), x * x);
-    Floats exponent = x * (-LOG2_E * a + square * (-LOG2_E * b + square * (-LOG2_E * c)));
+/* x * sigmoid(a x + b x^3), which is SiLU or the tanh form of GELU. */
+INLINE Floats times_sigmoid(Floats x, float a, float b) {
+    Floats exponent = x * (-LOG2_E * a + smaller(splat(1e4f), x * x) * (-LOG2_E * b));
     return x / (1 + power_of_two(smaller(splat(60), exponent)));
+}
+
+/* The erf form, to within 1e-7. The polynomial is the log2 of the normal distribution's tail. */
+INLINE Floats gelu(Floats x) {
+    Floats a = smaller(splat(7), absolute(x));
+    Floats high = -0.0532958022f + a * (0.0080122041f + a * (-0.000749861565f + a * 3.10120408e-5f));
+    Floats log_tail = -0.999997949f + a * (-1.15116419f + a * (-0.458868795f + a * high));
+    return larger(splat(0), x) - absolute(x) * power_of_two(log_tail);
 }
 
 INLINE Floats activate(Floats x, Int activation) {
     switch (activation) {
-    case GELU: return gate(x, 1.59501577f, 0.07401129f, -0.00070303f);
-    case GELU_TANH: return gate(x, 1.59576912f, 0.07135482f, 0);
-    case SILU: return gate(x, 1, 0, 0);
+    case GELU: return gelu(x);
+    case GELU_TANH: return times_sigmoid(x, 1.59576912f, 0.07135482f);
+    case SILU: return times_sigmoid(x, 1, 0);
     case RELU: return larger(splat(0), x) + (x - x); /* Minus infinity must not turn into 0. */
     default: return x;
     }
 }
 
-typedef Ints Tile[TILE_HEIGHT][TILE_VECTORS];
-
-/* The inner loop: `height` rows times one panel, summed in registers. Meanwhile it fetches
- * `ahead_step` bytes a turn from `ahead`, so that the next panel is in the cache in time. */
-INLINE void sum_rows(int height, const uint8_t *bytes, Int depth, const int8_t *panel,
-                     const int8_t *ahead, Int ahead_step, Tile tile) {
-    Tile sums;
-    UNROLLED for (int r = 0; r < height; r++)
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) sums[r][v] = (Ints){0};
-    const uint8_t *end = bytes + depth;
-    do {
-        __builtin_prefetch(ahead, 0, 2);
-        UNROLLED for (int r = 0; r < height; r++) {
-            int32_t group;
-            memcpy(&group, bytes + r * depth, GROUP);
-            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
-                Ints weights;
-                memcpy(&weights, panel + v * sizeof weights, sizeof weights);
-                sums[r][v] = dot(sums[r][v], group + (Ints){0}, weights);
-            }
-        }
-        ahead += ahead_step;
-        panel += PANEL_WIDTH * GROUP;
-    } while ((bytes += GROUP) < end);
-    UNROLLED for (int r = 0; r < height; r++)
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) tile[r][v] = sums[r][v];
-}
-
-/* Only a constant height keeps the sums in registers, so each height has its own copy of the loop. */
-FUNCTION __attribute__((noinline)) void sum_tile(Int height, const uint8_t *bytes, Int depth,
-        const int8_t *panel, const int8_t *ahead, Int ahead_step, Tile tile) {
-#define HEIGHT(h) \
-    if (h <= TILE_HEIGHT && height == h) sum_rows(h, bytes, depth, panel, ahead, ahead_step, tile);
-    HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6) HEIGHT(7) HEIGHT(8)
-}
-
-#define EACH_VECTOR UNROLLED for (int v = 0, i = 0; v < TILE_VECTORS; v++, i += LANES) if (i < n)
-
-/* Turn one row's sums with a panel into the `n` outputs from `column` on. */
-INLINE void finish_row(const Linear *linear, const Ints *sums, const Row *row, const float *adapted,
-                       const int8_t *panel, Int column, Int n, float *outputs, int add) {
-    Floats x[TILE_VECTORS] = {0};
-    EACH_VECTOR {
-        Floats offsets = to_floats((Ints)load(linear->sums + column + i, n - i, 0));
-        x[v] = (to_floats(sums[v]) - row->zero * offsets) * row->step;
-    }
-    for (Int k = 0; k < row->n_outliers; k++) {
-        uint32_t input = row->columns[k], shift = 24 - input % GROUP * 8;
-        const int8_t *group = panel + input / GROUP * GROUP * PANEL_WIDTH;
-        EACH_VECTOR { /* The shifts pick this input's weight out of each lane. */
-            Ints weights = (Ints)((Bits)load(group + i * GROUP, LANES, 0) << shift) >> 24;
-            x[v] += row->outliers[k] * to_floats(weights);
-        }
-    }
-    EACH_VECTOR x[v] = x[v] * load(linear->scales + column + i, n - i, 0) +
-                       load(linear->bias + column + i, n - i, 0);
-    for (Int k = 0; k < linear->rank; k++)
-        EACH_VECTOR x[v] += adapted[k] * load(linear->up + k * linear->n_outputs + column + i, n - i, 0);
-    if (linear->activation) EACH_VECTOR x[v] = activate(x[v], linear->activation);
-    if (add) EACH_VECTOR x[v] += load(outputs + i, n - i, 0);
-    EACH_VECTOR store(outputs + i, n - i, x[v]);
-}
-
-/* Store, or add, a linear layer's result at these rows and panels of [rows][n_outputs]. */
-FUNCTION void multiply(const Linear *restrict linear, Quantized inputs, Range rows, Range panels,
-                       float *outputs, int add) {
-    Int depth = round_up(linear->n_inputs, GROUP), panel_size = depth * PANEL_WIDTH;
-    Int n_tiles = divide_up(rows.end - rows.first, TILE_HEIGHT);
-    for (Int p = panels.first; p < panels.end; p++) {
-        const int8_t *panel = linear->panels + p * panel_size;
-        const int8_t *ahead = p + 1 < panels.end ? panel + panel_size : panel;
-        Int ahead_step = PANEL_WIDTH * GROUP / n_tiles;
-        Int column = p * PANEL_WIDTH, n_columns = linear->n_outputs - column;
-        for (Int first = rows.first; first < rows.end; first += TILE_HEIGHT) {
-            Tile tile;
-            Int height = min(TILE_HEIGHT, rows.end - first);
-            sum_tile(height, inputs.bytes + first * depth, depth, panel, ahead, ahead_step, tile);
-            ahead += ahead_step * (depth / GROUP);
-            for (Int r = first; r < first + height; r++) {
-                const float *adapted = inputs.adapted + r * linear->rank;
-                float *target = outputs + r * linear->n_outputs + column;
-#define FINISH(n) finish_row(linear, tile[r - first], inputs.rows + r, adapted, panel, column, n, target, add)
-                if (n_columns >= PANEL_WIDTH) FINISH(PANEL_WIDTH); /* A copy with whole vectors. */
-                else FINISH(n_columns);
-            }
-        }
-    }
-}
-
 #include "attention.h"
+#include "multiply.h"

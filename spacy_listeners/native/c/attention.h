@@ -1,7 +1,7 @@
 /* Attention for one head of one window, in fp32. arithmetic.h includes this. */
 
-/* c[QUERIES][n] = a[QUERIES][depth] b[depth][n], where 2 * LANES divides n. The rows of `a` are
- * given one by one, and those of `b` and `c` are `stride` apart. */
+/* c[QUERIES][n] = a[QUERIES][depth] b[depth][n], with n rounded up to 2 * LANES. The rows of `a`
+ * are given one by one, and those of `b` and `c` are `stride` apart. */
 INLINE void multiply_floats(const float *const *a, const float *b, float *c, Int depth, Int n,
                             Int stride) {
     for (Int j = 0; j < n; j += 2 * LANES) {
@@ -42,6 +42,16 @@ INLINE float exponentiate(float *scores, Int length, float scale, const float *b
     return sum_of(totals);
 }
 
+/* Turn each pair of columns i and i + half by the angle of a position. */
+INLINE void rotate(float *x, const float *rotation, Int half) {
+    for (Int i = 0; i < half; i += LANES) {
+        Floats a = load(x + i, half - i, 0), b = load(x + half + i, half - i, 0);
+        Floats cosine = load(rotation + i, half - i, 0), sine = load(rotation + half + i, half - i, 0);
+        store(x + i, half - i, a * cosine - b * sine);
+        store(x + half + i, half - i, b * cosine + a * sine);
+    }
+}
+
 /* `scratch` holds (2 * columns + QUERIES) * (rows + QUERIES) floats, where `columns` is the head's
  * width rounded up to PAD, and `rows` is PAD more than the length rounded up to PAD. */
 FUNCTION void attend(const Head *head, float *scratch) {
@@ -57,7 +67,11 @@ FUNCTION void attend(const Head *head, float *scratch) {
         UNROLLED for (int v = 1; v <= 2; v++)
             store(keys + i * stride + n_keys - v * LANES, LANES, splat(0));
     for (Int j = 0; j < length; j++) {
-        const float *key = head->qkv + j * 3 * width + width, *value = key + width;
+        float *query = head->qkv + j * 3 * width, *key = query + width, *value = key + width;
+        if (head->rotation) {
+            rotate(query, head->rotation + j * head_width, head_width / 2);
+            rotate(key, head->rotation + j * head_width, head_width / 2);
+        }
         UNROLLED for (Int i = 0; i < head_width; i++) keys[i * stride + j] = key[i];
         for (Int i = 0; i < n_values; i += LANES)
             store(values + j * n_values + i, LANES,
@@ -73,11 +87,18 @@ FUNCTION void attend(const Head *head, float *scratch) {
             queries[q] = head->qkv + (first + min(q, n_queries - 1)) * 3 * width;
             weights[q] = scores + min(q, n_queries - 1) * stride;
         }
-        multiply_floats(queries, keys, scores, head_width, n_keys, stride);
-        for (Int q = 0; q < n_queries; q++)
-            totals[q] = exponentiate(scores + q * stride, length, scale,
-                                     head->bias ? head->bias - (first + q) : NULL);
-        multiply_floats(weights, values, mixed, length, n_values, n_values);
+        /* The block works on the `n` keys from `low` on, which hold all that its queries see. */
+        Int low = max(0, first - head->reach) / (2 * LANES) * (2 * LANES);
+        Int n = min(length, first + n_queries + head->reach) - low;
+        multiply_floats(queries, keys + low, scores, head_width, n, stride);
+        for (Int q = 0; q < n_queries; q++) {
+            float *row = scores + q * stride;
+            Int own = first + q - low;
+            for (Int j = 0; j < own - head->reach; j++) row[j] = -INFINITY;
+            for (Int j = own + head->reach + 1; j < n; j++) row[j] = -INFINITY;
+            totals[q] = exponentiate(row, n, scale, head->bias ? head->bias - own : NULL);
+        }
+        multiply_floats(weights, values + low * n_values, mixed, n, n_values, n_values);
         for (Int q = 0; q < n_queries; q++)
             for (Int i = 0; i < head_width; i += LANES)
                 store(head->output + (first + q) * width + i, head_width - i,

@@ -1,4 +1,4 @@
-/* The forward pass of a BERT-shaped encoder. Read `run_chunk` and `run_layer` first.
+/* The forward pass of an encoder. Read `run_chunk` and `run_layer` first.
  *
  * Each step is cut into tasks. No sum crosses a task's edge, so the result doesn't depend on the
  * cuts, on the threads or on the other windows. */
@@ -8,30 +8,6 @@
 #include "team.h"
 
 #define BLOCK_ROWS 192 /* The inputs of this many rows stay in the cache while panels pass by. */
-
-const Kernel *const kernels[] = {
-#if defined(__x86_64__)
-    &vnni_kernel, &avx512_kernel, &avx2_kernel,
-#elif defined(__aarch64__)
-    &dotprod_kernel,
-#endif
-    &plain_kernel, NULL};
-
-/* Lay [n_outputs][n_inputs] weights out as `Linear.panels`, which must hold zeros, and sum them. */
-void pack(const Kernel *kernel, const int8_t *weights, Int n_outputs, Int n_inputs, int8_t *panels,
-          int32_t *sums) {
-    Int width = kernel->panel_width, depth = round_up(n_inputs, GROUP);
-    for (Int output = 0; output < n_outputs; output++) {
-        const int8_t *row = weights + output * n_inputs;
-        int8_t *column = panels + output / width * width * depth + output % width * GROUP;
-        Int i = 0;
-        for (; i + GROUP <= n_inputs; i += GROUP) memcpy(column + i * width, row + i, GROUP);
-        if (i < n_inputs) memcpy(column + i * width, row + i, n_inputs - i);
-        int32_t sum = 0;
-        for (i = 0; i < n_inputs; i++) sum += row[i];
-        sums[output] = sum;
-    }
-}
 
 typedef struct {
     const Kernel *kernel;
@@ -48,13 +24,25 @@ typedef struct {
 typedef struct {
     const Chunk *chunk;
     float *rows; /* What the step changes, or else reads. */
+    const Layer *layer;
     const Linear *linear;
-    const Norm *norm;
-    int add;
+    Norm norm, input_norm;
+    int mode;
 } Step;
 
 static Range part_of(Int total, Int part, Int n_parts) {
     return (Range){total * part / n_parts, total * (part + 1) / n_parts};
+}
+
+static void add_embedding(float *row, Table table, Int number, Int width) {
+    if (table.scales) {
+        const int8_t *values = (const int8_t *)table.values + number * width;
+        float scale = table.scales[number];
+        for (Int i = 0; i < width; i++) row[i] += values[i] * scale;
+    } else if (table.values) {
+        const float *values = (const float *)table.values + number * width;
+        for (Int i = 0; i < width; i++) row[i] += values[i];
+    }
 }
 
 static void embed_window(const void *job, Int window, Int member) {
@@ -63,13 +51,10 @@ static void embed_window(const void *job, Int window, Int member) {
     const Model *model = chunk->call->model;
     Int width = model->embedding_width, first = chunk->windows[window];
     for (Int piece = first; piece < chunk->windows[window + 1]; piece++) {
-        Int id = chunk->call->ids[piece];
-        const int8_t *embedding = model->pieces + id * width;
-        const int8_t *position = model->positions + (piece - first) * width;
-        float scale = model->piece_scales[id], position_scale = model->position_scales[piece - first];
-        float *row = step->rows + (piece - chunk->windows[0]) * width;
-        for (Int i = 0; i < width; i++)
-            row[i] = embedding[i] * scale + model->type[i] + position[i] * position_scale;
+        float *row = memset(step->rows + (piece - chunk->windows[0]) * width, 0, width * sizeof *row);
+        add_embedding(row, model->pieces, chunk->call->ids[piece], width);
+        add_embedding(row, model->types, 0, width);
+        add_embedding(row, model->positions, piece - first, width);
         chunk->kernel->normalize(row, width, &model->norm, model->epsilon);
     }
 }
@@ -77,13 +62,19 @@ static void embed_window(const void *job, Int window, Int member) {
 static void prepare_part(const void *job, Int part, Int member) {
     const Step *step = job;
     const Chunk *chunk = step->chunk;
-    const Model *model = chunk->call->model;
+    const Kernel *kernel = chunk->kernel;
+    Int width = chunk->call->model->width;
+    float epsilon = chunk->call->model->epsilon;
     Range rows = part_of(chunk->n_rows, part, chunk->n_parts);
     for (Int row = rows.first; row < rows.end; row++) {
-        if (step->norm)
-            chunk->kernel->normalize(step->rows + row * model->width, model->width, step->norm,
-                                     model->epsilon);
-        if (step->linear) chunk->kernel->quantize(step->linear, step->rows, chunk->quantized, row);
+        float *inputs = step->rows;
+        if (step->norm.gain) kernel->normalize(inputs + row * width, width, &step->norm, epsilon);
+        if (step->input_norm.gain) {
+            inputs = chunk->narrow;
+            memcpy(inputs + row * width, step->rows + row * width, width * sizeof *inputs);
+            kernel->normalize(inputs + row * width, width, &step->input_norm, epsilon);
+        }
+        if (step->linear) kernel->quantize(step->linear, inputs, chunk->quantized, row);
     }
 }
 
@@ -94,36 +85,36 @@ static void multiply_part(const void *job, Int task, Int member) {
     Int n_panels = divide_up(step->linear->n_outputs, kernel->panel_width);
     Range rows = part_of(chunk->n_rows, task / chunk->n_parts, divide_up(chunk->n_rows, BLOCK_ROWS));
     Range panels = part_of(n_panels, task % chunk->n_parts, chunk->n_parts);
-    kernel->multiply(step->linear, chunk->quantized, rows, panels, step->rows, step->add);
+    kernel->multiply(step->linear, chunk->quantized, rows, panels, step->rows, step->mode);
 }
 
 static void attend_part(const void *job, Int part, Int member) {
-    const Chunk *chunk = job;
+    const Step *step = job;
+    const Chunk *chunk = step->chunk;
     const Model *model = chunk->call->model;
-    Int width = model->width, head_width = width / model->n_heads, reach = model->max_window - 1;
+    Int width = model->width, head_width = width / model->n_heads, middle = model->max_window - 1;
     Range heads = part_of(model->n_heads, part % chunk->n_parts, chunk->n_parts);
     const Int *window = chunk->windows + part / chunk->n_parts;
     Int row = window[0] - chunk->windows[0];
     for (Int i = heads.first; i < heads.end; i++) {
         Head head = {.length = window[1] - window[0], .head_width = head_width, .width = width,
+                     .reach = step->layer->reach, .rotation = step->layer->rotation,
                      .qkv = chunk->wide + row * 3 * width + i * head_width,
                      .output = chunk->narrow + row * width + i * head_width};
-        if (model->distance_bias) head.bias = model->distance_bias + i * (2 * reach + 1) + reach;
+        if (model->distance_bias) head.bias = model->distance_bias + i * (2 * middle + 1) + middle;
         chunk->kernel->attend(&head, chunk->attention + member * chunk->call->attention_size);
     }
 }
 
-/* Normalize the rows in place, then quantize them as the input of `linear`. Either may be NULL. */
-static void prepare(const Chunk *chunk, float *rows, const Norm *norm, const Linear *linear) {
-    team_run(chunk->team, prepare_part, &(Step){chunk, rows, linear, norm, 0}, chunk->n_parts);
-}
-
-enum { STORE, ADD };
+/* Make `rows` the input of `linear`. First `norm` changes them in place, and then `input_norm` a
+ * copy. The linear layer and both norms may be left out. */
+#define PREPARE(...) \
+    team_run(chunk->team, prepare_part, &(Step){.chunk = chunk, __VA_ARGS__}, chunk->n_parts)
 
 /* Apply `linear` to the rows that were prepared last. */
-static void multiply(const Chunk *chunk, const Linear *linear, int add, float *outputs) {
-    Int n_tasks = divide_up(chunk->n_rows, BLOCK_ROWS) * chunk->n_parts;
-    team_run(chunk->team, multiply_part, &(Step){chunk, outputs, linear, NULL, add}, n_tasks);
+static void multiply(const Chunk *chunk, const Linear *linear, int mode, float *outputs) {
+    Step step = {.chunk = chunk, .rows = outputs, .linear = linear, .mode = mode};
+    team_run(chunk->team, multiply_part, &step, divide_up(chunk->n_rows, BLOCK_ROWS) * chunk->n_parts);
 }
 
 static void embed(const Chunk *chunk) {
@@ -131,22 +122,25 @@ static void embed(const Chunk *chunk) {
     Step step = {.chunk = chunk, .rows = projection->panels ? chunk->wide : chunk->states};
     team_run(chunk->team, embed_window, &step, chunk->n_windows);
     if (!projection->panels) return;
-    prepare(chunk, chunk->wide, NULL, projection);
+    PREPARE(.rows = chunk->wide, .linear = projection);
     multiply(chunk, projection, STORE, chunk->states);
 }
 
 static void run_layer(const Chunk *chunk, const Layer *layer) {
-    prepare(chunk, chunk->states, NULL, &layer->qkv);
+    PREPARE(.rows = chunk->states, .input_norm = layer->qkv_norm, .linear = &layer->qkv);
     multiply(chunk, &layer->qkv, STORE, chunk->wide);
-    team_run(chunk->team, attend_part, chunk, chunk->n_windows * chunk->n_parts);
-    prepare(chunk, chunk->narrow, NULL, &layer->mix);
+    Step attention = {.chunk = chunk, .layer = layer};
+    team_run(chunk->team, attend_part, &attention, chunk->n_windows * chunk->n_parts);
+    PREPARE(.rows = chunk->narrow, .linear = &layer->mix);
     multiply(chunk, &layer->mix, ADD, chunk->states);
 
-    prepare(chunk, chunk->states, &layer->attention_norm, &layer->expand);
+    PREPARE(.rows = chunk->states, .norm = layer->attention_norm,
+            .input_norm = layer->expand_norm, .linear = &layer->expand);
     multiply(chunk, &layer->expand, STORE, chunk->wide);
-    prepare(chunk, chunk->wide, NULL, &layer->contract);
+    if (layer->gate.panels) multiply(chunk, &layer->gate, SCALE, chunk->wide);
+    PREPARE(.rows = chunk->wide, .linear = &layer->contract);
     multiply(chunk, &layer->contract, ADD, chunk->states);
-    prepare(chunk, chunk->states, &layer->output_norm, NULL);
+    PREPARE(.rows = chunk->states, .norm = layer->output_norm);
 }
 
 /* Take one chunk from height `start` to `stop`. `job` is a Chunk with only its first fields set. */
@@ -159,7 +153,7 @@ static void run_chunk(const void *job, Int number, Int slot) {
     chunk.n_rows = chunk.windows[chunk.n_windows] - chunk.windows[0];
     chunk.wide = call->wide + rows_before * call->max_columns;
     chunk.narrow = call->narrow + rows_before * width;
-    chunk.quantized.bytes = call->bytes + rows_before * call->max_columns;
+    chunk.quantized.bytes = call->bytes + rows_before * call->max_columns * GROUP;
     chunk.quantized.rows = call->rows + rows_before;
     chunk.quantized.adapted = call->adapted + rows_before * call->max_rank;
     chunk.attention = call->attention + slot * call->attention_size;
@@ -178,16 +172,13 @@ static void run_chunk(const void *job, Int number, Int slot) {
 
 /* Threads take whole chunks, and never wait for each other. If there is only one chunk, they share
  * each of its steps instead. */
-void forward(const Kernel *kernel, const Call *call) {
-    Team team;
-    team_start(&team, call->n_threads);
+void forward(const Kernel *kernel, const Call *call, Team *team) {
     Chunk chunk = {.kernel = kernel, .call = call, .n_parts = 1};
-    if (call->n_chunks == 1 && team.size > 1) {
-        chunk.team = &team;
-        chunk.n_parts = team.size;
+    if (call->n_chunks == 1 && team->size > 1) {
+        chunk.team = team;
+        chunk.n_parts = team->size;
         run_chunk(&chunk, 0, 0);
     } else {
-        team_run(&team, run_chunk, &chunk, call->n_chunks);
+        team_run(team, run_chunk, &chunk, call->n_chunks);
     }
-    team_end(&team);
 }

@@ -4,15 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "team.h"
-
-static void run_tasks(Int n_threads, Task task, const void *job, Int n_tasks) {
-    Team team;
-    team_start(&team, n_threads);
-    team_run(&team, task, job, n_tasks);
-    team_end(&team);
-}
-
 typedef struct {
     const Kernel *kernel;
     const Dense *dense;
@@ -33,7 +24,7 @@ static void dense_rows(const void *job, Int task, Int member) {
     Int width = linear->n_inputs, vector_width = dense->vector_width, slot = member * DENSE_ROWS;
     float *inputs = dense->inputs + slot * width;
     /* There is no adapter, so `adapted` is never read. */
-    Quantized quantized = {dense->bytes + slot * round_up(width, GROUP), dense->rows + slot, inputs};
+    Quantized quantized = {dense->bytes + slot * depth_of(linear), dense->rows + slot, inputs};
     for (Int r = 0; r < n_rows; r++) {
         float *row = inputs + r * width;
         if (vector_width) {
@@ -46,12 +37,11 @@ static void dense_rows(const void *job, Int task, Int member) {
     }
     Range panels = {0, divide_up(linear->n_outputs, kernel->panel_width)};
     kernel->multiply(linear, quantized, (Range){0, n_rows}, panels,
-                     dense->outputs + first * linear->n_outputs, 0);
+                     dense->outputs + first * linear->n_outputs, STORE);
 }
 
-void run_dense(const Kernel *kernel, const Dense *dense) {
-    run_tasks(dense->n_threads, dense_rows, &(DenseJob){kernel, dense},
-              divide_up(dense->n_rows, DENSE_ROWS));
+void run_dense(const Kernel *kernel, const Dense *dense, Team *team) {
+    team_run(team, dense_rows, &(DenseJob){kernel, dense}, divide_up(dense->n_rows, DENSE_ROWS));
 }
 
 /* Separate sums, because a compiler may not reorder one sum to use vectors. */
@@ -158,6 +148,6 @@ static void parse_sentence(const void *job, Int sentence, Int member) {
     }
 }
 
-void find_trees(const Trees *trees) {
-    run_tasks(trees->n_threads, parse_sentence, trees, trees->n_sentences);
+void find_trees(const Trees *trees, Team *team) {
+    team_run(team, parse_sentence, trees, trees->n_sentences);
 }

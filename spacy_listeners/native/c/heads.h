@@ -1,8 +1,8 @@
-/* What the pipeline's heads compute. native/heads.py mirrors both structs field by field. */
+/* What the pipeline's heads compute. structs.py mirrors both structs field by field. */
 #ifndef HEADS_H
 #define HEADS_H
 
-#include "native.h"
+#include "team.h"
 
 #define DENSE_ROWS 48 /* The rows of one task. */
 
@@ -15,7 +15,7 @@ typedef struct {
     const float *const *terms;   /* [n_rows][n_terms] Each has n_inputs - vector_width floats. */
     float *outputs;              /* [n_rows][n_outputs] */
     float *inputs;               /* Scratch: [n_threads][DENSE_ROWS][n_inputs] */
-    uint8_t *bytes;              /* Scratch: the same, with n_inputs rounded up to GROUP. */
+    uint8_t *bytes;              /* Scratch: [n_threads][DENSE_ROWS][depth_of(linear)] */
     Row *rows;                   /* Scratch: [n_threads][DENSE_ROWS] */
     Norm norm;
     Linear linear;
@@ -36,7 +36,7 @@ typedef struct {
     int32_t *numbers;            /* Scratch: [n_threads][2 * longest][longest + 4] */
 } Trees;
 
-void run_dense(const Kernel *, const Dense *);
-void find_trees(const Trees *);
+void run_dense(const Kernel *, const Dense *, Team *);
+void find_trees(const Trees *, Team *);
 
 #endif

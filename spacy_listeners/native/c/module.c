@@ -1,10 +1,13 @@
 /* The Python module `_native`. Buffers arrive as addresses, because the stable ABI of Python 3.10
- * has no buffer protocol. Only structs.py and runtime.py may call it: they check the sizes. */
-#define Py_LIMITED_API 0x030A0000
+ * has no buffer protocol. Its callers check every size. */
 #include <Python.h>
 
 #include "heads.h"
-#include "native.h"
+#include "team.h"
+
+/* setup.py defines SOURCE as a digest of this folder, by which extension.py sees a stale build. */
+#define QUOTED(text) #text
+#define STRING(macro) QUOTED(macro)
 
 static int to_address(PyObject *number, void *address) {
     *(void **)address = PyLong_AsVoidPtr(number);
@@ -24,55 +27,59 @@ static PyObject *py_kernels(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *py_constants(PyObject *module, PyObject *unused) {
-    return Py_BuildValue("{sisisisisisisisisi}", "DENSE_ROWS", DENSE_ROWS,
-                         "GROUP", GROUP, "QUERIES", QUERIES, "PAD", PAD,
-                         "MAX_THREADS", MAX_THREADS, "Layer", (int)sizeof(Layer), "Model",
-                         (int)sizeof(Model), "Call", (int)sizeof(Call), "Row", (int)sizeof(Row));
+#define VALUE(name) #name, (int)name
+#define SIZE(name) #name, (int)sizeof(name)
+    return Py_BuildValue("{sisisisisisisisisisisiss}", VALUE(GROUP), VALUE(QUERIES), VALUE(PAD),
+                         VALUE(MAX_THREADS), VALUE(DENSE_ROWS), SIZE(Layer), SIZE(Model),
+                         SIZE(Call), SIZE(Row), SIZE(Dense), SIZE(Trees), "SOURCE", STRING(SOURCE));
 }
 
 static PyObject *py_pack(PyObject *module, PyObject *arguments) {
     void *kernel, *weights, *panels, *sums;
-    long long n_outputs, n_inputs;
+    long long n_outputs, n_bytes;
     if (!PyArg_ParseTuple(arguments, "O&O&LLO&O&", to_address, &kernel, to_address, &weights,
-                          &n_outputs, &n_inputs, to_address, &panels, to_address, &sums))
+                          &n_outputs, &n_bytes, to_address, &panels, to_address, &sums))
         return NULL;
     Py_BEGIN_ALLOW_THREADS
-    pack(kernel, weights, n_outputs, n_inputs, panels, sums);
+    pack(kernel, weights, n_outputs, n_bytes, panels, sums);
     Py_END_ALLOW_THREADS
     return Py_BuildValue("");
 }
+
+/* Make a call without the GIL, on a `team` of so many threads. */
+#define ON_TEAM(n_threads, call) \
+    Team team; \
+    team_start(&team, n_threads); \
+    Py_BEGIN_ALLOW_THREADS \
+    call; \
+    team_end(&team); \
+    Py_END_ALLOW_THREADS
 
 static PyObject *py_forward(PyObject *module, PyObject *arguments) {
     void *kernel, *call;
     if (!PyArg_ParseTuple(arguments, "O&O&", to_address, &kernel, to_address, &call)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    forward(kernel, call);
-    Py_END_ALLOW_THREADS
+    ON_TEAM(((Call *)call)->n_threads, forward(kernel, call, &team));
     return Py_BuildValue("");
 }
 
 static PyObject *py_run_dense(PyObject *module, PyObject *arguments) {
-    void *kernel, *call;
-    if (!PyArg_ParseTuple(arguments, "O&O&", to_address, &kernel, to_address, &call)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    run_dense(kernel, call);
-    Py_END_ALLOW_THREADS
+    void *kernel, *dense;
+    if (!PyArg_ParseTuple(arguments, "O&O&", to_address, &kernel, to_address, &dense)) return NULL;
+    ON_TEAM(((Dense *)dense)->n_threads, run_dense(kernel, dense, &team));
     return Py_BuildValue("");
 }
 
 static PyObject *py_find_trees(PyObject *module, PyObject *arguments) {
-    void *call;
-    if (!PyArg_ParseTuple(arguments, "O&", to_address, &call)) return NULL;
-    Py_BEGIN_ALLOW_THREADS
-    find_trees(call);
-    Py_END_ALLOW_THREADS
+    void *trees;
+    if (!PyArg_ParseTuple(arguments, "O&", to_address, &trees)) return NULL;
+    ON_TEAM(((Trees *)trees)->n_threads, find_trees(trees, &team));
     return Py_BuildValue("");
 }
 
 static PyMethodDef functions[] = {
     {"kernels", py_kernels, METH_NOARGS, "{name: (kernel, panel width)} for this CPU, fastest first"},
     {"constants", py_constants, METH_NOARGS, "The constants and struct sizes of native.h"},
-    {"pack", py_pack, METH_VARARGS, "pack(kernel, weights, n_outputs, n_inputs, panels, sums)"},
+    {"pack", py_pack, METH_VARARGS, "pack(kernel, weights, n_outputs, n_bytes, panels, sums)"},
     {"forward", py_forward, METH_VARARGS, "forward(kernel, call)"},
     {"run_dense", py_run_dense, METH_VARARGS, "run_dense(kernel, dense)"},
     {"find_trees", py_find_trees, METH_VARARGS, "find_trees(trees)"},

@@ -1,7 +1,7 @@
 /* What the parts of the native runtime share. docs/native.md has the overview.
  *
  * The C allocates no buffer and checks no size: Python does both. structs.py mirrors Linear, Norm,
- * Layer, Model and Call field by field. Matrices are row-major, with no gap between rows. */
+ * Layer, Table, Model and Call field by field. Matrices are row-major, with no gap between rows. */
 #ifndef NATIVE_H
 #define NATIVE_H
 
@@ -10,14 +10,16 @@
 
 typedef int64_t Int;
 
-#define GROUP 4       /* Inputs that one lane of a dot-product instruction sums. */
+#define GROUP 4       /* The bytes in a lane: four int8 inputs, which one instruction sums, or a float. */
 #define QUERIES 6     /* Queries that attention handles at once. */
 #define PAD 32        /* Attention pads its copies of keys and values to a multiple of this. */
 #define MAX_OUTLIERS 4
 #define MAX_THREADS 256
 
 enum { NO_ACTIVATION, GELU, GELU_TANH, SILU, RELU };
+enum { STORE, ADD, SCALE }; /* What `multiply` does to its outputs with a result. */
 
+/* It computes in int8 if it has `scales`, and else in fp32. */
 typedef struct {
     Int n_inputs, n_outputs, activation, rank;
     Int has_outliers;     /* Whether to look for outliers in its inputs: see `quantize`. */
@@ -30,23 +32,28 @@ typedef struct {
 } Linear;
 
 typedef struct {
-    const float *gain, *bias;
+    const float *gain, *bias; /* NULL where a layer has no such norm. */
 } Norm;
 
 typedef struct {
-    Linear qkv, mix, expand, contract;
-    Norm attention_norm, output_norm;
+    Linear qkv, mix, expand, gate, contract; /* If `gate` has panels, it scales `expand`'s output. */
+    Norm qkv_norm, expand_norm;              /* On a block's input alone, as in ModernBERT. */
+    Norm attention_norm, output_norm;        /* On the states after a block, as in BERT. */
+    Int reach;                               /* The farthest that a piece sees. */
+    const float *rotation; /* NULL, or [max_window][head width]: a position's cosines, then sines. */
 } Layer;
+
+/* Embeddings: int8 if there are `scales`, and else fp32. */
+typedef struct {
+    const void *values;  /* NULL, or [rows][embedding_width] */
+    const float *scales; /* [rows] */
+} Table;
 
 typedef struct {
     Int width, embedding_width, n_heads, max_window;
     double epsilon;
     const float *distance_bias; /* NULL, or [n_heads][2 * max_window - 1], by key minus query. */
-    const int8_t *pieces;       /* [pieces][embedding_width] */
-    const float *piece_scales;  /* [pieces] */
-    const int8_t *positions;    /* [max_window][embedding_width] */
-    const float *position_scales;
-    const float *type;          /* [embedding_width] */
+    Table pieces, types, positions;
     Norm norm;
     Linear projection; /* From embedding_width to width, if it has panels. */
 } Model;
@@ -75,7 +82,7 @@ typedef struct {
      * all but `attention`. */
     float *wide;      /* [slot][max_rows][max_columns] */
     float *narrow;    /* [slot][max_rows][width] */
-    uint8_t *bytes;   /* [slot][max_rows][max_columns] */
+    uint8_t *bytes;   /* [slot][max_rows][max_columns][GROUP] */
     Row *rows;        /* [slot][max_rows] */
     float *adapted;   /* [slot][max_rows][max_rank] */
     float *attention; /* [slot][attention_size] */
@@ -83,17 +90,18 @@ typedef struct {
 
 /* A linear layer's input. */
 typedef struct {
-    uint8_t *bytes; /* [rows][n_inputs, rounded up to GROUP] */
+    uint8_t *bytes; /* [rows][depth_of(linear)] */
     Row *rows;
     float *adapted; /* [rows][rank] Each row times the adapter's `down`. */
 } Quantized;
 
 /* One head of one window. */
 typedef struct {
-    Int length, head_width, width;
-    const float *qkv;  /* [length][3 * width], from this head's first query column. */
-    const float *bias; /* NULL, or this head's distance bias at distance 0. */
-    float *output;     /* [length][width], from this head's first column. */
+    Int length, head_width, width, reach;
+    float *qkv;            /* [length][3 * width], from this head's first query column. */
+    const float *bias;     /* NULL, or this head's distance bias at distance 0. */
+    const float *rotation; /* As in Layer. Queries and keys are rotated in place. */
+    float *output;         /* [length][width], from this head's first column. */
 } Head;
 
 typedef struct {
@@ -107,20 +115,29 @@ typedef struct {
     Int panel_width, tile_height;
     void (*normalize)(float *row, Int width, const Norm *, float epsilon);
     void (*quantize)(const Linear *, float *inputs, Quantized, Int row);
-    void (*multiply)(const Linear *, Quantized, Range rows, Range panels, float *outputs, int add);
+    void (*multiply)(const Linear *, Quantized, Range rows, Range panels, float *outputs, int mode);
     void (*attend)(const Head *, float *scratch);
 } Kernel;
 
-extern const Kernel plain_kernel, avx2_kernel, avx512_kernel, vnni_kernel, dotprod_kernel;
+#if defined(__x86_64__) && __has_include(<avxvnniintrin.h>) /* Since GCC 11 and Clang 12. */
+#define COMPILES_AVX_VNNI
+#endif
+extern const Kernel plain_kernel, dotprod_kernel;
+extern const Kernel avx2_kernel, avx_vnni_kernel, avx512_kernel, avx512_vnni_kernel;
 
-/* forward.c */
+/* kernels.c */
 extern const Kernel *const kernels[]; /* The fastest first, and NULL last. */
-void pack(const Kernel *, const int8_t *weights, Int n_outputs, Int n_inputs, int8_t *panels,
+void pack(const Kernel *, const int8_t *weights, Int n_outputs, Int n_bytes, int8_t *panels,
           int32_t *sums);
-void forward(const Kernel *, const Call *);
 
 static inline Int min(Int a, Int b) { return a < b ? a : b; }
+static inline Int max(Int a, Int b) { return a > b ? a : b; }
 static inline Int divide_up(Int a, Int b) { return (a + b - 1) / b; }
 static inline Int round_up(Int a, Int b) { return divide_up(a, b) * b; }
+
+/* The bytes in a row of a linear layer's inputs, and in an output's weights. */
+static inline Int depth_of(const Linear *linear) {
+    return linear->scales ? round_up(linear->n_inputs, GROUP) : GROUP * linear->n_inputs;
+}
 
 #endif

@@ -1,32 +1,31 @@
+#include <Python.h>
+
 #include "team.h"
 
-#include <time.h>
+/* These take about 20 microseconds, as do sleeping and waking. More takes time from others. */
+#define SPINS 1000
 
-/* About what sleeping and waking cost. A longer spin takes time from other processes. */
-#define SPIN_NANOSECONDS 20000
-
-static Int nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (Int)now.tv_sec * 1000000000 + now.tv_nsec;
+static void pause_briefly(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
 }
 
-static void wait_for(Team *team, _Atomic Int *count, Int target) {
-    for (Int deadline = nanoseconds() + SPIN_NANOSECONDS; nanoseconds() < deadline;)
-        if (*count >= target) return;
-    pthread_mutex_lock(&team->lock);
-    team->n_asleep++;
-    while (*count < target) pthread_cond_wait(&team->changed, &team->lock);
-    team->n_asleep--;
-    pthread_mutex_unlock(&team->lock);
+static void wait_for(Member *member, _Atomic Int *count, Int target) {
+    for (int i = 0; i < SPINS && *count < target; i++) pause_briefly();
+    while (*count < target) {
+        member->is_asleep = 1;
+        /* If another member has cleared the flag meanwhile, its signal has to be taken. */
+        if (*count < target || !atomic_exchange(&member->is_asleep, 0))
+            PyThread_acquire_lock(member->alarm, WAIT_LOCK);
+    }
 }
 
-static void wake(Team *team) {
-    if (!team->n_asleep) return;
-    /* A thread that counts as asleep holds the lock until it does sleep. */
-    pthread_mutex_lock(&team->lock);
-    pthread_mutex_unlock(&team->lock);
-    pthread_cond_broadcast(&team->changed);
+static void wake(Member *member) {
+    if (member->is_asleep && atomic_exchange(&member->is_asleep, 0))
+        PyThread_release_lock(member->alarm);
 }
 
 /* Run tasks until none is left, and return how many have been posted, or -1 once the team ends. */
@@ -38,15 +37,16 @@ static Int take_tasks(Team *team, Int member) {
         /* The job's fields can't change until this task is done. */
         if (!team->task) return -1;
         team->task(team->job, number - team->first, member);
-        if (++team->done == team->posted) wake(team);
+        if (++team->done == team->posted) wake(team->members);
     }
 }
 
-static void *help(void *argument) {
-    Team *team = argument;
-    Int member = ++team->n_started, seen;
-    while ((seen = take_tasks(team, member)) >= 0) wait_for(team, &team->posted, seen + 1);
-    return NULL;
+static void help(void *argument) {
+    Member *member = argument;
+    Team *team = member->team;
+    for (Int seen; (seen = take_tasks(team, member - team->members)) >= 0;)
+        wait_for(member, &team->posted, seen + 1);
+    PyThread_release_lock(member->gone);
 }
 
 static void post(Team *team, Task task, const void *job, Int n_tasks) {
@@ -54,14 +54,30 @@ static void post(Team *team, Task task, const void *job, Int n_tasks) {
     team->job = job;
     team->first = team->posted;
     team->posted += n_tasks;
-    wake(team);
+    for (Int i = 1; i < team->size; i++) wake(team->members + i);
+}
+
+static void *held_lock(void) {
+    void *lock = PyThread_allocate_lock();
+    if (lock) PyThread_acquire_lock(lock, WAIT_LOCK);
+    return lock;
+}
+
+static void free_held_lock(void *lock) {
+    if (!lock) return;
+    PyThread_release_lock(lock);
+    PyThread_free_lock(lock);
 }
 
 void team_start(Team *team, Int size) {
-    *team = (Team){.size = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
-    while (team->size < min(size, MAX_THREADS) &&
-           !pthread_create(&team->helpers[team->size], NULL, help, team))
-        team->size++;
+    *team = (Team){.size = 1};
+    if (size == 1 || !(team->members[0].alarm = held_lock())) return;
+    for (; team->size < min(size, MAX_THREADS); team->size++) {
+        Member *helper = team->members + team->size;
+        *helper = (Member){.team = team, .alarm = held_lock(), .gone = held_lock()};
+        if (!helper->alarm || !helper->gone) return;
+        if (PyThread_start_new_thread(help, helper) == (unsigned long)-1) return;
+    }
 }
 
 void team_run(Team *team, Task task, const void *job, Int n_tasks) {
@@ -70,12 +86,14 @@ void team_run(Team *team, Task task, const void *job, Int n_tasks) {
         return;
     }
     post(team, task, job, n_tasks);
-    wait_for(team, &team->done, take_tasks(team, 0));
+    wait_for(team->members, &team->done, take_tasks(team, 0));
 }
 
 void team_end(Team *team) {
     post(team, NULL, NULL, team->size - 1);
-    for (Int i = 1; i < team->size; i++) pthread_join(team->helpers[i], NULL);
-    pthread_cond_destroy(&team->changed);
-    pthread_mutex_destroy(&team->lock);
+    for (Int i = 1; i < team->size; i++) PyThread_acquire_lock(team->members[i].gone, WAIT_LOCK);
+    for (Int i = 0; i < min(team->size + 1, MAX_THREADS); i++) { /* One may not have started. */
+        free_held_lock(team->members[i].alarm);
+        free_held_lock(team->members[i].gone);
+    }
 }

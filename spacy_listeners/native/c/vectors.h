@@ -66,12 +66,13 @@ INLINE float largest_of(Floats x) {
  * defined for NaN. */
 #define ROUNDER 12582912.0f
 
-/* 2 to the power of x <= 100, to a relative error of 4e-6. It stops falling at 2^-100, so that
+/* 2 to the power of x <= 100, to a relative error of 2e-7. It stops falling at 2^-100, so that
  * products of the result don't become denormal, which is slow. */
 INLINE Floats power_of_two(Floats x) {
     x = larger(splat(-100), x);
     Floats rounded = x + ROUNDER, f = x - (rounded - ROUNDER);
-    Floats power = 1 + f * (0.69312420f + f * (0.24022099f + f * (0.05590643f + f * 0.00967127f)));
+    Floats high = 0.0555073375f + f * (0.00967151667f + f * 0.00132647387f);
+    Floats power = 1 + f * (0.693146978f + f * (0.24022242f + f * high));
     return power * (Floats)(((Bits)rounded << 23) + (Bits)splat(1));
 }
 

@@ -1,6 +1,6 @@
-"""int8 inference in C for BERT-shaped encoders. It needs only numpy: see docs/native.md."""
+"""Prediction in C for the package's own families. It needs only numpy: see docs/native.md."""
 
 from ....native.extension import kernel_name, why_no_kernel
-from .runtime import NativeRuntime, supports
+from .runtime import NativeRuntime
 
-__all__ = ["NativeRuntime", "kernel_name", "supports", "why_no_kernel"]
+__all__ = ["NativeRuntime", "kernel_name", "why_no_kernel"]

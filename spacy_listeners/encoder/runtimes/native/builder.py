@@ -1,36 +1,36 @@
-"""Filling the native structs from an encoder's weights.
-
-The C trusts every pointer and size, so each weight's shape and type is checked here.
-"""
+"""Filling the native structs from an encoder's weights, which `check_form` has passed."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy
 
-from ....errors import ListenersError
-from ....native.extension import Kernel
-from ....native.structs import ACTIVATIONS, Layer, Linear, Model, Norm, pack
+from ....native.extension import Kernel, pack
+from ....native.structs import ACTIVATIONS, Layer, Linear, Model, Norm, Table
 from ....weights import lora
-from ....weights.quantized import quantize_rows
+from ....weights.quantized import SMALL_TABLES, quantize_rows
 from ....weights.weight import Weight
 from ...config import EncoderConfig
+from ...shapes import attention_of
 
 
 class Builder:
-    """Makes the structs for one kernel from fp32 weights, or from their stored int8 form."""
+    """Makes the structs for one kernel. For int8, weights are fp32 or in their stored form."""
 
-    def __init__(self, config: EncoderConfig, weights: Mapping[str, Weight], kernel: Kernel):
+    def __init__(
+        self, config: EncoderConfig, weights: Mapping[str, Weight], kernel: Kernel, in_int8: bool
+    ) -> None:
         self.config = config
         self.weights = dict(weights)
         self.kernel = kernel
+        self.in_int8 = in_int8
         self.rank = lora.rank_of(weights) or 0
 
     def model(self, with_embeddings: bool) -> Model:
         config = self.config
         fields = self._embeddings() if with_embeddings else {}
-        if config.family == "mpnet":
-            table = self._array("embeddings.attention_bias.weight", 32, config.n_heads)
+        if (table := self._array("embeddings.attention_bias.weight")) is not None:
             fields["distance_bias"] = table[_distance_buckets(config.max_window)].T.copy()
         return Model(
             width=config.width,
@@ -43,87 +43,94 @@ class Builder:
 
     def layer(self, group: int) -> Layer:
         config, name = self.config, f"layers.{group}"
-        width, inner = config.width, config.intermediate_width
+        expand, inner = f"{name}.ffn.intermediate", config.intermediate_width
+        is_modern = config.family == "modernbert"
+        fields: dict[str, Any] = {"reach": config.max_window}
+        if is_modern:
+            base, reach = attention_of(config, group)
+            fields = {
+                "reach": config.max_window if reach is None else reach,
+                "rotation": _rotation(base, config.width // config.n_heads, config.max_window),
+                "gate": self._linear(expand, (inner, 2 * inner)),
+            }
         activation = ACTIVATIONS[config.activation]
         return Layer(
-            qkv=self._linear(f"{name}.mha.input", 3 * width, width, has_outliers=True),
-            mix=self._linear(f"{name}.mha.output", width, width),
-            expand=self._linear(
-                f"{name}.ffn.intermediate", inner, width, activation=activation, has_outliers=True
-            ),
-            contract=self._linear(f"{name}.ffn.output", width, inner),
-            attention_norm=self._norm(f"{name}.attn_residual_layer_norm", width),
-            output_norm=self._norm(f"{name}.ffn_residual_layer_norm", width),
+            qkv=self._linear(f"{name}.mha.input", has_outliers=True),
+            mix=self._linear(f"{name}.mha.output"),
+            expand=self._linear(expand, (0, inner), activation=activation, has_outliers=True),
+            contract=self._linear(f"{name}.ffn.output", has_outliers=is_modern),
+            qkv_norm=self._norm(f"{name}.attn_input_layer_norm"),
+            expand_norm=self._norm(f"{name}.ffn_input_layer_norm"),
+            attention_norm=self._norm(f"{name}.attn_residual_layer_norm"),
+            output_norm=self._norm(f"{name}.ffn_residual_layer_norm"),
+            **fields,
         )
 
     def _embeddings(self) -> dict[str, Any]:
-        config, width = self.config, self.config.embedding_width
-        fields: dict[str, Any] = {"norm": self._norm("embeddings.embed_output_layer_norm", width)}
-        for kind, skip in (("piece", 0), ("position", config.first_position)):
-            n_rows = config.n_pieces if kind == "piece" else config.n_positions
-            values, scales = self._table(f"embeddings.{kind}_embeddings", n_rows, width)
-            fields |= {f"{kind}s": values[skip:], f"{kind}_scales": scales[skip:]}
-        if config.n_types:
-            fields["type"] = self._array("embeddings.type_embeddings.weight", config.n_types, width)
-        else:
-            fields["type"] = numpy.zeros(width, numpy.float32)
-        if width != config.width or config.family == "albert":
-            fields["projection"] = self._linear("embeddings.projection", config.width, width)
+        fields = {
+            "pieces": self._table("embeddings.piece_embeddings"),
+            "types": self._table("embeddings.type_embeddings"),
+            "positions": self._table("embeddings.position_embeddings", self.config.first_position),
+            "norm": self._norm("embeddings.embed_output_layer_norm"),
+        }
+        if "embeddings.projection.weight" in self.weights:
+            fields["projection"] = self._linear("embeddings.projection")
         return fields
 
-    def _table(self, name: str, n_rows: int, width: int) -> tuple[numpy.ndarray, numpy.ndarray]:
+    def _table(self, name: str, first: int = 0) -> Table:
+        if (weight := self.weights.get(f"{name}.weight")) is None:
+            return Table()
         if f"{name}.scales" in self.weights:
-            return self._int8(name, n_rows, width)
-        weight = self._weight(f"{name}.weight", n_rows, width)
-        return weight.prepared("int8 rows", lambda: self._int8(name, n_rows, width))
+            values, scales = self._matrix(name)
+        elif not self.in_int8 or name.endswith(SMALL_TABLES):
+            return Table(values=self._array(f"{name}.weight")[first:])
+        else:
+            values, scales = weight.prepared("int8 rows", lambda: self._matrix(name))
+        return Table(values=values[first:], scales=scales[first:])
 
-    def _norm(self, name: str, width: int) -> Norm:
-        gain, bias = (self._array(f"{name}.{part}", width) for part in ("weight", "bias"))
-        return Norm(gain=gain, bias=bias)
+    def _norm(self, name: str) -> Norm:
+        gain = self._array(f"{name}.weight")
+        return Norm() if gain is None else Norm(gain=gain, bias=self._bias(name))
 
-    def _linear(self, name: str, n_outputs: int, n_inputs: int, **settings: int) -> Linear:
-        weight = self._weight(f"{name}.weight", n_outputs, n_inputs)
-        key = ("panels", self.kernel.panel_width)
-        fields = weight.prepared(
-            key, lambda: pack(self.kernel, *self._int8(name, n_outputs, n_inputs))
-        )
+    def _linear(self, name: str, outputs: tuple[int, int] | None = None, **settings: int) -> Linear:
+        """outputs: The first and the end of the matrix's rows to use, if not all."""
+        weight = self.weights[f"{name}.weight"]
+        first, end = outputs or (0, weight.shape[0])
+        rows = slice(first, end)
+        key = "panels", self.kernel.panel_width, self.in_int8, first, end
+        fields = weight.prepared(key, lambda: pack(self.kernel, *self._matrix(name, rows)))
         if f"{name}.scales" in self.weights:  # Equal int8 values may come with other scales.
-            fields = fields | {"scales": self._int8(name, n_outputs, n_inputs)[1]}
-        if f"{name}.lora_down" in self.weights or f"{name}.lora_up" in self.weights:
-            rank = self.rank
-            fields = fields | {
-                "rank": rank,
-                "down": self._array(f"{name}.lora_down", rank, n_inputs),
-                "up": self._array(f"{name}.lora_up", n_outputs, rank).T.copy(),
-            }
-        bias = self._array(f"{name}.bias", n_outputs)
-        return Linear(n_inputs=n_inputs, n_outputs=n_outputs, bias=bias, **settings, **fields)
+            fields = fields | {"scales": self._array(f"{name}.scales")[rows]}
+        if (down := self._array(f"{name}.lora_down")) is not None:
+            up = self._array(f"{name}.lora_up")[rows].T.copy()
+            fields = fields | {"rank": self.rank, "down": down, "up": up}
+        sizes = {"n_inputs": weight.shape[1], "n_outputs": end - first}
+        return Linear(bias=self._bias(name)[rows], **sizes, **settings, **fields)
 
-    def _int8(self, name: str, n_rows: int, n_columns: int) -> tuple[numpy.ndarray, numpy.ndarray]:
-        """A matrix's int8 values and its scales, whichever form it is held in."""
-        if f"{name}.scales" not in self.weights:
-            return quantize_rows(self._array(f"{name}.weight", n_rows, n_columns))
-        values = self._array(f"{name}.weight", n_rows, n_columns, dtype=numpy.int8)
-        return values, self._array(f"{name}.scales", n_rows)
+    def _matrix(self, name: str, rows: slice = slice(None)) -> tuple[Any, Any]:
+        """A matrix's values in this precision, and their scales or `None`."""
+        values, scales = self._array(f"{name}.weight")[rows], self._array(f"{name}.scales")
+        if scales is not None:
+            return values, scales[rows]
+        return quantize_rows(values) if self.in_int8 else (values, None)
 
-    def _array(self, name: str, *shape: int, dtype: type = numpy.float32) -> numpy.ndarray:
-        array = self._weight(name, *shape).array
-        if array.dtype != dtype:
-            raise _damaged(name, f"holds {array.dtype} in place of {numpy.dtype(dtype)}")
-        return numpy.require(array, requirements=["C", "A"])
+    def _bias(self, name: str) -> numpy.ndarray:
+        bias = self._array(f"{name}.bias")
+        return numpy.zeros(self.weights[f"{name}.weight"].shape[0], "f") if bias is None else bias
 
-    def _weight(self, name: str, *shape: int) -> Weight:
-        if name not in self.weights:
-            raise _damaged(name, "is missing")
-        if self.weights[name].shape != shape:
-            raise _damaged(name, f"has the shape {self.weights[name].shape} in place of {shape}")
-        return self.weights[name]
+    def _array(self, name: str) -> Any:
+        """`None` if the encoder has no such weight."""
+        weight = self.weights.get(name)
+        return weight and numpy.require(weight.array, requirements=["C", "A"])
 
 
-def _damaged(name: str, problem: str) -> ListenersError:
-    return ListenersError(
-        f"The encoder's weight {name!r} {problem}. Its file is damaged: restore or remake it."
-    )
+@lru_cache(4)
+def _rotation(base: float, head_width: int, max_window: int) -> numpy.ndarray:
+    """`Layer.rotation`. The angles are rounded to fp32 where `transformers` rounds them."""
+    exponents = numpy.arange(0, head_width, 2, dtype="f") / numpy.float32(head_width)
+    speeds = 1 / (base ** exponents.astype(float)).astype("f")
+    angles = numpy.arange(max_window, dtype="f")[:, None] * speeds
+    return numpy.hstack([numpy.cos(angles), numpy.sin(angles)])
 
 
 def _distance_buckets(max_window: int) -> numpy.ndarray:

@@ -10,8 +10,11 @@ import numpy
 from ....errors import ListenersError
 from ....native.extension import CONSTANTS, KERNELS, C, kernel_name, thread_limit
 from ....native.structs import ACTIVATIONS, Call, Layer, Model, aligned, round_up
+from ....weights import lora
+from ....weights.quantized import check_form
 from ....weights.weight import Weight
 from ...config import EncoderConfig
+from ...shapes import shapes
 from ..runtime import FROM_IDS, Ints, Runtime, States
 from .builder import Builder
 
@@ -21,6 +24,7 @@ FAMILIES = {
     "camembert",
     "distilbert",
     "electra",
+    "modernbert",
     "mpnet",
     "roberta",
     "xlm-roberta",
@@ -33,31 +37,37 @@ MIN_STEP_SIZE = 100_000
 """The multiplications in a layer's smallest step that are worth another thread."""
 
 
-def supports(config: EncoderConfig) -> bool:
-    """Whether `NativeRuntime` can run this encoder with this installation and CPU."""
-    known = config.family in FAMILIES and config.activation in ACTIVATIONS
-    return known and config.backend == "packed" and kernel_name() is not None
-
-
 class NativeRuntime(Runtime):
-    """Runs in int8 on the CPU. Each layer is prepared when it is first used.
+    """Runs on the CPU. Each layer is prepared when it is first used.
 
-    weights: fp32, or the stored form that `quantize` makes of them. Both give the same output.
+    weights: fp32, or for int8 also their stored form. Both give the same output.
+    precision: "int8" or "fp32".
     """
 
-    def __init__(self, config: EncoderConfig, weights: Mapping[str, Weight]) -> None:
+    @staticmethod
+    def knows(config: EncoderConfig) -> bool:
+        """Whether the C has all that this encoder computes."""
+        rotates_pairs = config.family != "modernbert" or config.width // config.n_heads % 2 == 0
+        known = config.family in FAMILIES and config.activation in ACTIVATIONS
+        return known and rotates_pairs and config.backend == "packed"
+
+    def __init__(
+        self, config: EncoderConfig, weights: Mapping[str, Weight], precision: str
+    ) -> None:
         name = kernel_name()
-        if name is None or not supports(config):
+        if name is None or not self.knows(config):
             raise ListenersError(f"The native runtime can't run this {config.family} encoder here.")
+        check_form(weights, shapes(config, lora.rank_of(weights)))  # The C trusts every size.
         self.config = config
+        self.precision = precision
         self.kernel = KERNELS[name]
-        self._builder = Builder(config, weights, self.kernel)
+        self._builder = Builder(config, weights, self.kernel, precision == "int8")
         self._models: dict[bool, Model] = {}
         self._layers: dict[int, Layer] = {}
 
     def __reduce__(self) -> tuple:
         """A copy prepares itself again, because the structs hold addresses."""
-        return type(self), (self.config, self._builder.weights)
+        return type(self), (self.config, self._builder.weights, self.precision)
 
     def run(
         self, ids: Ints, lengths: Sequence[int], states: States, start: int, stops: Sequence[int]
@@ -134,7 +144,7 @@ class NativeRuntime(Runtime):
             "attention_size": attention,
             "wide": aligned(numpy.float32, slots, rows, columns),
             "narrow": aligned(numpy.float32, slots, rows, config.width),
-            "bytes": aligned(numpy.uint8, slots, rows, columns),
+            "bytes": aligned(numpy.uint8, slots, rows, columns, CONSTANTS["GROUP"]),
             "rows": aligned(numpy.uint8, slots, rows, CONSTANTS["Row"]),
             "adapted": numpy.empty((slots, rows, self._builder.rank), numpy.float32),
             "attention": aligned(numpy.float32, n_threads, attention),
