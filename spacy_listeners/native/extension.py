@@ -90,6 +90,8 @@ def pack(
     panels = aligned(numpy.int8, round_up(n_outputs, kernel.panel_width), depth)
     panels.fill(0)
     sums = numpy.empty(n_outputs, numpy.int32)
-    targets = panels.ctypes.data, 0 if scales is None else sums.ctypes.data
+    n_panels = 0 if scales is None else len(panels) // kernel.panel_width
+    order = numpy.empty((n_panels, 1 + depth // CONSTANTS["GROUP"]), numpy.uint16)
+    targets = panels.ctypes.data, 0 if scales is None else sums.ctypes.data, order.ctypes.data
     C.pack(kernel.address, values.ctypes.data, n_outputs, n_bytes, *targets)
-    return {"panels": panels, "sums": sums, "scales": scales}
+    return {"panels": panels, "order": order, "sums": sums, "scales": scales}

@@ -36,7 +36,7 @@ def _fields(kind: type, names: str) -> list[tuple[str, Any]]:
 class Linear(Struct):
     _fields_ = [
         *_fields(ctypes.c_int64, "n_inputs n_outputs activation rank has_outliers"),
-        *_fields(ctypes.c_void_p, "panels sums scales bias down up"),
+        *_fields(ctypes.c_void_p, "panels order sums scales bias down up"),
     ]
 
 

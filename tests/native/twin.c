@@ -62,10 +62,12 @@ static void apply(const Kernel *by, Linear linear, const void *weights, float *i
     Int n_panels = divide_up(linear.n_outputs, by->panel_width);
     int8_t *panels = zeros(n_panels * by->panel_width * depth, 1);
     int32_t *sums = zeros(linear.n_outputs, sizeof *sums);
+    uint16_t *order = zeros(n_panels * (1 + depth / GROUP), sizeof *order);
     pack(by, weights, linear.n_outputs, linear.scales ? linear.n_inputs : depth, panels,
-         linear.scales ? sums : NULL);
+         linear.scales ? sums : NULL, order);
     linear.panels = panels;
     linear.sums = sums;
+    linear.order = order;
     Quantized rows = {zeros(n_rows * depth, 1), zeros(n_rows, sizeof(Row)),
                       noise(n_rows * linear.rank, 0)};
     for (Int row = 0; row < n_rows; row++) by->quantize(&linear, inputs, rows, row);

@@ -10,7 +10,7 @@
 #define OUTLIER_RATIO 10 /* To the mean size. For normal values that is 8 standard deviations. */
 #define PANEL_WIDTH (TILE_VECTORS * LANES)
 #define KERNEL(name, is_usable) \
-    {name, is_usable, PANEL_WIDTH, TILE_HEIGHT, normalize, quantize, multiply, attend}
+    {name, is_usable, PANEL_WIDTH, TILE_HEIGHT, normalize, quantize, multiply, attend, FIND_PAIRS}
 
 /* Layer normalization, in place. */
 FUNCTION void normalize(float *row, Int width, const Norm *norm, float epsilon) {

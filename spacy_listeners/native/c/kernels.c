@@ -18,7 +18,7 @@ const Kernel *const kernels[] = {
 /* Lay [n_outputs][n_bytes] weights out as `Linear.panels`, which must hold zeros. A group is four
  * int8 weights or one float, so both have one layout. For floats, `sums` is NULL. */
 void pack(const Kernel *kernel, const int8_t *weights, Int n_outputs, Int n_bytes, int8_t *panels,
-          int32_t *sums) {
+          int32_t *sums, uint16_t *order) {
     Int width = kernel->panel_width, depth = round_up(n_bytes, GROUP);
     for (Int output = 0; output < n_outputs; output++) {
         const int8_t *row = weights + output * n_bytes;
@@ -31,4 +31,6 @@ void pack(const Kernel *kernel, const int8_t *weights, Int n_outputs, Int n_byte
         for (i = 0; i < n_bytes; i++) sum += row[i];
         sums[output] = sum;
     }
+    for (Int p = 0; sums && kernel->find_pairs && p * width < n_outputs; p++)
+        kernel->find_pairs(panels + p * width * depth, depth / GROUP, order + p * (1 + depth / GROUP));
 }

@@ -35,13 +35,14 @@ static PyObject *py_constants(PyObject *module, PyObject *unused) {
 }
 
 static PyObject *py_pack(PyObject *module, PyObject *arguments) {
-    void *kernel, *weights, *panels, *sums;
+    void *kernel, *weights, *panels, *sums, *order;
     long long n_outputs, n_bytes;
-    if (!PyArg_ParseTuple(arguments, "O&O&LLO&O&", to_address, &kernel, to_address, &weights,
-                          &n_outputs, &n_bytes, to_address, &panels, to_address, &sums))
+    if (!PyArg_ParseTuple(arguments, "O&O&LLO&O&O&", to_address, &kernel, to_address, &weights,
+                          &n_outputs, &n_bytes, to_address, &panels, to_address, &sums,
+                          to_address, &order))
         return NULL;
     Py_BEGIN_ALLOW_THREADS
-    pack(kernel, weights, n_outputs, n_bytes, panels, sums);
+    pack(kernel, weights, n_outputs, n_bytes, panels, sums, order);
     Py_END_ALLOW_THREADS
     return Py_BuildValue("");
 }
@@ -79,7 +80,7 @@ static PyObject *py_find_trees(PyObject *module, PyObject *arguments) {
 static PyMethodDef functions[] = {
     {"kernels", py_kernels, METH_NOARGS, "{name: (kernel, panel width)} for this CPU, fastest first"},
     {"constants", py_constants, METH_NOARGS, "The constants and struct sizes of native.h"},
-    {"pack", py_pack, METH_VARARGS, "pack(kernel, weights, n_outputs, n_bytes, panels, sums)"},
+    {"pack", py_pack, METH_VARARGS, "pack(kernel, weights, n_outputs, n_bytes, panels, sums, order)"},
     {"forward", py_forward, METH_VARARGS, "forward(kernel, call)"},
     {"run_dense", py_run_dense, METH_VARARGS, "run_dense(kernel, dense)"},
     {"find_trees", py_find_trees, METH_VARARGS, "find_trees(trees)"},

@@ -13,6 +13,7 @@ typedef struct {
     const uint8_t *bytes; /* [height][depth] */
     Int depth;
     const int8_t *panel;
+    const uint16_t *order;
     const int8_t *ahead; /* To fetch meanwhile, so that the next panel is in the cache in time. */
     Int ahead_step;      /* The bytes to fetch for each group of inputs. */
 } Operands;
@@ -42,12 +43,20 @@ INLINE void sum_rows(int is_float, int height, Operands at, Tile tile) {
     }
 }
 
+#ifdef PAIRS_GROUPS
+#include "pairs.h"
+#define FIND_PAIRS find_pairs
+#define SUM_BYTES(height) sum_pairs(height, *at, tile)
+#else
+#define FIND_PAIRS NULL
+#define SUM_BYTES(height) sum_rows(0, height, *at, tile)
+#endif
+
 /* Only a constant height keeps the sums in registers, so each height has its own copy of the loop. */
 FUNCTION __attribute__((noinline)) void sum_tile(int is_float, Int height, const Operands *at,
                                                  Tile tile) {
 #define HEIGHT(h) \
-    if (h <= TILE_HEIGHT && height == h) \
-        is_float ? sum_rows(1, h, *at, tile) : sum_rows(0, h, *at, tile);
+    if (h <= TILE_HEIGHT && height == h) is_float ? sum_rows(1, h, *at, tile) : SUM_BYTES(h);
     HEIGHT(1) HEIGHT(2) HEIGHT(3) HEIGHT(4) HEIGHT(5) HEIGHT(6)
 }
 
@@ -95,6 +104,7 @@ FUNCTION void multiply(const Linear *restrict linear, Quantized inputs, Range ro
         const int8_t *panel = linear->panels + p * panel_size;
         Operands at = {.depth = depth, .panel = panel, .ahead_step = PANEL_WIDTH * GROUP / n_tiles,
                        .ahead = p + 1 < panels.end ? panel + panel_size : panel};
+        if (linear->scales) at.order = linear->order + p * (1 + depth / GROUP);
         Int column = p * PANEL_WIDTH, n_columns = linear->n_outputs - column;
         for (Int first = rows.first; first < rows.end; first += TILE_HEIGHT) {
             Tile tile;

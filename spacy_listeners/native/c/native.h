@@ -24,6 +24,8 @@ typedef struct {
     Int n_inputs, n_outputs, activation, rank;
     Int has_outliers;     /* Whether to look for outliers in its inputs: see `quantize`. */
     const int8_t *panels; /* [panel][group of inputs][output in the panel][GROUP], zero-padded */
+    /* [panel][1 + groups] For pairs.h: how many groups are paired, those, and then the others. */
+    const uint16_t *order;
     const int32_t *sums;  /* [n_outputs] Each output's sum of int8 weights. */
     const float *scales;  /* [n_outputs] */
     const float *bias;    /* [n_outputs] */
@@ -117,6 +119,7 @@ typedef struct {
     void (*quantize)(const Linear *, float *inputs, Quantized, Int row);
     void (*multiply)(const Linear *, Quantized, Range rows, Range panels, float *outputs, int mode);
     void (*attend)(const Head *, float *scratch);
+    void (*find_pairs)(const int8_t *panel, Int n_groups, uint16_t *order); /* Or NULL. */
 } Kernel;
 
 #if defined(__x86_64__) && __has_include(<avxvnniintrin.h>) /* Since GCC 11 and Clang 12. */
@@ -128,7 +131,7 @@ extern const Kernel avx2_kernel, avx_vnni_kernel, avx512_kernel, avx512_vnni_ker
 /* kernels.c */
 extern const Kernel *const kernels[]; /* The fastest first, and NULL last. */
 void pack(const Kernel *, const int8_t *weights, Int n_outputs, Int n_bytes, int8_t *panels,
-          int32_t *sums);
+          int32_t *sums, uint16_t *order);
 
 static inline Int min(Int a, Int b) { return a < b ? a : b; }
 static inline Int max(Int a, Int b) { return a > b ? a : b; }

@@ -12,6 +12,9 @@ typedef __m512i Register;
 typedef __m256i Register;
 #endif
 #define INPUT_OFFSET 0
+#ifndef VNNI_DOT
+#define PAIRS_GROUPS
+#endif
 #include "arithmetic.h"
 
 INLINE Ints dot(Ints sums, Ints inputs, Ints weights) {

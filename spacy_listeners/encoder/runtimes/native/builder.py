@@ -97,7 +97,7 @@ class Builder:
         weight = self.weights[f"{name}.weight"]
         first, end = outputs or (0, weight.shape[0])
         rows = slice(first, end)
-        key = "panels", self.kernel.panel_width, self.in_int8, first, end
+        key = "panels", self.kernel.name, self.in_int8, first, end
         fields = weight.prepared(key, lambda: pack(self.kernel, *self._matrix(name, rows)))
         if f"{name}.scales" in self.weights:  # Equal int8 values may come with other scales.
             fields = fields | {"scales": self._array(f"{name}.scales")[rows]}
