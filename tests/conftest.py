@@ -7,7 +7,7 @@ from spacy.lang.en import EnglishDefaults
 from spacy.util import fix_random_seed
 
 from spacy_listeners.encoder.runtimes.native import NativeRuntime
-from spacy_listeners.encoder.runtimes.on_torch import TorchRuntime
+from spacy_listeners.encoder.runtimes.packed import PackedNetwork
 
 from .support import cupy
 from .support.checkpoints import write_checkpoint
@@ -55,42 +55,38 @@ def gpu(monkeypatch):
     spacy.require_cpu()
 
 
-def watch_runs(monkeypatch, record):
-    """Have each runtime call `record(lengths, start, stop, train)` when it runs a pack."""
+def watch_layers(monkeypatch, record):
+    """Have both runtimes call `record(lengths, height, has_graph)` for each layer on each pack."""
+    forward, run = PackedNetwork.forward, NativeRuntime.run
 
-    def watched(run):
-        def run_and_record(self, ids, lengths, states, start, stops, **options):
-            record(lengths, start, stops[-1], options.get("train", False))
-            return run(self, ids, lengths, states, start, stops, **options)
+    def through_torch(self, ids, lengths, states, start):
+        for height, hidden in enumerate(forward(self, ids, lengths, states, start), start + 1):
+            if height:
+                record(lengths, height, hidden.requires_grad)
+            yield hidden
 
-        return run_and_record
+    def natively(self, ids, lengths, states, start, stops):
+        for height in range(max(start, 0) + 1, stops[-1] + 1):
+            record(lengths, height, False)
+        return run(self, ids, lengths, states, start, stops)
 
-    for runtime in (NativeRuntime, TorchRuntime):
-        monkeypatch.setattr(runtime, "run", watched(runtime.run))
+    monkeypatch.setattr(PackedNetwork, "forward", through_torch)
+    monkeypatch.setattr(NativeRuntime, "run", natively)
 
 
 @pytest.fixture
 def passes(monkeypatch):
     """Records each pass through a first layer: its window lengths, and if it builds a graph."""
     calls = []
-
-    def record(lengths, start, stop, train):
-        if start < 1 <= stop:
-            calls.append((lengths, train))
-
-    watch_runs(monkeypatch, record)
+    watch_layers(monkeypatch, lambda lengths, i, graph: i == 1 and calls.append((lengths, graph)))
     return calls
 
 
 @pytest.fixture
 def layers_run(monkeypatch):
-    """Records each layer that any encoder runs on a pack: its height, and if it is in training."""
+    """Records each layer that any encoder runs on a pack: its height, and if it builds a graph."""
     calls = []
-
-    def record(lengths, start, stop, train):
-        calls.extend((height, train) for height in range(max(start, 0) + 1, stop + 1))
-
-    watch_runs(monkeypatch, record)
+    watch_layers(monkeypatch, lambda lengths, height, graph: calls.append((height, graph)))
     return calls
 
 

@@ -39,9 +39,10 @@ class Encoder:
             options.precision not in ("int8", "auto") or options.lora_rank != lora.rank_of(weights)
         ):
             raise only_int8("change its `precision` or `lora_rank`")
-        self.precision, self.is_native = _choose_runtime(
-            config, "int8" if self.is_rounded else options.precision, device
-        )
+        setting = "int8" if self.is_rounded else options.precision
+        self.precision, self.kernel = _choose_runtime(config, setting, device)
+        """The number format of prediction, and its native kernel, or `None` if it is on torch."""
+        self.is_native = self.kernel is not None
         if self.is_native and (self.is_rounded or not has_torch()):
             device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
         self.device = device
@@ -62,7 +63,7 @@ class Encoder:
     def runtime(self) -> Runtime:
         """The runtime that predicts."""
         if self.is_native:
-            return NativeRuntime(self.config, self.weights, self.precision)
+            return NativeRuntime(self.config, self.weights, self.precision, self.kernel)
         return self.torch_runtime
 
     @cached_property
@@ -116,19 +117,19 @@ def only_int8(action: str) -> ListenersError:
     )
 
 
-def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[str, bool]:
-    """The precision that predicts under this setting, and whether the native runtime does it."""
+def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[str, str | None]:
+    """The precision that predicts under this setting, and the native kernel if one does it."""
     kernel = kernel_name()
     if not NativeRuntime.knows(config):
         check_torch(f"An encoder of the family {config.family!r}")
     elif kernel is None:
         check_torch(f"{why_no_kernel()} Without it, prediction")
     elif setting == "int8" or not has_torch():
-        return "int8" if setting == "int8" else "fp32", True
+        return "int8" if setting == "int8" else "fp32", kernel
     elif device == "cpu" and resolve_precision(setting, device) == "fp32":
         # On Arm, torch's libraries can use matrix units that the native runtime doesn't.
-        return "fp32", kernel != "arm-dotprod"
-    return resolve_precision(setting, device), False
+        return "fp32", None if kernel == "arm-dotprod" else kernel
+    return resolve_precision(setting, device), None
 
 
 def _with_rank(

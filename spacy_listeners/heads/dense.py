@@ -2,13 +2,13 @@
 
 For each row it gives `W @ [normalized vector, relu(sum of table rows)] + b`. The table rows come
 from its own table `E`, and from any others that the caller brings. It trains on Thinc's ops, and
-beside a native int8 encoder it predicts in C.
+beside a native encoder it predicts in C, in that encoder's precision.
 """
 
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from thinc.types import Floats2d
 
 from ..listeners.layers.find import listeners_of
 from ..native import heads as native
-from ..native.extension import KERNELS, kernel_name
+from ..native.extension import KERNELS
 from ..native.structs import Linear
 from ..weights.quantized import quantize_rows
 
@@ -31,8 +31,8 @@ class Inputs(NamedTuple):
     """Arrays `[rows, width]` with n rows in all, if the layer reads vectors."""
     lookups: Sequence[tuple[Any, NDArray]] = ()
     """More tables, each with its ids `[n, k]`."""
-    in_int8: bool = False
-    """Whether to predict with the native int8 kernel."""
+    native: tuple[str, str] | None = None
+    """The kernel and the precision to predict with in C, as `native_way` gives them."""
 
 
 def dense(table_shape: tuple[int, int], n_outputs: int | None = None) -> Model[Inputs, Floats2d]:
@@ -56,7 +56,7 @@ def init(model: Model, X: Inputs | None = None, Y: Any = None) -> None:
 
 
 def forward(model: Model, inputs: Inputs, is_train: bool) -> tuple[Floats2d, Callable]:
-    if inputs.in_int8 and not is_train:
+    if inputs.native and not is_train:
         return _predict_natively(model, inputs), lambda _: None
     ops: Any = model.ops
     W, E = _in_fp32(model, "W"), _in_fp32(model, "E")
@@ -106,14 +106,14 @@ def _normalized(ops: Any, vectors: Sequence[Any], n_rows: int) -> tuple[Any, Any
     return rows * scale, scale
 
 
-# int8
+# int8, and prediction in C
 
 
-def reads_int8(tok2vec: Model) -> bool:
-    """Whether a head's encoder predicts in int8 in C, as the head then does."""
+def native_way(tok2vec: Model) -> tuple[str, str] | None:
+    """The kernel and the precision of a head's encoder, if that predicts in C."""
     engines = [listener.engine for listener in listeners_of(tok2vec)]
     encoders = [engine.snapshot.encoder for engine in engines if engine]
-    return any(each.is_native and each.precision == "int8" for each in encoders)
+    return next(((each.kernel, each.precision) for each in encoders if each.kernel), None)
 
 
 def round_to_int8(layers: Sequence[Model]) -> None:
@@ -151,14 +151,20 @@ class _Prepared:
 
 def _predict_natively(layer: Model, inputs: Inputs) -> Floats2d:
     ops: Any = layer.ops
-    kernel, bias = KERNELS[str(kernel_name())], ops.to_numpy(layer.get_param("b"))
+    kernel_name, precision = cast(tuple, inputs.native)
+    kernel, bias = KERNELS[kernel_name], ops.to_numpy(layer.get_param("b"))
     # An optimizer writes in place, and moves the bias in every step.
-    key = kernel, id(layer.get_param("W")), bias.tobytes()
+    key = kernel, precision, id(layer.get_param("W")), bias.tobytes()
     entry = layer.attrs["prepared"].entry
     if entry is None or entry[0] != key:
-        (values, scales), (table, table_scales) = _in_int8(layer, "W"), _in_int8(layer, "E")
-        linear = native.int8_linear(kernel, values, scales, bias)
-        entry = layer.attrs["prepared"].entry = key, linear, table * table_scales[:, None]
+        if precision == "int8":
+            (values, scales), (table, table_scales) = _in_int8(layer, "W"), _in_int8(layer, "E")
+            linear = native.make_linear(kernel, bias, values, scales)
+            table = table * table_scales[:, None]
+        else:
+            linear = native.make_linear(kernel, bias, ops.to_numpy(_in_fp32(layer, "W")))
+            table = ops.to_numpy(_in_fp32(layer, "E"))
+        entry = layer.attrs["prepared"].entry = key, linear, table
     lookups = [(entry[2], inputs.ids), *((ops.to_numpy(t), ids) for t, ids in inputs.lookups)]
     vectors = list(map(ops.to_numpy, inputs.vectors))
     return ops.asarray(native.run_dense(kernel, entry[1], vectors, lookups, EPSILON))

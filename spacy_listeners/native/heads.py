@@ -17,10 +17,15 @@ Lookup = tuple[NDArray, NDArray]
 """A table `[rows, width]`, and for each of n rows the ids of those that it takes, `[n, k]`."""
 
 
-def int8_linear(kernel: Kernel, values: NDArray, scales: NDArray, bias: NDArray) -> Linear:
-    """A layer from an int8 matrix `[outputs, inputs]`, and each output's scale and bias."""
-    _check(values.dtype == numpy.int8 and scales.shape == bias.shape == values.shape[:1])
-    fields = pack(kernel, numpy.ascontiguousarray(values), scales.astype(numpy.float32))
+def make_linear(
+    kernel: Kernel, bias: NDArray, values: NDArray, scales: NDArray | None = None
+) -> Linear:
+    """A layer from a matrix `[outputs, inputs]`: int8 with each output's scale, or else fp32."""
+    if scales is not None:
+        _check(values.dtype == numpy.int8 and scales.shape == bias.shape)
+        scales = scales.astype(numpy.float32)
+    _check(bias.shape == values.shape[:1])
+    fields = pack(kernel, values, scales)
     n_outputs, n_inputs = values.shape
     bias = bias.astype(numpy.float32)
     return Linear(n_inputs=n_inputs, n_outputs=n_outputs, bias=bias, has_outliers=True, **fields)

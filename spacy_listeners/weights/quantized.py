@@ -40,8 +40,8 @@ def check_form(weights: Mapping[str, Weight], shapes: Mapping[str, tuple[int, ..
     for name in expected | dict(weights):
         weight = weights.get(name)
         found = weight and (weight.dtype, weight.shape)
-        if found != expected.get(name):
-            problem = f"is {found or 'missing'}, and its config calls for {expected.get(name)}"
+        if found != (wanted := expected.get(name)):
+            problem = f"is {found or 'missing'}, but the sizes that it claims make it {wanted}"
         elif weight and weight.dtype == "int8" and not _is_within_bound(weight):
             problem = "has neighbours that sum to more than 128"
         else:

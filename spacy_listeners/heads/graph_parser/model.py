@@ -10,7 +10,7 @@ from thinc.api import Model
 
 from ...encoder.config import MAX_SIZES
 from ...errors import check_int
-from ..dense import Inputs, dense, product, reads_int8
+from ..dense import Inputs, dense, native_way, product
 from ..token_tagger.model import FEATURE_TABLE, init_reader, read_tokens
 from ..words import N_GAPS, Words
 from .trees import offset_ids
@@ -97,7 +97,7 @@ def _score_pairs(
 ) -> tuple[Any, Callable]:
     tables = [(table, rows[:, None]) for table, rows in lookups]
     logits, backprop = layer(
-        Inputs(ids[:, None], (), tables, reads_int8(model.layers[0])), is_train
+        Inputs(ids[:, None], (), tables, native_way(model.layers[0])), is_train
     )
     return logits, lambda d_logits: backprop(d_logits)[1]
 

@@ -10,7 +10,7 @@ from thinc.api import Model
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
-from ..dense import Inputs, dense, reads_int8
+from ..dense import Inputs, dense, native_way
 from ..words import N_GAPS, feature_ids
 
 FEATURE_TABLE = 2048, 64
@@ -41,7 +41,7 @@ def read_tokens(
     """Apply a `dense` layer to all tokens of the documents. Gives `[tokens, outputs]`."""
     vectors, backprop_tok2vec = tok2vec(docs, is_train)
     ids = feature_ids(docs, layer.get_dim("n_rows"))
-    outputs, backprop = layer(Inputs(ids, vectors, in_int8=reads_int8(tok2vec)), is_train)
+    outputs, backprop = layer(Inputs(ids, vectors, native=native_way(tok2vec)), is_train)
     return outputs, lambda d_outputs: backprop_tok2vec(_split(backprop(d_outputs)[0], docs))
 
 

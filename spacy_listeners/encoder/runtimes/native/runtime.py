@@ -42,6 +42,7 @@ class NativeRuntime(Runtime):
 
     weights: fp32, or for int8 also their stored form. Both give the same output.
     precision: "int8" or "fp32".
+    kernel: One of `KERNELS`, by default the best.
     """
 
     @staticmethod
@@ -52,9 +53,13 @@ class NativeRuntime(Runtime):
         return known and rotates_pairs and config.backend == "packed"
 
     def __init__(
-        self, config: EncoderConfig, weights: Mapping[str, Weight], precision: str
+        self,
+        config: EncoderConfig,
+        weights: Mapping[str, Weight],
+        precision: str,
+        kernel: str | None = None,
     ) -> None:
-        name = kernel_name()
+        name = kernel or kernel_name()
         if name is None or not self.knows(config):
             raise ListenersError(f"The native runtime can't run this {config.family} encoder here.")
         check_form(weights, shapes(config, lora.rank_of(weights)))  # The C trusts every size.
