@@ -105,9 +105,7 @@ def read_classifier(config: EncoderConfig, tensors: dict[str, NDArray]) -> Head:
             head.notes.append("Its labels mark no starts, so neighbours with one label join")
     else:
         head = _read_sequence_head(config, tensors, layout, labels)
-        head.notes.append(
-            "It reads single texts. A model for pairs would give wrong scores"
-        )
+        head.notes.append("It reads single texts. A model for pairs would give wrong scores")
     if len(head.linears[-1].bias) != len(labels):
         raise Unfit(
             f"it has {len(head.linears[-1].bias)} outputs and {len(labels)} labels. Correct "

@@ -5,6 +5,9 @@ so it survives retokenizing and travels with the `Doc`. Its label lies beside it
 pass to another entity at the same offsets.
 """
 
+from collections.abc import Collection
+from itertools import chain
+
 from spacy.tokens import Doc, Span
 
 EXTENSION = "._."
@@ -28,14 +31,18 @@ def store_score(doc: Doc, start_char: int, end_char: int, label: str, score: flo
     doc.user_data[EXTENSION, LABEL, start_char, end_char] = label
 
 
-def drop_overruled(doc: Doc) -> None:
-    """Forget each score whose place another entity has taken. `Doc.to_json` ignores labels."""
-    data = doc.user_data
-    for entity in doc.ents if data else ():
-        place = entity.start_char, entity.end_char
-        if data.get((EXTENSION, LABEL, *place), entity.label_) != entity.label_:
-            del data[(EXTENSION, LABEL, *place)]
-            data.pop((EXTENSION, SCORE, *place), None)
+def drop_overruled(doc: Doc, labels: Collection[str]) -> None:
+    """Forget the scores for these labels that no entity and no span in a group has any more.
+
+    `Doc.to_json` would write them, without their labels.
+    """
+    spans = chain(doc.ents, *doc.spans.values())
+    kept = {(span.start_char, span.end_char, span.label_) for span in spans}
+    for key, label in list(doc.user_data.items()):
+        is_ours = isinstance(key, tuple) and key[:2] == (EXTENSION, LABEL) and label in labels
+        if is_ours and (*key[2:], label) not in kept:
+            del doc.user_data[key]
+            doc.user_data.pop((EXTENSION, SCORE, *key[2:]), None)
 
 
 def _label(span: Span) -> str:

@@ -192,6 +192,17 @@ def test_an_entity_has_its_own_score_or_none():
     assert [score for *_, score in decode(tagger, doc, [{"I-X": 0.9}] * 4)] == [None] * 3
 
 
+def test_only_spans_that_are_gone_lose_their_scores():
+    tagger, doc, _ = two_entities()
+    doc.spans["kept"] = [doc.ents[0]]
+    doc.ents = [Span(doc, 2, 4, "RULE", kb_id="Q1")]
+    tagger.finish_doc(spacy.pipeline.merge_entities(doc))
+    again = Doc(doc.vocab).from_json(doc.to_json(underscore=["score"]))
+    assert scored(again) == [("left Berlin", "RULE", None)] and doc.spans["kept"][0]._.score
+    doc.ents = []
+    assert decode(tagger, doc, [{}, {}, {"I-X": 0.9}]) and not doc.ents[0].kb_id
+
+
 def test_a_temperature_divides_the_logits(nlp, tmp_path):
     nlp, text = reload(nlp, tmp_path), examples(nlp)[1].text
     tagger = nlp.get_pipe("entity_tagger")

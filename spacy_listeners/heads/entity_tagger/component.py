@@ -132,7 +132,8 @@ class EntityTagger(Head):
 
     def finish_doc(self, doc: Doc) -> Doc:
         """After the last component: a ruler may have replaced entities."""
-        drop_overruled(doc)
+        if doc.user_data:
+            drop_overruled(doc, self.labels)
         return doc
 
     # Training

@@ -122,8 +122,8 @@ class TagSet:
         before = numpy.where(is_first, self._outside, numpy.roll(best, 1))
         is_open = numpy.roll(is_first, -1) & ~self._may_follow[best, self._outside]
         runs = is_first.cumsum()
-        again = numpy.isin(runs, runs[is_open | ~self._may_follow[before, best]])
-        if again.any():
+        if (is_invalid := is_open | ~self._may_follow[before, best]).any():
+            again = numpy.bincount(runs, is_invalid)[runs] > 0
             tags[rows[again]] = self._viterbi(probabilities[rows[again]], is_first[again])
         return tags
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy
 from numpy.typing import NDArray
-from spacy.attrs import ENT_IOB, ENT_TYPE, IDX, IS_ALPHA, IS_PUNCT, LENGTH, ORTH, SENT_START
+from spacy import attrs
 from spacy.tokens import Doc
 
 from ...pipeline.scores import store_score
@@ -14,6 +14,9 @@ from .tag_set import Entities
 
 IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
 """spaCy's values of `Token.ent_iob`. 0 is missing."""
+_ENTITY = [attrs.ENT_IOB, attrs.ENT_TYPE, attrs.ENT_KB_ID]
+_PLACE = [attrs.IDX, attrs.LENGTH]
+_KIND = [attrs.ORTH, attrs.IS_ALPHA, attrs.IS_PUNCT, attrs.SENT_START]
 
 
 class Tokens:
@@ -24,9 +27,8 @@ class Tokens:
     """
 
     def __init__(self, docs: Sequence[Doc]) -> None:
-        attributes = ENT_IOB, ENT_TYPE, IDX, LENGTH, ORTH, IS_ALPHA, IS_PUNCT, SENT_START
-        self._words = words = Words(docs, *attributes)
-        orths, is_alpha, is_punct, sent_starts = words.columns[4:]
+        self._words = words = Words(docs, *_ENTITY, *_PLACE, *_KIND)
+        *_, orths, is_alpha, is_punct, sent_starts = words.columns
 
         # Only the few words that are neither letters nor punctuation are looked at, each once.
         others = words.rows[(is_alpha | is_punct)[words.rows] == 0]
@@ -49,7 +51,7 @@ class Tokens:
         The rest of an entity that is overruled is no entity: the model never found it alone.
         """
         words = self._words
-        iob, labels, offsets, lengths = words.columns[:4]
+        iob, labels, links, offsets, lengths, *_ = words.columns
         starts, ends = self.tagged[entities.firsts], self.tagged[entities.lasts] + 1
         is_taken = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
         n_taken = numpy.append(0, is_taken.cumsum())
@@ -64,13 +66,13 @@ class Tokens:
             store_score(words.docs[i], start, end, label, score)
 
         inside = (ends - sizes.cumsum()).repeat(sizes) + numpy.arange(sizes.sum())
-        table = numpy.stack([iob, labels], axis=1)
-        table[~is_taken] = IOB_OUTSIDE, 0
+        table = numpy.stack([iob, labels, links], axis=1)
+        table[~is_taken] = IOB_OUTSIDE, 0, 0
         table[inside, 0] = IOB_INSIDE
         table[starts, 0] = IOB_BEGIN
         table[inside, 1] = numpy.array(label_ids, "uint64").repeat(sizes)
         for doc, own in words.by_document(table):
-            doc.from_array([ENT_IOB, ENT_TYPE], own)
+            doc.from_array(_ENTITY, own)
 
 
 def _shows(text: str) -> bool:
