@@ -16,7 +16,7 @@ SCORE, LABEL = "score", "score_label"
 
 
 def get_score(span: Span) -> float | None:
-    data, place = span.doc.user_data, (span.start_char, span.end_char)
+    data, place = _data(span.doc), (span.start_char, span.end_char)
     label = _label(span)
     is_own = data.get((EXTENSION, LABEL, *place), label) == label
     return data.get((EXTENSION, SCORE, *place)) if is_own else None
@@ -27,8 +27,8 @@ def set_score(span: Span, score: float | None) -> None:
 
 
 def store_score(doc: Doc, start_char: int, end_char: int, label: str, score: float | None) -> None:
-    doc.user_data[EXTENSION, SCORE, start_char, end_char] = score
-    doc.user_data[EXTENSION, LABEL, start_char, end_char] = label
+    _data(doc)[EXTENSION, SCORE, start_char, end_char] = score
+    _data(doc)[EXTENSION, LABEL, start_char, end_char] = label
 
 
 def drop_overruled(doc: Doc, labels: Collection[str]) -> None:
@@ -38,11 +38,16 @@ def drop_overruled(doc: Doc, labels: Collection[str]) -> None:
     """
     spans = chain(doc.ents, *doc.spans.values())
     kept = {(span.start_char, span.end_char, span.label_) for span in spans}
-    for key, label in list(doc.user_data.items()):
+    for key, label in list(_data(doc).items()):
         is_ours = isinstance(key, tuple) and key[:2] == (EXTENSION, LABEL) and label in labels
         if is_ours and (*key[2:], label) not in kept:
-            del doc.user_data[key]
-            doc.user_data.pop((EXTENSION, SCORE, *key[2:]), None)
+            del _data(doc)[key]
+            _data(doc).pop((EXTENSION, SCORE, *key[2:]), None)
+
+
+def _data(doc: Doc) -> dict:
+    """spaCy's type stubs allow only strings as keys."""
+    return doc.user_data
 
 
 def _label(span: Span) -> str:

@@ -44,7 +44,7 @@ def embedding(part: Doc | Span | Token) -> NDArray:
     doc, span = part.doc, _as_span(part)
     if (stored := _stored(span)) is not None:
         return stored
-    model = doc.user_span_hooks[EMBEDDER].model
+    model = _model_of(doc)
     if model is None:
         return numpy.zeros(0, "float32")
     spaces = [bool(token.whitespace_) and token.i < span.end - 1 for token in span]
@@ -55,8 +55,11 @@ def embedding(part: Doc | Span | Token) -> NDArray:
 
 
 def has_embedding(part: Doc | Span | Token) -> bool:
-    embedder = part.doc.user_span_hooks[EMBEDDER]
-    return embedder.model is not None or _stored(_as_span(part)) is not None
+    return _model_of(part.doc) is not None or _stored(_as_span(part)) is not None
+
+
+def _model_of(doc: Doc) -> Model | None:
+    return doc.user_span_hooks[EMBEDDER].model  # type: ignore[attr-defined]
 
 
 def _as_span(part: Doc | Span | Token) -> Span:

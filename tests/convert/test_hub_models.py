@@ -19,18 +19,13 @@ from safetensors.torch import load_file, save_file
 from spacy.tokens import Doc, DocBin
 from spacy.training import Example
 
-from spacy_listeners import (
-    ListenersError,
-    ListenersWarning,
-    configure,
-    load_head,
-    replace_listeners,
-    save_head,
-)
+import spacy_listeners
+from spacy_listeners import ListenersError, ListenersWarning, configure, load_head, save_head
 from spacy_listeners.convert.from_hub import import_model
 from spacy_listeners.convert.hub_check import compare_with_source
 from spacy_listeners.engine.plan import tokens_of
 
+from ..support import pipelines
 from ..support.checkpoints import (
     MAX_WINDOW,
     OTHER_TOKENIZERS,
@@ -43,17 +38,7 @@ from ..support.corpus import examples
 from ..support.fine_tuned import CATS, TAGS, edit, embed, write_classifier, write_sentence_model
 from ..support.observing import close, snapshot_of
 from ..support.paths import FIXTURES, ROOT
-from ..support.pipelines import (
-    PATHS,
-    adam,
-    add_encoder,
-    add_head,
-    build,
-    initialize,
-    listener,
-    reload,
-    train,
-)
+from ..support.pipelines import PATHS, adam, add_encoder, add_head, build, reload, train
 
 TEXTS = ["the cats eat fish", "Won't dogs visit New York?!!", "Unbelievably  green\nbread"]
 MULTI_LABEL = "multi_label_classification"
@@ -282,7 +267,7 @@ def test_the_embedder_has_the_right_gradient(bert, activation):
     add_encoder(nlp, bert, dropout=0.0)
     block = {"widths": [6, 4], "activations": [activation, "identity"], "normalize": True}
     model = nlp.add_pipe("text_embedder", config={"model": block}).model
-    docs = list(initialize(nlp).pipe(TEXTS))
+    docs = list(pipelines.initialize(nlp).pipe(TEXTS))
     direction = numpy.random.randn(len(docs), 4).astype("float32")
     model.begin_update(docs)[1](direction)
     x = torch.tensor(model.layers[0].predict(docs))
@@ -381,7 +366,7 @@ def test_replacement_head_files_and_shared_layers(imported, head, layers_run, tm
     nlp = spacy.load(imported(head) / "pipeline")
     expected = outputs(nlp, head)
     add_head(nlp, "tagger").initialize(lambda: examples(nlp), nlp=nlp)
-    replace_listeners(nlp, "tagger", frozen_layers=1)
+    spacy_listeners.replace_listeners(nlp, "tagger", frozen_layers=1)
     train(nlp, exclude=["transformer", head])
     layers_run.clear()
     nlp(TEXTS[0])
@@ -441,6 +426,7 @@ assert ents.has_annotation("ENT_IOB") and abs(vector.vector - stored).max() < 1e
 assert all(0 < abs(cats.cats[label] - p) < 0.05 for label, p in rounded.cats.items())
 for arguments in (["bin"], ["bf16", "--check", "texts.txt"]):
     assert "spacy-listeners[torch]" in run(*arguments, "new")
+assert CliRunner().invoke(app, ["export", "0", "out"], catch_exceptions=False).exit_code == 0
 """
     sources = [*(imported(head) / "model" for head in HEADS), half]
     subprocess.run([sys.executable, "-c", script, *sources], check=True, cwd=tmp_path)
@@ -526,9 +512,9 @@ def test_export_says_which_heads_it_leaves_out(bert, tmp_path):
     nlp = spacy.blank("en")
     add_encoder(nlp, bert)
     classifier = {"@architectures": "spacy-listeners.TextClassifier.v1", "exclusive_classes": True}
-    add_head(nlp, "textcat", listener("Document"), **classifier)
+    add_head(nlp, "textcat", pipelines.listener("Document"), **classifier)
     add_head(nlp, "entity_tagger")
-    initialize(nlp).to_disk(tmp_path / "both")
+    pipelines.initialize(nlp).to_disk(tmp_path / "both")
     assert "name it in --component" in run("export", tmp_path / "both", tmp_path / "bare")
     assert "architectures" not in srsly.read_json(tmp_path / "bare/config.json")
     for head, message in (("textcat", "hidden_width = 32"), ("entity_tagger", "reduce_first")):

@@ -71,11 +71,18 @@ def test_the_error_says_what_to_install(deberta, tmp_path, monkeypatch):
             action()
 
 
-def test_a_model_with_a_decoder_is_refused(tmp_path):
-    config = transformers.T5Config(vocab_size=300, d_model=8, d_ff=8, num_layers=1, num_heads=1)
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        (transformers.T5Config(d_model=8, d_ff=8, num_layers=1, num_heads=1), "has a decoder"),
+        (transformers.XLNetConfig(d_model=8, d_inner=8, n_layer=1, n_head=1), "in segments"),
+    ],
+    ids=["t5", "xlnet"],
+)
+def test_a_refusal_names_the_kinds_that_can_serve(config, reason, tmp_path):
     transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
     wordpiece().save(str(tmp_path / "tokenizer.json"))
-    with pytest.raises(ListenersError, match="it has a decoder"):
+    with pytest.raises(ListenersError, match=f"{reason}.*can serve if.*as BERT, RoBERTa"):
         build(tmp_path)
 
 
@@ -83,14 +90,6 @@ def test_gpt2_is_refused_in_the_users_terms(tmp_path):
     make_model("gpt2", bos_token_id=0, eos_token_id=0).save_pretrained(tmp_path)
     byte_bpe().model.save(str(tmp_path))
     with pytest.raises(ListenersError, match="cannot serve as an encoder.*such as GPT-2"):
-        build(tmp_path)
-
-
-def test_xlnet_is_refused_with_the_kinds_that_can_serve(tmp_path):
-    config = transformers.XLNetConfig(vocab_size=300, d_model=8, d_inner=8, n_layer=1, n_head=1)
-    transformers.AutoModel.from_config(config).save_pretrained(tmp_path)
-    wordpiece().save(str(tmp_path / "tokenizer.json"))
-    with pytest.raises(ListenersError, match="in segments.*can serve if.*as BERT, RoBERTa"):
         build(tmp_path)
 
 

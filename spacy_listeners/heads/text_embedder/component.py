@@ -57,7 +57,7 @@ class TextEmbedder(Head):
             self._embedder = Embedder(self.model)
         doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
         doc.vector_norm = float(numpy.linalg.norm(own))  # spaCy caches it.
-        doc.user_span_hooks[EMBEDDER] = self._embedder
+        doc.user_span_hooks[EMBEDDER] = self._embedder  # type: ignore[assignment]
         for hooks in (doc.user_span_hooks, doc.user_token_hooks):
             hooks["similarity"] = similarity
             # Merging tokens writes `span.vector` among any static vectors, so it must be theirs.
