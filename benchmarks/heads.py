@@ -57,8 +57,8 @@ def print_bands(nlp, dev):
     found = []
     for example, doc in zip(examples, nlp.pipe(each.predicted for each in examples), strict=True):
         gold = {(ent.start_char, ent.end_char, ent.label_) for ent in example.reference.ents}
-        for ent, score in zip(doc.spans["ents"], doc.spans["ents"].attrs["scores"], strict=True):
-            found.append((score, (ent.start_char, ent.end_char, ent.label_) in gold))
+        for ent in doc.ents:
+            found.append((ent._.score, (ent.start_char, ent.end_char, ent.label_) in gold))
     for low, high in itertools.pairwise(BANDS):
         if band := [right for score, right in found if low <= score < high]:
             print(

@@ -1,11 +1,12 @@
 """Finding a pipeline's folder, and writing a file or a folder whole or not at all."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import filterfalse
 from pathlib import Path
 
 from .errors import ListenersError
@@ -51,19 +52,53 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     A folder takes two renames to replace. A process that is killed between them leaves both
     versions whole in the hidden folder, and `recover` puts the old one back.
     """
-    work = Path(tempfile.mkdtemp(".partial", f".{path.name}-", scratch or path.parent))
+    work = _hidden_folder(scratch or path.parent, path.name)
     new = work / "new"
     try:
         yield new
-        for file in filter(Path.is_file, [new, *new.rglob("*")]):
-            with file.open("ab") as stream:  # Or a power cut could leave an empty file in place.
-                os.fsync(stream.fileno())
+        _flush(new)
         if new.is_dir() and path.is_dir():
             (work / "old").mkdir()
             path.rename(work / "old" / path.name)
         new.replace(path)
     finally:
         _clear(work, path.parent)
+
+
+@contextmanager
+def updating_folder(path: Path) -> Iterator[Path]:
+    """Give an empty folder to fill. Only if the block succeeds do its files move into `path`.
+
+    Other files in `path` stay. Moving needs no room, so a full disk leaves `path` as it was.
+    """
+    is_new = not path.exists()
+    path.mkdir(exist_ok=True)
+    work = _hidden_folder(path, "saving")
+    try:
+        yield work
+        _flush(work)
+        entries = {each: path / each.relative_to(work) for each in sorted(work.rglob("*"))}
+        for each in filter(Path.is_dir, entries):
+            entries[each].mkdir(exist_ok=True)
+        for each in filterfalse(Path.is_dir, entries):
+            each.replace(entries[each])
+        is_new = False
+    finally:
+        shutil.rmtree(path if is_new else work, ignore_errors=True)
+
+
+def _hidden_folder(parent: Path, name: str) -> Path:
+    """Unlike one from `mkdtemp`, it passes ordinary permissions on to its files on Windows."""
+    folder = parent / f".{name}-{secrets.token_hex(4)}.partial"
+    folder.mkdir()
+    return folder
+
+
+def _flush(path: Path) -> None:
+    """Or a power cut could leave an empty file in the place of a good one."""
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("ab") as stream:
+            os.fsync(stream.fileno())
 
 
 def recover(folder: Path) -> None:

@@ -12,6 +12,7 @@ from .export import export
 from .import_ import import_
 from .init import init
 from .inspect import inspect
+from .merge import merge
 from .pieces import pieces
 from .replace import replace
 from .train import train
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command("init")(with_plain_errors(init))
 app.command("convert")(with_plain_errors(convert))
 app.command("replace", context_settings=OVERRIDES)(with_plain_errors(replace))
+app.command("merge")(with_plain_errors(merge))
 app.command("compact", context_settings=OVERRIDES)(with_plain_errors(compact))
 app.command("inspect", context_settings=OVERRIDES)(with_plain_errors(inspect))
 app.command("pieces")(with_plain_errors(pieces))

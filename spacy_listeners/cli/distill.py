@@ -30,7 +30,8 @@ def distill(
     ] = None,
     layers: Annotated[int | None, typer.Option(help="Keep only this many of its layers")] = None,
     train: Annotated[
-        Path | None, typer.Option(help="Gold data for any of the heads: a .spacy file or a folder")
+        Path | None,
+        typer.Option(help="Gold data for any of the heads: a labelled file or a folder"),
     ] = None,
     dev: Annotated[Path | None, typer.Option(help="Gold data for the report alone")] = None,
     steps: Annotated[

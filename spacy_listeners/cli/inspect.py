@@ -119,8 +119,7 @@ def _cost(encoder: dict[str, Any]) -> Iterator[str]:
         f"{_mib(encoder['shared_bytes'])} shared"
     )
     if encoder["precision_in_use"] == "int8":
-        slow = "torch, which is slower: the native runtime isn't built, or lacks this family or CPU"
-        yield f"int8 runs on {slow if encoder['runtime'] == 'torch' else encoder['runtime']}"
+        yield f"int8 runs on {encoder['runtime']}"
 
 
 def _mib(n_bytes: int) -> str:

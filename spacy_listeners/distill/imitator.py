@@ -61,7 +61,6 @@ class Imitator(TrainablePipe):
         """The share of the target's variance that the student reproduces on these lessons."""
         squares = n_rows = 0.0
         for lessons in batches:
-            link_of(self.model).resolve().admit(lessons)
             for error in self._errors(self.model.predict(lessons), lessons):
                 squares, n_rows = squares + float((error**2).sum()), n_rows + error.shape[1]
         return 1 - squares / n_rows / self.variance
@@ -74,8 +73,8 @@ class Imitator(TrainablePipe):
 
     def _map_inputs(self, lessons: list[Doc]) -> list[numpy.ndarray]:
         link = link_of(self.model)
-        link.resolve().admit(lessons)
-        outputs, _ = link.resolve().read(link, lessons, False)
+        engine = link.resolve().engine
+        outputs, _ = engine.read(self.model.ops, lessons, link.stated.view, link, train=False)
         for layer in self.model.layers[:-1]:
             outputs = list(map(layer.predict, outputs))
         return [to_numpy(output.rows) for output in outputs]

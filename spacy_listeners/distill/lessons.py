@@ -21,8 +21,8 @@ from spacy.training.batchers import minibatch_by_words
 from thinc.api import Model
 from tqdm import tqdm
 
-from ..data.corpus import read_corpus, read_doc_bin
-from ..data.finding import find_inputs
+from ..data.corpus import read_corpus
+from ..data.gold import read_gold as read_labelled
 from ..errors import ListenersError
 from ..files import write_file
 from ..listeners.layers.find import listening
@@ -164,17 +164,17 @@ def example_for(lesson: Doc, nlp: Language, head: str) -> Example:
 def read_gold(
     path: Path, teachers: Teachers, heads: list[str]
 ) -> Iterator[tuple[Doc, dict[str, Gold]]]:
-    """Each document of a `.spacy` file or a folder, with the heads that its file is for."""
+    """Each document of a labelled file or a folder, with the heads that its file is for."""
     judges = {head: Gold(teachers.owners[head], head) for head in heads}
-    for file in find_inputs(path, ("spacy",)):
-        saved, vocab = read_doc_bin(file), teachers.pipelines[0].vocab
-        meant = {head: each for head, each in judges.items() if each.is_in(saved.get_docs(vocab))}
+    for file, stream in read_labelled(path, teachers.pipelines[0]):
+        docs = list(stream)
+        meant = {head: each for head, each in judges.items() if each.is_in(docs)}
         if not meant:
             raise ListenersError(
                 f"{file} has no annotation in the labels of any head that can learn from it "
                 f"({', '.join(heads) or 'there is none'}). Leave it out, or put it in --texts."
             )
-        yield from ((doc, meant) for doc in saved.get_docs(vocab) if len(doc))
+        yield from ((doc, meant) for doc in docs if len(doc))
 
 
 def tokenized(nlp: Language, gold: Doc) -> Doc:

@@ -143,5 +143,5 @@ class Tutor(Trainer):
 
 
 def _batches(nlp: Language, folder: Path, buffer: int, n_batches: int) -> Iterator[list[Doc]]:
-    lessons = ShardedCorpus(folder, buffer, 0).read_docbin(nlp.vocab, [])
+    lessons = ShardedCorpus(folder, buffer, 0).references(nlp)
     return islice(minibatch_by_words(lessons, BATCH_WORDS), n_batches)

@@ -1,9 +1,7 @@
 """The new pipeline: the teachers' components, with every head moved onto one encoder."""
 
-from importlib.metadata import version
 from typing import Any
 
-import spacy
 from spacy.language import Language
 from spacy.util import set_dot_to_object
 
@@ -16,6 +14,7 @@ from ..listeners.layers.listener import map_in
 from ..listeners.layers.transformer import get_engine
 from ..listeners.replace import swap
 from ..listeners.wiring import wire
+from ..repack.joining import blank_like
 from .annotations import learns_from_annotations
 from .imitator import FACTORY, Imitator
 from .teachers import ENCODER, Socket, Teachers, carried
@@ -35,7 +34,7 @@ class Student:
     """Takes the components out of the teachers, which cannot be used afterwards."""
 
     def __init__(self, teachers: Teachers, parts: Parts, settings: dict[str, Any]) -> None:
-        self.nlp = nlp = _blank_like(teachers.pipelines)
+        self.nlp = nlp = blank_like(teachers.pipelines)
         self.sockets = teachers.sockets
         self.disabled = [
             n for each in teachers.pipelines for n in carried(each) if n in each.disabled
@@ -48,7 +47,6 @@ class Student:
             inline_variables(teachers.owners[socket.head], socket.head)
             self._swap(teachers.owners[socket.head], socket, socket.block)
         for teacher in teachers.pipelines:
-            teacher.vocab.vectors = nlp.vocab.vectors  # Or spaCy warns that they differ.
             for name in carried(teacher):
                 if name not in nlp.component_names:  # Teachers may have equal ones.
                     nlp.add_pipe(name, source=teacher)
@@ -61,6 +59,7 @@ class Student:
             *(each.model for each in self.imitators),
         ]:
             model.initialize()
+            link_of(model).saved.state = None  # It is to follow the encoder, and needs no copy.
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
         """The heads that learn in the second phase. Any other reads what its imitator learned."""
 
@@ -80,12 +79,14 @@ class Student:
                 else:
                     map_in(socket.node).set_param("W", W)
                     map_in(socket.node).set_param("b", b)
-                link_of(socket.node).saved.state = self.engine.history.state
+                link_of(socket.node).join(self.engine)
 
     def finish(self) -> Language:
         """The pipeline as it is to be saved: without what only distillation needed."""
         nlp = self.nlp
         self.hand_over(tuned=False)
+        for socket in self.sockets:
+            link_of(socket.node).join(self.engine)  # Even one that had nothing to learn lately.
         for imitator in self.imitators:
             nlp.remove_pipe(imitator.name)
         for name in self.disabled:
@@ -119,24 +120,3 @@ class Student:
         for each in listening(old):
             each.link.attach(None)
         set_dot_to_object(nlp.get_pipe_config(socket.head), socket.path, dict(block))
-
-
-def _blank_like(teachers: list[Language]) -> Language:
-    """An empty pipeline with the teachers' tokenizer, static vectors, tables and credits."""
-    base = next((nlp for nlp in teachers if nlp.vocab.vectors.size), teachers[0])
-    settings = base.config.interpolate()["nlp"]
-    config = {"nlp": {key: settings[key] for key in ("tokenizer", "batch_size")}}
-    nlp = spacy.blank(str(base.lang), vocab=base.vocab, config=config)
-    nlp.tokenizer = base.tokenizer
-    for teacher in teachers:
-        for name in set(teacher.vocab.lookups.tables) - set(nlp.vocab.lookups.tables):
-            nlp.vocab.lookups.set_table(name, teacher.vocab.lookups.get_table(name))
-    for key in ("name", "version", "description", "author", "email", "url"):
-        nlp.meta[key] = teachers[0].meta[key]
-    licences = dict.fromkeys(teacher.meta["license"] for teacher in teachers)
-    nlp.meta["license"] = " AND ".join(filter(None, licences))
-    nlp.meta["sources"] = [each for teacher in teachers for each in teacher.meta.get("sources", ())]
-    needed = [each for teacher in teachers for each in teacher.meta.get("requirements", ())]
-    needed.append(f"spacy-listeners>={version('spacy-listeners')}")
-    nlp.meta["requirements"] = list(dict.fromkeys(needed))
-    return nlp

@@ -10,11 +10,13 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
+from ..engine.output import TOKEN_VECTORS
 from ..errors import ListenersError
 from ..listeners.blocks import in_model_order, our_blocks
 from ..listeners.component import SharedEncoder
 from ..listeners.layers.find import listeners_of
-from ..listeners.layers.transformer import is_transformer, nodes_of
+from ..listeners.layers.transformer import get_engine, is_transformer, nodes_of
+from ..repack.joining import check_alike, one_serves_both
 from ..repack.replace import FALLBACK_TEXTS
 
 ENCODER = "transformer"
@@ -41,7 +43,7 @@ class Teachers:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self.pipelines = [spacy.load(path) for path in paths]
-        _check_alike(paths, self.pipelines)
+        check_alike(paths, self.pipelines)
         _check_names(paths, self.pipelines)
         self.sockets: list[Socket] = []
         self.targets: list[Socket] = []
@@ -49,6 +51,7 @@ class Teachers:
         self.owners: dict[str, Language] = {}
         """The pipeline of each head."""
         self._samples: list[numpy.ndarray] = []
+        self._identities: list[tuple] = []
         for nlp in self.pipelines:
             for socket in _sockets(nlp):
                 self._add(socket, nlp)
@@ -77,11 +80,12 @@ class Teachers:
             socket.block["n_layers"] = len(sample) - 1
         self.sockets.append(socket)
         self.owners[socket.head] = nlp
-        for socket.target, other in enumerate(self.targets):
-            if other.block == socket.block and numpy.array_equal(
-                self._samples[socket.target], sample
-            ):
-                return
+        # A GPU may round two passes differently, so the vectors themselves cannot be compared.
+        identity = socket.block, _computation(socket.node)
+        if identity in self._identities:
+            socket.target = self._identities.index(identity)
+            return
+        self._identities.append(identity)
         socket.target = len(self.targets)
         self.targets.append(socket)
         self._samples.append(sample)
@@ -109,60 +113,30 @@ def rows_of(vectors: Any) -> list[numpy.ndarray]:
     ]
 
 
-def _saved(part: Any) -> bytes | None:
-    """What a tokenizer or a component saves of its own, if it saves anything."""
-    return part.to_bytes(exclude=["vocab"]) if hasattr(part, "to_bytes") else None
-
-
-def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
-    def tokenizer(nlp: Language) -> tuple:
-        return nlp.config.interpolate()["nlp"]["tokenizer"], _saved(nlp.tokenizer)
-
-    first = pipelines[0]
-    for path, nlp in zip(paths[1:], pipelines[1:], strict=True):
-        if nlp.lang != first.lang:
-            raise ListenersError(
-                f"{paths[0]} is for the language {first.lang!r}, and {path} for {nlp.lang!r}. "
-                "Distil each language apart. For a Hub model, set `listeners import --lang`."
-            )
-        if tokenizer(nlp) != tokenizer(first):
-            raise ListenersError(
-                f"{paths[0]} and {path} have different spaCy tokenizers, and a pipeline has only "
-                "one. Copy one's `tokenizer` file and [nlp.tokenizer] block into the other, and "
-                "check that its scores hold."
-            )
-    with_vectors = {
-        nlp.vocab.vectors.to_bytes(exclude=["strings"]): path
-        for path, nlp in zip(paths, pipelines, strict=True)
-        if nlp.vocab.vectors.size and len(pipelines) > 1
-    }
-    if len(with_vectors) > 1:
-        raise ListenersError(
-            f"{' and '.join(with_vectors.values())} have different static vectors, and a pipeline "
-            "has only one table. Remove those that no component uses, or distil them apart."
-        )
-
-
 def _check_names(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
     taken: dict[str, tuple[str, Language | None]] = {ENCODER: ("the new encoder", None)}
     for path, nlp in zip(paths, pipelines, strict=True):
         for name in carried(nlp):
             owner, other = taken.setdefault(name, (path, nlp))
-            if other is not nlp and not (other and _one_serves_both(name, nlp, other)):
+            if other is not nlp and not (other and one_serves_both(name, nlp, other)):
                 raise ListenersError(
                     f"{path} has a component {name!r}, and that name is taken by {owner}. "
                     "Load it, call `nlp.rename_pipe` or `nlp.remove_pipe`, and save it."
                 )
 
 
-def _one_serves_both(name: str, first: Language, second: Language) -> bool:
-    """Whether two pipelines have an equal component without a model, such as a sentencizer."""
-
-    def content(nlp: Language) -> tuple:
-        config = nlp.config.interpolate()["components"][name]
-        return config, name in nlp.disabled, _saved(nlp.get_pipe(name))
-
-    return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
+def _computation(node: Model) -> tuple:
+    """All that a socket's vectors depend on: its encoder's weights and settings, and its layers."""
+    listener = next(iter(listeners_of(node)), None)
+    engine: Any = listener.engine if listener else get_engine(node)
+    layers = list(listener.layer.walk())[1:] if listener else []
+    parameters = [
+        (layer.name, [to_numpy(layer.get_param(name)).tobytes() for name in layer.param_names])
+        for layer in layers
+    ]
+    view = listener.link.stated.view if listener else TOKEN_VECTORS
+    # Encoders have one last stage exactly if their weights have the same keys.
+    return engine.snapshot.stages[-1], view, parameters
 
 
 def _sockets(nlp: Language) -> Iterator[Socket]:

@@ -29,8 +29,9 @@ class OptimizerKeys:
         self._lent: WeakSet[_Loan] = WeakSet()
 
     def borrow_from(self, original: "OptimizerKeys") -> None:
-        self._borrowed = [_Loan(original.id)]
-        original._lent.add(self._borrowed[0])
+        self._borrowed = original._borrowed or [_Loan(original.id)]
+        if not original._borrowed:  # Or it has none of its own, and passes on its loan.
+            original._lent.add(self._borrowed[0])
 
     def renew(self, *, keep_loan: bool) -> None:
         """Start without moments and averages, as new adapters must."""

@@ -81,7 +81,7 @@ class OpenBatch:
                     "A gradient arrived after its batch had ended. Call a head's backprop before "
                     "the encoder's next `update` or `finish_update`."
                 )
-            for (f, i), gradient in zip(places, gradients, strict=True):
+            for (f, i), gradient in zip(places, gradients, strict=True) if gradients else ():
                 totals = self._forwards[f].gradients
                 totals[view, i] = totals[view, i] + gradient if (view, i) in totals else gradient
             loss = float(sum((each * each).sum() for each in gradients))  # type: ignore[call-overload]

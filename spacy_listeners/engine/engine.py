@@ -2,7 +2,6 @@
 
 import copy
 import math
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,17 +10,18 @@ from weakref import WeakKeyDictionary
 from spacy.tokens import Doc
 from thinc.api import Ops, xp2torch
 
+from ..compat.forks import Lock
 from ..encoder.devices import pack_size
 from ..encoder.encoder import Encoder, check_torch, only_int8
 from ..errors import ListenersError
+from ..pieces.splitter import get_splitter
 from ..weights import lora
 from ..weights.weight import Weight
-from . import saving
 from .averages import OptimizerKeys
 from .batch import OpenBatch
 from .device import current_device
 from .finite import Skips
-from .history import Follower, History, first_state
+from .history import Dependent, History, first_state
 from .origin import Parts
 from .output import Backprop, Output, View
 from .saving import Contents
@@ -52,7 +52,7 @@ class Engine:
         """The weights whose memory this engine cloned and has not handed out since, through
         `contents`. Nothing else can see that memory, so a step may write to it in place."""
         self._rounded_from: Mapping[str, str] = {}
-        self._settling = threading.RLock()
+        self._settling = Lock()
         self._skips = Skips()
         self._is_averaged = False
 
@@ -73,7 +73,7 @@ class Engine:
 
     def _settled(self) -> Snapshot:
         """Close any open batch, take the step that it owes, and give the resulting snapshot."""
-        with self._settling:  # Other threads that predict must wait until the step is whole.
+        with self._settling():  # Other threads that predict must wait until the step is whole.
             batch, self._batch = self._batch, None  # First, so that an interrupted batch is gone.
             if batch is not None:
                 batch.close()
@@ -124,6 +124,8 @@ class Engine:
             snapshot = self._build(self.settings, contents)
             self.contents()  # No open batch or private memory may outlast the old weights.
             self._gradients.clear()
+            for reader in self._dependents() if contents.state != self.history.state else ():
+                reader.before_loading()
             self.history, self._rounded_from = History(contents.state), contents.rounded_from
             self._use(snapshot)
 
@@ -178,7 +180,7 @@ class Engine:
             )
         windower = settings.make_windower(config, splitter)
         encoder = Encoder(config, weights, settings, self.device)
-        return Snapshot(encoder, windower, pack_size(settings.piece_budget, self.device))
+        return Snapshot(encoder, windower, pack_size(settings.piece_budget, encoder.device))
 
     def __deepcopy__(self, memo: dict) -> "Engine":
         """A copy shares the weights' memory, and has no gradient and its own optimizer state."""
@@ -188,10 +190,16 @@ class Engine:
         return copied
 
     def __reduce__(self) -> tuple:
-        return Engine, (self.settings,), list(map(bytes, saving.to_chunks(self.contents())))
+        """Pickle writes each object once, and so each `Weight`, however many copies hold it."""
+        contents = self.contents()
+        return (
+            Engine,
+            (self.settings,),
+            contents and contents._replace(splitter=contents.splitter.json),
+        )
 
-    def __setstate__(self, chunks: list[bytes]) -> None:
-        self.restore(saving.from_chunks(chunks))
+    def __setstate__(self, contents: Any) -> None:
+        self.restore(contents._replace(splitter=get_splitter(contents.splitter)))
 
     # Serving readers
 
@@ -213,25 +221,14 @@ class Engine:
         return views[view], lambda d_docs: backprop({(view, i): d for i, d in enumerate(d_docs)})
 
     def read(
-        self,
-        ops: Ops,
-        docs: Sequence[Doc],
-        view: View,
-        reader: Hashable,
-        *,
-        train: bool,
-        teach: bool,
+        self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable, *, train: bool
     ) -> tuple[list[Output], Backprop]:
-        """Serve a listener from the open batch, from the store, or by encoding.
-
-        train: The listener's head is training.
-        teach: It will send a gradient.
-        """
+        """Serve a listener from the open batch, from the store, or by encoding."""
         if train and self._batch and not self._batch.is_current(reader, docs):
             self._settled()
-        if self._batch and train and teach:
+        if self._batch and train:
             return self._batch.read(reader, docs, view)
-        if self._batch and (train or self._batch.holds(docs)):
+        if self._batch and self._batch.holds(docs):
             return self._batch.peek(docs, view), discard
         # An open batch stays open: an entity_linker predicts on other documents in mid-step.
         return self.snapshot.predict(ops, docs, view, reader), discard
@@ -277,10 +274,6 @@ class Engine:
         elif self.gradients():
             self._step(optimizer)
 
-    def keep_up(self, head: Follower) -> None:
-        """Record that the head takes part in this training step, even if it has no gradient."""
-        self.history.keep_up(head, step_is_due=bool(self._batch or self._gradients))
-
     def _step(self, optimizer: Any) -> None:
         from .optimizer import Update, squared_norms, step
 
@@ -297,6 +290,10 @@ class Engine:
         self._skips.note(skipped=skipped, whose="an encoder")
         if skipped:
             return
+        counts = getattr(optimizer, "nr_update", None)
+        is_first = counts is not None and not counts.get((self.optimizer_keys.id, names[0]))
+        for reader in self._dependents():
+            reader.before_step(is_first=is_first)
         self._make_private(names)
         weights = self.snapshot.encoder.weights
         self.optimizer_keys.before_step(optimizer, weights)
@@ -314,6 +311,9 @@ class Engine:
             self._private |= written.keys()
             self.history.advance(rate, norms, rates)
 
+    def _dependents(self) -> list[Dependent]:
+        return [reader for reader in list(self.readers) if isinstance(reader, Dependent)]
+
     def _make_private(self, names: Sequence[str]) -> None:
         """Swap these weights for clones, so the originals can go before the optimizer allocates."""
         weights = self.snapshot.encoder.weights
@@ -326,7 +326,7 @@ class Engine:
         """Use an optimizer's averages of the weights for as long as the block lasts."""
         original = self._settled().encoder.weights
         swapped = {
-            name: Weight(xp2torch(average).to(self.device, copy=True))
+            name: Weight(xp2torch(average).to(original[name].device, copy=True))
             for name in original
             if (average := self.optimizer_keys.average(averages, name)) is not None
         }

@@ -49,6 +49,10 @@ def is_finite(*arrays: Any) -> bool:
         return math.isfinite(sum(array.sum() for array in arrays))
 
 
+def is_zero(*arrays: Any) -> bool:
+    return not any(array.any() for array in arrays)
+
+
 def check_output(array: Any) -> None:
     if not is_finite(array):
         raise ListenersError(

@@ -6,16 +6,13 @@ So what needs torch is imported in `read`, and loading a pipeline never gets the
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..errors import ListenersError, check_int
 from ..pieces.splitter import Splitter
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Parts = tuple[EncoderConfig, dict[str, "Tensor"], Splitter]
+Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
 """All that an encoder starts from: its sizes, its weights by name, and its tokenizer."""
 
 

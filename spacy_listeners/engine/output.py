@@ -38,7 +38,7 @@ class Output(NamedTuple):
 
 
 Backprop = Callable[[list[Floats3d]], None]
-"""Takes the gradient of each document's rows."""
+"""Takes the gradient of each document's rows, or an empty list if there is nothing to teach."""
 
 
 def tokens_key(doc: Doc) -> bytes:

@@ -37,6 +37,10 @@ class Pass:
             self._docs, docs = [], []
         return docs
 
+    def give_up(self) -> None:
+        """Leave each document to be encoded when a head asks for it."""
+        self._docs = []
+
     def plan(self, docs: Sequence[Doc], windower: Windower, budget: int) -> Plan:
         if self._planned is None:
             self._planned = list(map(tokens_key, docs)), Plan(docs, windower, budget)

@@ -1,12 +1,13 @@
 """An engine's weights, tokenizer and state id in their stored form: see docs/formats.md."""
 
+import copyreg
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..encoder.config import EncoderConfig
 from ..errors import ListenersError
@@ -152,3 +153,10 @@ def _loaded_base() -> Base:
 
 def _scales_of(name: str) -> str:
     return name.removesuffix("weight") + "scales"
+
+
+def _unpickled(array: Any) -> Weight:
+    return Weight(array).deduplicated()
+
+
+copyreg.pickle(Weight, lambda weight: (_unpickled, (weight.array,)))

@@ -36,7 +36,13 @@ class Snapshot:
         outputs = {doc: top.store.take(doc, reader) for doc in dict.fromkeys(docs)}
         for each, members in self._passes([doc for doc in outputs if outputs[doc] is None]):
             readers = top.readers() | {reader: view}
-            views = self._gather(ops, each, members, {*readers.values()}, train=False).outputs()
+            try:
+                views = self._gather(ops, each, members, {*readers.values()}, train=False).outputs()
+            except Exception:
+                if outputs.keys() >= set(members):
+                    raise
+                each.give_up()  # The fault may lie in a document that this reader did not ask for.
+                return self.predict(ops, docs, view, reader)
             each.served.add(top)
             waiting = {
                 doc: {one: views[its][i] for one, its in readers.items()}

@@ -5,10 +5,10 @@ two encoders have the same stage exactly as far up as they compute the same.
 """
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from ..compat.forks import cached_property
 from ..encoder.encoder import Encoder
 from .output import View
 from .store import Recent, Store

@@ -8,6 +8,8 @@ from spacy.language import Language
 from spacy.util import copy_config, registry, set_dot_to_object
 from thinc.api import Model
 
+from ..engine.origin import Pretrained
+from ..engine.settings import SETTING_NAMES, Settings
 from ..errors import ListenersError
 from .layers.find import Listener, listeners_of
 
@@ -35,10 +37,12 @@ def our_blocks(
                 yield from our_blocks(value, *kinds, prefix=f"{prefix}{key}.")
 
 
-def listener_blocks(nlp: Language, head: str) -> list[tuple[Listener, str, Any]]:
-    """Each listener of a component, with the path and the values of its block or its wrapper's."""
-    config = nlp.config.interpolate()["components"][head]
-    listeners = listeners_of(nlp.get_pipe(head))
+def listener_blocks(head: str, pipe: Any, config: Any) -> list[tuple[Listener, str, Any]]:
+    """Each listener of a component, with the path and the values of its block or its wrapper's.
+
+    config: The component's block, interpolated.
+    """
+    listeners = listeners_of(pipe)
     blocks = {
         path: block
         for path, block in our_blocks(config, "Listener", "Transformer")
@@ -69,6 +73,18 @@ def in_model_order(config: Mapping[str, Any], blocks: Mapping[str, Any]) -> list
             listener = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
         set_dot_to_object(marked, path, {**listener, "upstream": path})
     return [each.link.stated.upstream for each in listeners_of(build(marked["model"]))]
+
+
+def encoder_block(settings: Settings) -> dict[str, Any]:
+    """The block that builds an encoder with these settings, which may be in no config any more."""
+    origin = dict(vars(settings.origin))
+    kind = "PretrainedTransformer" if isinstance(settings.origin, Pretrained) else "Transformer"
+    return {
+        "@architectures": f"spacy-listeners.{kind}.v1",
+        **origin.pop("sizes", {}),
+        **origin,
+        **{name: getattr(settings, name) for name in SETTING_NAMES},
+    }
 
 
 def build(block: Mapping[str, Any]) -> Model:

@@ -1,14 +1,18 @@
-"""Mistakes in a config that only the whole pipeline shows."""
+"""Mistakes that only the whole pipeline shows."""
 
 import warnings
+from collections.abc import Collection
 from typing import Any
 
 from spacy import ty
 from spacy.language import Language
 from thinc.api import Model
 
+from ..engine.finite import DIVERGED, is_finite
 from ..engine.origin import Origin, Pretrained
 from ..errors import ListenersError, ListenersWarning
+from .layers.find import listeners_of
+from .layers.transformer import nodes_of
 
 OTHER_PLUGINS_LISTENERS = ("tok2vec-listener", "transformer-listener")
 
@@ -54,6 +58,17 @@ def _check_rows(name: str, block: dict[str, Any]) -> None:
             'LastLayerListener.v1", or to classify texts make the model '
             '"spacy-listeners.TextClassifier.v1".'
         )
+
+
+def check_parameters(nlp: Language, exclude: Collection[str]) -> None:
+    """Refuse to save or load a head that would give nonsense in silence."""
+    for name, pipe in nlp.components:
+        nodes = nodes_of(pipe) if name not in exclude and listeners_of(pipe) else []
+        if not is_finite(*(n.get_param(p) for n in nodes for p in n.param_names if n.has_param(p))):
+            raise ListenersError(
+                f"The parameters of {name!r} are not finite, so it can be neither saved nor "
+                f"loaded. {DIVERGED} To keep the rest, exclude it."
+            )
 
 
 def warn_of_sentence_model(origin: Origin) -> None:

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 import srsly
 
@@ -60,8 +61,8 @@ def add_to_bytes(data: bytes, names: Iterable[str]) -> bytes:
     return srsly.msgpack_dumps(parts | {FILENAME: listed}) if found else data
 
 
-def check_bytes(data: bytes, names: Collection[str]) -> None:
-    parts = srsly.msgpack_loads(data)
+def check_parts(parts: dict[str, Any], names: Collection[str]) -> None:
+    """`parts` is the unpacked result of `add_to_bytes`."""
     listed = _parse(parts[FILENAME], "The list of checksums") if FILENAME in parts else {}
     for name in listed.keys() & names:
         if hashlib.sha256(parts.get(name, b"")).hexdigest() != listed[name].get(""):

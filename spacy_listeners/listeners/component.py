@@ -21,9 +21,9 @@ from .checks import check_heads, warn_of_sentence_model
 from .host import host
 from .layers.find import listening
 from .layers.link import Link, link_of
+from .layers.source import Source
 from .layers.transformer import is_transformer, nodes_of
 from .replace import wrap_block, wrap_listener
-from .source import SharedSource
 
 FILENAME = "encoder.safetensors"
 
@@ -40,7 +40,7 @@ class SharedEncoder(TrainablePipe):
                 "spacy-listeners.Transformer.v1, without `wrapped_listener`."
             )
         # Set before the listeners, so that a deep copy meets the source before their links.
-        self.source = SharedSource(model, name)
+        self.source = Source(model, name)
         self.vocab = nlp.vocab
         self.model = model
         self.name = name
@@ -107,7 +107,17 @@ class SharedEncoder(TrainablePipe):
         # Without weights, `predict` raises the error, where spaCy's error handler gets it.
         budget = engine.snapshot.piece_budget if engine.has_weights else 0
         for docs in full_batches(stream, batch_size, budget):
-            yield from super().pipe(docs, batch_size=len(docs))
+            if len(docs) > batch_size and self._try_together(docs):
+                yield from docs
+            else:  # An error handler gets, and may drop, only the batches that were asked for.
+                yield from super().pipe(docs, batch_size=batch_size)
+
+    def _try_together(self, docs: list[Doc]) -> bool:
+        try:
+            self.set_annotations(docs, self.predict(docs))
+        except Exception:
+            return False
+        return True
 
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
         """Each document's token vectors. What the listeners need is left for them to take."""
@@ -120,7 +130,6 @@ class SharedEncoder(TrainablePipe):
             kept = engine.predict(ops, docs, KEPT_VIEWS[self.keep], self)
             for doc, output in zip(docs, kept, strict=True):
                 keep_output(doc, output, engine.snapshot.windower)
-        self.source.admit(docs)
         return [output.rows[0] for output in outputs]
 
     def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
@@ -155,9 +164,9 @@ class SharedEncoder(TrainablePipe):
 
         engine = self.source.engine
         docs = [example.predicted for example in examples]
-        self.source.admit(docs)
-        learners = [r for r in engine.readers if isinstance(r, Link) and r.stated.grad_factor]
-        engine.open_batch(self.model.ops, docs, learners, add_loss)
+        links = [reader for reader in engine.readers if isinstance(reader, Link)]
+        is_taught = any(link.stated.grad_factor for link in links)
+        engine.open_batch(self.model.ops, docs, links if is_taught else [], add_loss)
         if sgd not in (None, False):
             self.finish_update(sgd)
         return totals

@@ -11,6 +11,7 @@ from .blocks import get_component, inline_variables, our_blocks
 from .layers.find import listening
 from .layers.transformer import engines_in
 from .replace import replace_listeners
+from .wiring import wire
 
 
 def configure(nlp: Language, component: str, **settings: Any) -> None:
@@ -18,6 +19,7 @@ def configure(nlp: Language, component: str, **settings: Any) -> None:
 
     `lora_rank=None` merges adapters into the weights. If this fails, nothing has changed.
     """
+    wire(nlp)
     _apply(_own_engines(nlp, component), settings)
     inline_variables(nlp, component)
     for _, block in our_blocks(nlp.get_pipe_config(component), "Transformer"):

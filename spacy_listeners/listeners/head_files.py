@@ -1,14 +1,18 @@
 """A head as one small file: its config, its own layers, and what its encoder changed."""
 
 import json
-import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy
+from spacy.kb import InMemoryLookupKB
 from spacy.language import Language
+from spacy.pipeline import EditTreeLemmatizer
+from thinc.api import get_current_ops, set_current_ops
 
+from ..compat.forks import Lock
 from ..compat.language import adding
 from ..engine.engine import Engine
 from ..engine.saving import Base, relative_to
@@ -17,16 +21,18 @@ from ..files import check_format, write_file
 from ..weights import storage
 from ..weights.weight import Weight
 from .blocks import get_component, our_blocks
+from .checks import check_parameters
 from .component import shared_encoders
-from .host import check_parameters
+from .copies import as_saved
+from .host import add_for_good, host
 from .layers.find import listeners_of, listening
-from .layers.transformer import engines_in
+from .layers.transformer import engines_in, is_transformer, nodes_of
 from .wiring import wire_head
 
 FORMAT = 1
 RESERVED_NAMES = ("vocab", "tokenizer", "meta", "config")
 """A saved pipeline has files or folders of these names."""
-_ONE_AT_A_TIME = threading.Lock()
+_ONE_AT_A_TIME = Lock()
 
 
 def save_head(nlp: Language, name: str, path: str | Path) -> None:
@@ -44,18 +50,22 @@ def save_head(nlp: Language, name: str, path: str | Path) -> None:
             f"{name!r} is not a head on a spacy-listeners encoder. The pipeline's heads are: "
             f"{', '.join(heads) or 'none'}."
         )
-    check_parameters(nlp, set(nlp.component_names) - {name})
-    base = _base_for_saving(nlp, head)
-    own = Base.of(filter(None, map(Engine.contents, engines_in(head))))
-    with relative_to(base):
-        data = head.to_bytes(exclude=["vocab"])
+    others = set(nlp.component_names) - {name}
+    check_parameters(nlp, others)
+    with as_saved(nlp, others):
+        base = _base_for_saving(nlp, head)
+        own = Base.of(filter(None, map(Engine.contents, engines_in(head))))
+        with relative_to(base):
+            data = head.to_bytes(exclude=["vocab"])
+        config = nlp.config.interpolate()["components"][name]
     described = {
         "format": FORMAT,
         "name": name,
         "lang": nlp.lang,
-        "config": nlp.config.interpolate()["components"][name],
+        "config": config,
         "base": sorted(own.weights.keys() & base.weights.keys()),
         "tokenizers": sorted(own.splitters.keys() & base.splitters.keys()),
+        "strings": _strings_of(head),
     }
     tensors = {"component": Weight(numpy.frombuffer(data, numpy.uint8))}
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -72,7 +82,7 @@ def load_head(nlp: Language, path: str | Path, name: str | None = None) -> Any:
     """
     described, data = _read(Path(path))
     name = described["name"] if name is None else name
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME(), _ops_of(nlp):
         try:
             return _add(nlp, name, described, data)
         except ListenersError as error:
@@ -125,26 +135,58 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
     factory = config.pop("factory")
     if not nlp.has_factory(factory):
         raise ListenersError(f"Its factory {factory!r} is unknown. Import the code that has it.")
-    base, holder = _find_base(nlp, described)
+    engines = [e for _, pipe in nlp.components for e in engines_in(pipe) if e.has_weights]
+    base, holder = _find_base(engines, described)
     for _, block in our_blocks(config, "Transformer") if holder else ():
         # Only encoders that agree in these can share their lower layers.
         block.update(precision=holder.settings.precision, piece_budget=holder.settings.piece_budget)  # type: ignore[union-attr]
 
+    add_for_good(nlp, described.get("strings", ()))
     with adding(nlp, name, factory, config) as head, relative_to(base):
+        for engine in engines_in(head) if engines else ():
+            engine.device = engines[0].device  # torch's current GPU is each thread's own.
         head.from_bytes(data, exclude=["vocab"])
+        try:
+            strings = _strings_of(head)
+        except KeyError:
+            raise ListenersError(
+                "It needs strings that an earlier release left out of the file. Load the pipeline "
+                "that it comes from, and call `save_head` again."
+            ) from None
         _link(nlp, name, head)
-        for label in getattr(head, "labels", ()):
-            if isinstance(label, str):  # A lemmatizer's labels are numbers.
-                nlp.vocab.strings.add(label, allow_transient=False)  # type: ignore[call-arg]
+        add_for_good(nlp, strings)
+        host(nlp)
+        nlp.lasting_strings |= frozenset(strings)  # type: ignore[attr-defined]
     return head
 
 
-def _find_base(nlp: Language, described: Mapping[str, Any]) -> tuple[Base, Engine | None]:
+def _strings_of(head: Any) -> list[str]:
+    """What a head's file may name only by hash: labels, edits to lemmas, and a knowledge base."""
+    found = list(getattr(head, "labels", ()))
+    if isinstance(head, EditTreeLemmatizer):
+        found += [tree.get(key) for tree in head.label_data["trees"] for key in ("orig", "subst")]
+    if isinstance(kb := getattr(head, "kb", None), InMemoryLookupKB):
+        found += [*kb.get_entity_strings(), *kb.get_alias_strings()]
+    return sorted({each for each in found if isinstance(each, str)})
+
+
+@contextmanager
+def _ops_of(nlp: Language) -> Iterator[None]:
+    """Build layers on the device of the pipeline's encoder: each thread has its own current one."""
+    nodes = (node for _, pipe in nlp.components for node in nodes_of(pipe))
+    before = get_current_ops()
+    set_current_ops(next((node.ops for node in nodes if is_transformer(node)), before))
+    try:
+        yield
+    finally:
+        set_current_ops(before)
+
+
+def _find_base(engines: list[Engine], described: Mapping[str, Any]) -> tuple[Base, Engine | None]:
     """The first of the pipeline's encoders that holds the whole base, or else all of them."""
     needed, tokenizers = set(described["base"]), set(described["tokenizers"])
     if not needed and not tokenizers:
         return Base(), None
-    engines = [e for _, pipe in nlp.components for e in engines_in(pipe) if e.has_weights]
     missing = needed
     for group in [*([engine] for engine in engines), engines]:
         encoders = list(filter(None, map(Engine.contents, group)))

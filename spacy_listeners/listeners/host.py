@@ -4,34 +4,44 @@ spaCy has no hook for these: heads are its own classes, and cannot be extended. 
 builds or sources a component of ours becomes an instance of a subclass of its own class.
 """
 
-import math
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import srsly
 from spacy.language import Language
 from spacy.tokens import Doc
+from spacy.util import load_config
+from thinc.api import Config, Optimizer
 
 from ..compat.stack import component_being_added
 from ..engine.engine import Engine
-from ..engine.finite import DIVERGED, check_weights, is_finite
 from ..engine.saving import TENSORS_FILE, relative_to
-from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
-from . import checksums
-from .batches import full_batches
-from .layers.find import listeners_of
+from ..files import updating_folder
+from . import checksums, scores
+from .batches import announced
+from .checks import check_parameters
+from .copies import as_saved, prepare_to_load
+from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
-from .replace import check_for_spacy
-from .wiring import source_of, wire
+from .replace import check_for_spacy, replace_listeners
+from .scores import Scores
+from .updates import at_working_rate, start_anew, updating
+from .wiring import is_apart, source_of, wire
 
 MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
 class Host(Language):
+    # An instance gets no `__init__`, so these are defaults, which are replaced and never edited.
+    _sourced_scores: Scores = {}
+    lasting_strings: frozenset[str] = frozenset()
+    """Those that heads from `load_head` need."""
+
     # Wiring
 
     def _link_components(self) -> None:
@@ -43,14 +53,20 @@ class Host(Language):
         """This is also the only call that a source gets when another pipeline takes from it."""
         pipe, call = super().get_pipe(name), component_being_added()
         if call.get("source") is self and (listeners_of(pipe) or engines_in(pipe)):
-            host(call["self"])
+            wire(self)  # The component may be in a third pipeline too.
+            host(taker := call["self"])
+            own = self._sourced_scores.get(name, self.meta.get("performance", {}))
+            taker._sourced_scores = {**taker._sourced_scores, call["name"]: own}
         return pipe
 
     def replace_listeners(self, tok2vec_name: str, pipe_name: str, listeners: Iterable) -> None:
         self._link_components()
         enabled = dict(self.pipeline)
         if listeners and source_of(enabled.get(tok2vec_name)) and pipe_name in enabled:
+            enabled[tok2vec_name].source.engine.contents()  # It may still owe a step.
             check_for_spacy(self, pipe_name)
+            if any(is_apart(self, pipe_name, each.link) for each in listening(enabled[pipe_name])):
+                return replace_listeners(self, pipe_name)  # spaCy would copy the wrong weights.
         super().replace_listeners(tok2vec_name, pipe_name, listeners)
         wire(self)
 
@@ -70,12 +86,13 @@ class Host(Language):
             for name, pipe in self.pipeline
             if name not in disable
             for each in listeners_of(pipe)
-            if each.owns_engine and (engine := each.engine) and engine.has_weights
+            if each.owns_engine or each.link.wiring.held
+            if (engine := each.engine) and engine.has_weights
         }
         if snapshots and options.get("n_process", 1) == 1:  # Workers get their own batches.
             docs = super().pipe(texts, disable=self.component_names)
             size = options.get("batch_size") or self.batch_size
-            texts = _announced(docs, size, list(snapshots.values()))
+            texts = announced(docs, size, list(snapshots.values()))
         with closing(super().pipe(texts, **options)) as results:  # type: ignore[type-var]
             for doc in results:
                 yield self._finished(doc, disable)
@@ -90,6 +107,17 @@ class Host(Language):
                 doc = pipe.finish_doc(doc)
         return doc
 
+    @contextmanager
+    def memory_zone(self, mem: Any = None) -> Iterator[Any]:
+        """A head that is loaded while a zone is open outlives it, and so must its strings."""
+        before = self.lasting_strings
+        try:
+            with super().memory_zone(mem) as pool:
+                yield pool
+        finally:
+            if self.lasting_strings is not before:
+                add_for_good(self, self.lasting_strings - before)
+
     # Training
 
     def get_pipe_meta(self, name: str) -> Any:
@@ -98,29 +126,55 @@ class Host(Language):
         own = getattr(dict(self.components).get(name), "own_meta", None)
         return replace(meta, **own) if own else meta
 
-    def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
-        """Leave a skipped batch's loss out of the running sums: spaCy cannot save NaN."""
+    def initialize(self, *arguments: Any, **options: Any) -> Optimizer:
         wire(self)
-        given = options.get("losses") or {}
-        before = dict(given)
-        losses = super().update(*arguments, **options)
-        for name, loss in (options.get("losses") or {}).items():
-            if not math.isfinite(loss):
-                options["losses"][name] = before.get(name, 0.0)
+        optimizer = super().initialize(*arguments, **options)
+        kept = {n: each for n, each in self._sourced_scores.items() if n not in self.pipe_names}
+        self._sourced_scores = scores.of_base_model(self) | kept
+        return optimizer
+
+    def create_optimizer(self) -> Optimizer:
+        return at_working_rate(super().create_optimizer)
+
+    def resume_training(self, **options: Any) -> Optimizer:
+        optimizer = super().resume_training(**options)
+        start_anew(self)
+        return optimizer
+
+    def update(self, examples: Any, _: Any = None, **options: Any) -> dict[str, float]:
+        if options.get("losses") is None:
+            options["losses"] = {}
+        before = dict(options["losses"])
+        with updating(self, options.get("exclude", ()), options["losses"]):
+            losses = super().update(examples, _, **options)
+        learned = {name for name, loss in losses.items() if loss != before.get(name, 0)}
+        self._sourced_scores = {n: s for n, s in self._sourced_scores.items() if n not in learned}
         return losses
+
+    @contextmanager
+    def use_params(self, params: dict | None) -> Iterator[None]:
+        """The copies that heads hold are no layers of theirs, so Thinc doesn't reach them."""
+        copies = {each.link.wiring.held for _, pipe in self.pipeline for each in listening(pipe)}
+        with super().use_params(params), ExitStack() as stack:
+            for each in filter(None, copies) if params else ():
+                stack.enter_context(each.engine.use_params(params))  # type: ignore[arg-type]
+            yield
 
     # Saving and loading
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
-        exclude = list(exclude)
-        self._check_finite(exclude)
-        kept = checksums.read(Path(path)) if exclude else {}
-        super().to_disk(path, exclude=exclude)
-        checksums.write(Path(path), self._with_models(exclude), kept)
+        """Files of an earlier save are replaced only once all new ones are written."""
+        path, exclude = Path(path), list(exclude)
+        kept = checksums.read(path) if exclude else {}
+        with self._saving(exclude), updating_folder(path) as folder:
+            super().to_disk(folder, exclude=exclude)
+            checksums.write(folder, self._with_models(exclude), kept)
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = (), **options: Any) -> "Host":
         exclude = list(exclude)
         checksums.check(Path(path), self._with_models(exclude))
+        if (file := Path(path, "config.cfg")).exists():
+            prepare_to_load(self, load_config(file, options.get("overrides", {})), exclude)
         with relative_to(Path(path, TENSORS_FILE)):  # Thinc gives a head's layers no path.
             super().from_disk(path, exclude=exclude, **options)
         check_parameters(self, exclude)
@@ -128,34 +182,30 @@ class Host(Language):
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
         exclude = list(exclude)
-        self._check_finite(exclude)
-        for name in self._with_models(exclude):
-            encoders = filter(None, map(Engine.contents, engines_in(self.get_pipe(name))))
-            if (
-                sum(w.nbytes for each in encoders for w in each.weights.values())
-                > MAX_MSGPACK_BYTES
-            ):
-                raise ListenersError(
-                    f"The weights of {name!r} are over 4 GiB, which is the most that spaCy's "
-                    "`to_bytes` can hold for one component. Use `to_disk`."
-                )
-        return checksums.add_to_bytes(super().to_bytes(exclude=exclude), self._with_models(exclude))
+        with self._saving(exclude):
+            for name in self._with_models(exclude):
+                _check_size(name, self.get_pipe(name))
+            data = super().to_bytes(exclude=exclude)
+        return checksums.add_to_bytes(data, self._with_models(exclude))
 
     def from_bytes(self, bytes_data: bytes, *, exclude: Iterable[str] = ()) -> "Host":
         exclude = list(exclude)
-        checksums.check_bytes(bytes_data, self._with_models(exclude))
+        parts = srsly.msgpack_loads(bytes_data)
+        checksums.check_parts(parts, self._with_models(exclude))
+        config = Config().from_bytes(parts.get("config.cfg", b""), interpolate=False)
+        del parts  # spaCy unpacks them again.
+        prepare_to_load(self, config, exclude)
         super().from_bytes(bytes_data, exclude=exclude)
         check_parameters(self, exclude)
         return self
 
+    def _saving(self, exclude: Collection[str]) -> AbstractContextManager:
+        check_parameters(self, exclude)
+        scores.restore(self, self._sourced_scores)
+        return as_saved(self, exclude)
+
     def _with_models(self, exclude: Collection[str]) -> list[str]:
         return [name for name, pipe in self.components if nodes_of(pipe) and name not in exclude]
-
-    def _check_finite(self, exclude: Collection[str]) -> None:
-        check_parameters(self, exclude)
-        for name in self._with_models(exclude):
-            for contents in filter(None, map(Engine.contents, engines_in(self.get_pipe(name)))):
-                check_weights(contents.weights)
 
     def __reduce_ex__(self, protocol: Any) -> tuple:
         return _new, (type(self).__bases__[-1],), vars(self)
@@ -165,30 +215,28 @@ class Host(Language):
         wire(self)
 
 
-def check_parameters(nlp: Language, exclude: Collection[str]) -> None:
-    """Refuse to save or load a head that would give nonsense in silence."""
-    for name, pipe in nlp.components:
-        nodes = nodes_of(pipe) if name not in exclude and listeners_of(pipe) else []
-        if not is_finite(*(n.get_param(p) for n in nodes for p in n.param_names if n.has_param(p))):
-            raise ListenersError(
-                f"The parameters of {name!r} are not finite, so it can be neither saved nor "
-                f"loaded. {DIVERGED} To keep the rest, exclude it."
-            )
+def add_for_good(nlp: Language, strings: Iterable[str]) -> None:
+    """Add strings to the vocabulary so that no memory zone frees them."""
+    for each in strings:
+        nlp.vocab.strings.add(each, allow_transient=False)  # type: ignore[call-arg]
 
 
-def _announced(stream: Iterable[Doc], batch_size: int, snapshots: list[Snapshot]) -> Iterator[Doc]:
-    for docs in full_batches(stream, batch_size, max(each.piece_budget for each in snapshots)):
-        for snapshot in snapshots:
-            snapshot.expect(docs)
-        yield from docs
+def _check_size(name: str, component: Any) -> None:
+    encoders = filter(None, map(Engine.contents, engines_in(component)))
+    if sum(w.nbytes for each in encoders for w in each.weights.values()) > MAX_MSGPACK_BYTES:
+        raise ListenersError(
+            f"The weights of {name!r} are over 4 GiB, which is the most that spaCy's `to_bytes` "
+            "can hold for one component. Use `to_disk`."
+        )
 
 
 def _without_hooks(docs: Iterable[Doc]) -> Iterator[Doc]:
     """A worker cannot return a document's hooks, and would warn. `finish_doc` sets ours again."""
     for doc in docs:
-        for name, hook in list(doc.user_hooks.items()):
-            if getattr(hook, "__module__", "").startswith("spacy_listeners."):
-                del doc.user_hooks[name]
+        for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
+            for name, hook in list(hooks.items()):
+                if getattr(hook, "__module__", "").startswith("spacy_listeners."):
+                    del hooks[name]
         yield doc
 
 

@@ -10,8 +10,8 @@ from spacy.util import set_dot_to_object
 from thinc.api import Model
 
 from ..errors import ListenersError, ListenersWarning
-from .blocks import get_component, inline_variables, listener_blocks
-from .layers.find import listening
+from .blocks import encoder_block, get_component, inline_variables, listener_blocks
+from .layers.find import Listener, listening
 from .layers.link import link_of
 from .layers.transformer import get_engine
 from .layers.wrapper import wrapper
@@ -31,33 +31,49 @@ def replace_listeners(
     """
     head = get_component(nlp, component)
     get_component(nlp, upstream or component)
+    for source in sources_before(nlp, None).values():
+        source.engine.contents()  # A step that the encoder still owes may leave the head behind.
     wire(nlp)
-    wrappers = {}
-    for listener in listening(head):
-        source = listener.link.resolve()
-        if source not in sources_before(nlp, None).values():
-            raise ListenersError(
-                f"{component!r} listens to {source.name!r}, which is not in this pipeline. Replace "
-                "its listeners in the pipeline that has the encoder, before you remove or leave it."
-            )
-        if upstream in (None, source.name):
-            copied = source.model.copy()
-            wrappers[listener] = wrap_listener(copied, listener.layer, None)
-            get_engine(copied).prepare_change(settings)()
-    if not wrappers:
+    chosen = [
+        each
+        for each in listening(head)
+        if upstream in (None, each.link.resolve(is_train=True).name)
+    ]
+    if not chosen:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
             "Name a head that has not been replaced yet."
         )
-    blocks = listener_blocks(nlp, component)
+    replace_these(nlp, component, chosen, settings)
+
+
+def replace_these(
+    nlp: Language, component: str, listeners: list[Listener], settings: Mapping[str, Any]
+) -> None:
+    head = nlp.get_pipe(component)
+    wrappers = {each: wrapped_copy(each.layer) for each in listeners}
+    for each in wrappers.values():
+        get_engine(each.layers[0]).prepare_change(settings)()
+    blocks = listener_blocks(component, head, nlp.config.interpolate()["components"][component])
     inline_variables(nlp, component)
     for listener, path, block in blocks:
         if listener in wrappers:
-            encoder = nlp.get_pipe_config(listener.link.resolve().name)["model"] | settings
-            set_dot_to_object(nlp.get_pipe_config(component), path, wrap_block(encoder, block))
+            source = listener.link.resolve()
+            if source in sources_before(nlp, None).values():
+                encoder = nlp.get_pipe_config(source.name)["model"]
+            else:
+                encoder = encoder_block(source.engine.settings)
+            wrapped = wrap_block(encoder | settings, block)
+            set_dot_to_object(nlp.get_pipe_config(component), path, wrapped)
             swap(head, listener.layer, wrappers[listener])
             listener.link.attach(None)
     wire(nlp)
+
+
+def wrapped_copy(listener: Model) -> Model:
+    """A wrapper with a copy of the listener, and of the encoder that it predicts from."""
+    link = link_of(listener)
+    return wrap_listener(link.resolve().copy(link.stated.view).model, listener, None)
 
 
 def swap(head: Any, old: Model, new: Model) -> None:
@@ -79,9 +95,9 @@ def wrap_listener(copied_encoder: Model, listener: Model, component: Any) -> Mod
     return wrapper(copied_encoder, copy.deepcopy(listener))
 
 
-def wrap_block(encoder_block: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
+def wrap_block(encoder: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
     """The config block of that wrapper."""
-    return copy.deepcopy({**encoder_block, "wrapped_listener": listener_block})
+    return copy.deepcopy({**encoder, "wrapped_listener": listener_block})
 
 
 def check_for_spacy(nlp: Language, head: str) -> None:
@@ -89,7 +105,8 @@ def check_for_spacy(nlp: Language, head: str) -> None:
 
     It passes `wrap_block` the head's `model.tok2vec`, whatever path the user gave.
     """
-    paths = [path for each, path, _ in listener_blocks(nlp, head) if not each.owns_engine]
+    blocks = listener_blocks(head, nlp.get_pipe(head), nlp.config.interpolate()["components"][head])
+    paths = [path for each, path, _ in blocks if not each.owns_engine]
     if paths not in ([], ["model.tok2vec"]):
         raise ListenersError(
             "`nlp.replace_listeners` can only replace a component's single listener, at "

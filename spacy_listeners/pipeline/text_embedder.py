@@ -49,8 +49,6 @@ def embedding(part: Doc | Span | Token) -> NDArray:
         return numpy.zeros(0, "float32")
     spaces = [bool(token.whitespace_) and token.i < span.end - 1 for token in span]
     alone = Doc(doc.vocab, [token.text for token in span], spaces)
-    # A listener takes a tensor as the sign of a part of a Doc that has passed through its encoder.
-    alone.tensor = numpy.zeros((len(alone), 1), "float32")
     return to_numpy(model.predict([alone]))[0]
 
 

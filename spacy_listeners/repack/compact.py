@@ -10,6 +10,7 @@ from ..errors import ListenersError
 from ..files import write_file
 from ..heads import dense
 from ..listeners.configure import configure
+from ..listeners.copies import as_saved
 from ..listeners.layers.transformer import engines_in, nodes_of
 
 
@@ -37,8 +38,9 @@ def round_to_int8(nlp: Language) -> None:
 
 def write_compact(nlp: Language, folder: Path) -> None:
     """As `nlp.to_disk`, but the encoders' tensors go into one file that all of them refer to."""
-    engines = [engine for each in owners(nlp).values() for engine in each]
-    base = Base.of(filter(None, map(Engine.contents, engines)))
-    with relative_to(base):
-        nlp.to_disk(folder)
+    with as_saved(nlp):
+        engines = [engine for each in owners(nlp).values() for engine in each]
+        base = Base.of(filter(None, map(Engine.contents, engines)))
+        with relative_to(base):
+            nlp.to_disk(folder)
     write_file(folder / TENSORS_FILE, base.to_chunks())

@@ -37,7 +37,7 @@ def describe(nlp: Language) -> dict[str, Any]:
             "listeners": [
                 {
                     "kind": each.layer.name.removesuffix("_listener"),
-                    "encoder": each.engine and owners.get(each.engine),
+                    "encoder": each.teacher and owners.get(each.teacher),
                 }
                 for each in listening(pipe)
             ],
@@ -59,7 +59,7 @@ def describe(nlp: Language) -> dict[str, Any]:
         "bytes_in_memory": _size(holders) if known else None,
         "bytes_on_disk": _size(w for engine in owners for w in _weights(engine)) if known else None,
         "errors": list(dict.fromkeys(_errors(nlp))),
-        "warnings": list(dict.fromkeys(_warnings(nlp, frozen))),
+        "warnings": list(dict.fromkeys(_warnings(nlp))),
     }
 
 
@@ -120,42 +120,21 @@ def _errors(nlp: Language) -> Iterator[str]:
         check_heads(nlp)
     except ListenersError as error:
         yield str(error)
-    sources = [encoder.source for encoder in shared_encoders(nlp).values()]
-    for name, pipe in nlp.components:
+    for _, pipe in nlp.components:
         for listener in listening(pipe):
             try:
-                source = listener.link.resolve()
-                if source.engine.has_weights:
-                    check_fit(listener.layer, source.engine.snapshot.encoder.config)
+                engine = listener.link.resolve().engine
+                if engine.has_weights:
+                    check_fit(listener.layer, engine.snapshot.encoder.config)
             except ListenersError as error:
                 yield str(error)
-                continue
-            if source not in sources:
-                yield (
-                    f"{name!r} listens to {source.name!r}, which is not in this pipeline. Source "
-                    'that too, under the same name, or add `replace_listeners = ["model.tok2vec"]`.'
-                )
 
 
-def _warnings(nlp: Language, frozen: list[str]) -> Iterator[str]:
+def _warnings(nlp: Language) -> Iterator[str]:
+    heard = {each.link.wiring.source for _, pipe in nlp.components for each in listening(pipe)}
     for name, encoder in shared_encoders(nlp).items():
-        engine = encoder.source.engine
-        links = [
-            (head, listener.link)
-            for head, pipe in nlp.components
-            for listener in listening(pipe)
-            if listener.link.wiring.source is encoder.source
-        ]
-        if not links:
+        if encoder.source not in heard:
             yield f"Nothing listens to {name!r}. Remove it, unless you need `doc.tensor`."
-        taught = any(head not in frozen and link.stated.grad_factor for head, link in links)
-        learns = taught and name not in frozen and not engine.settings.frozen
-        for head, _ in links:
-            fix = "Give it its own copy with `replace_listeners`"
-            if name in nlp.disabled and head not in nlp.disabled:
-                yield f"{head!r} listens to {name!r}, which is disabled. {fix}, or enable that."
-            if head in frozen and learns:
-                yield f"{head!r} is frozen, but training changes its encoder {name!r}. {fix}."
     for _, pipe in nlp.components:
         for each in listeners_of(pipe):
             if each.engine and (message := each.link.mismatch(each.engine)):

@@ -11,14 +11,15 @@ from typing import Any
 
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
-from spacy.training import Corpus, Example, loop
+from spacy.training import Example, loop
 from spacy.util import registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
-from ..data.finding import find_files, find_inputs, is_linked
-from ..data.sharded import ShardedCorpus
+from ..data.finding import is_linked
+from ..data.training import files_of
 from ..errors import ListenersError
 from ..files import recover, replacing
+from ..listeners.copies import give_encoders_to_learners
 from . import saving
 from .batches import batches_of, seed_for
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
@@ -37,10 +38,11 @@ class Trainer:
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
         self.corpus, dev_corpus = resolve_dot_names(config, names)
-        _files_of(dev_corpus)  # A wrong path fails before any training.
+        files_of(dev_corpus)  # A wrong path fails before any training.
         self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
         self.optimizer = settings["optimizer"]
         self.frozen = settings["frozen_components"]
+        give_encoders_to_learners(nlp, self.frozen)
         seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
         self.progress = saving.Progress(seed=ranks.gather(seed)[0])
         self.job = self._describe_job()
@@ -62,7 +64,7 @@ class Trainer:
         config["training"] = {k: v for k, v in config["training"].items() if k not in MAY_CHANGE}
         own: list[int] = []
         linked: list[int] = []  # These stand apart because the first checkpoints didn't list them.
-        for file in _files_of(self.corpus):
+        for file in files_of(self.corpus):
             behind_link = is_linked(file, self.corpus.path)
             (linked if behind_link else own).append(file.stat().st_size)
         return {
@@ -153,7 +155,8 @@ class Trainer:
         for part in loop.subdivide_batch(batch, settings["accumulate_gradient"]):
             self.backpropagate(part, drop, losses)
         sum_gradients(self.parameters, self.ranks)
-        for name, pipe in nlp.pipeline:
+        # Heads go first: one that only other ranks had annotation for must not be left behind.
+        for name, pipe in reversed(nlp.pipeline):
             trainable = getattr(pipe, "is_trainable", False)
             if name not in self.frozen and trainable and pipe.model not in (True, False, None):  # type: ignore[attr-defined]
                 pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
@@ -210,12 +213,3 @@ class Trainer:
             for name in ["model-last", "model-best"] if is_best else ["model-last"]:
                 with replacing(output / name) as folder:
                     nlp.to_disk(folder)
-
-
-def _files_of(corpus: Any) -> list[Path]:
-    """The files that a reader reads, with a warning for any others. A custom one's are unknown."""
-    if isinstance(corpus, ShardedCorpus):
-        return find_inputs(corpus.path, ("spacy",))
-    if isinstance(corpus, Corpus):
-        return find_files(corpus.path, lambda file: file.name.endswith(".spacy"), ".spacy")
-    return []

@@ -1,6 +1,7 @@
 """Heads' and encoders' weights behind one interface, and keeping them equal on all ranks."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from spacy.language import Language
@@ -32,8 +33,12 @@ class HeadParameter:
     def value(self) -> Tensor:
         return xp2torch(self.node.get_param(self.name))
 
+    def as_array(self, value: Tensor) -> Any:
+        """A copy for this layer. Some, such as a bag of words, stay on the CPU beside a GPU."""
+        return torch2xp(value.to(self.value.device, copy=True), ops=self.node.ops)
+
     def assign(self, value: Tensor) -> None:
-        self.node.set_param(self.name, torch2xp(value.to(self.value.device, copy=True)))  # type: ignore[arg-type]
+        self.node.set_param(self.name, self.as_array(value))
 
     @property
     def gradient(self) -> Tensor | None:
@@ -41,7 +46,7 @@ class HeadParameter:
 
     @gradient.setter
     def gradient(self, value: Tensor) -> None:
-        self.node.set_grad(self.name, torch2xp(value))  # type: ignore[arg-type]
+        self.node.set_grad(self.name, self.as_array(value))
 
 
 @dataclass
@@ -56,6 +61,9 @@ class EncoderParameter:
     @property
     def value(self) -> Tensor:
         return self.engine.snapshot.encoder.weights[self.name].tensor
+
+    def as_array(self, value: Tensor) -> Any:
+        return torch2xp(value.to(self.value.device, copy=True))
 
     def assign(self, value: Tensor) -> None:
         self.engine.assign({self.name: Weight(value.to(self.engine.device))})

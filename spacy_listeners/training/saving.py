@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
-from thinc.api import Optimizer, torch2xp, xp2torch
+from thinc.api import Optimizer, xp2torch
 
 from ..errors import ListenersError
 from ..files import check_format, write_file
@@ -15,10 +15,11 @@ from ..listeners.layers.find import listeners_of
 from ..listeners.layers.transformer import engines_in
 from ..weights import storage
 from ..weights.weight import Weight
+from . import holds
 from .defaults import without_new_defaults
 from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders
 
-FORMAT = 2
+FORMAT = 3
 FILENAME = "checkpoint.safetensors"
 STATES = ("mom1", "mom2", "averages")
 
@@ -61,6 +62,7 @@ def write_checkpoint(
     saved = {"format": FORMAT, "job": job, "progress": asdict(progress), "updates": counts}
     saved["states"] = {name: holder.state for name, holder in state_holders(nlp).items()}
     weights = {name: Weight(tensor) for name, tensor in tensors.items()}
+    saved["listeners"] = holds.describe(nlp, weights)
     write_file(path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights))
 
 
@@ -84,17 +86,18 @@ def read_checkpoint(
                 f"{path} was saved with other {what}. Resume with the same, or start anew with "
                 "another --output."
             )
+    holds.hold_all(nlp)
     for name, parameter in parameters.items():
         assign_if_different(parameter, weights[f"weights/{name}"].tensor)
         optimizer.nr_update[parameter.key] = saved["updates"][name]
         for state in STATES:
             if weight := weights.get(f"{state}/{name}"):
-                own = weight.tensor.to(parameter.value.device, copy=True)
-                getattr(optimizer, state)[parameter.key] = torch2xp(own)
+                getattr(optimizer, state)[parameter.key] = parameter.as_array(weight.tensor)
     if "states" not in saved:
         _name_trained_states(nlp, parameters, saved["updates"], saved["progress"])
     for name, state_id in saved.get("states", {}).items():
         state_holders(nlp)[name].state = state_id
+    holds.restore(nlp, saved.get("listeners", {}), weights)
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress

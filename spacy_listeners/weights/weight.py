@@ -3,11 +3,12 @@
 import hashlib
 import warnings
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy
+
+from ..compat.forks import cached_property
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -12,7 +12,7 @@ from spacy.language import Language
 from spacy.tokens import Doc, DocBin, Span
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.distill import imitator, job, lessons, phases
+from spacy_listeners.distill import imitator, job, lessons, phases, teachers
 from spacy_listeners.listeners.layers.find import listening
 from spacy_listeners.listeners.layers.transformer import engines_in
 
@@ -30,6 +30,7 @@ from ..support.pipelines import (
     listener,
     reload,
     train,
+    trained,
 )
 
 
@@ -374,3 +375,15 @@ def test_a_map_from_few_documents_beats_the_mean_on_others():
     Y = X[:, :8] + 1.5 * generator.normal(size=(1200, 8))
     W, b = imitator._fit(X[:200], Y[:200])
     assert ((X[200:] @ W.T + b - Y[200:]) ** 2).mean() < Y[200:].var()
+
+
+def test_targets_are_told_apart_by_their_weights_and_not_by_rounding(bert, tmp_path, monkeypatch):
+    """A GPU may round each pass differently, and a resumed job must find the same targets."""
+    nlp = trained(bert, ["tagger", "senter", "morphologizer"])
+    replace_listeners(nlp, "senter")
+    replace_listeners(nlp, "morphologizer")
+    train(nlp, 1, exclude=["transformer", "tagger", "senter"])
+    nlp.to_disk(tmp_path)
+    rows_of = teachers.rows_of
+    monkeypatch.setattr(teachers, "rows_of", lambda v: [r + numpy.random.rand() for r in rows_of(v)])
+    assert [each.target for each in teachers.Teachers([str(tmp_path)]).sockets] == [0, 0, 1]

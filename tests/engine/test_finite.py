@@ -10,12 +10,21 @@ from thinc.api import SGD, RAdam
 
 from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 from spacy_listeners.engine import saving
-from spacy_listeners.listeners import host
 from spacy_listeners.weights.weight import Weight
 
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, shim_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, adam, build, examples, reload, train, trained
+from ..support.pipelines import (
+    TEXTS,
+    adam,
+    add_encoder,
+    build,
+    examples,
+    initialize,
+    reload,
+    train,
+    trained,
+)
 
 
 def poison(nlp, value=numpy.nan, when=lambda: True):
@@ -103,8 +112,7 @@ def test_such_weights_are_not_saved_or_exported(bert, tmp_path, monkeypatch):
             action()
     assert same(weights(spacy.load(tmp_path / "saved")), good)
     with monkeypatch.context() as patch:  # As an earlier release would have saved them.
-        for module in (saving, host):
-            patch.setattr(module, "check_weights", lambda weights: None)
+        patch.setattr(saving, "check_weights", lambda weights: None)
         nlp.to_disk(tmp_path / "saved")
     run("export", tmp_path / "saved", tmp_path / "out", fails="not finite")
     run("compact", tmp_path / "saved", tmp_path / "out", "--precision", "int8", fails="not finite")
@@ -134,3 +142,23 @@ def test_listeners_train_goes_on_after_a_bad_batch(bert, tmp_path):
         assert "skipped" in run("train", tmp_path / "config.cfg", "--output", tmp_path / "out")
     nlp = spacy.load(tmp_path / "out/model-last")
     assert nlp.evaluate(examples(nlp))["tag_acc"] > 0.3
+
+
+def test_the_nan_loss_of_a_component_without_a_listener_shows(bert):
+    nlp = spacy.blank("en")
+    add_encoder(nlp, bert)
+    nlp.add_pipe("tagger")
+    poison(initialize(nlp))
+    nlp.update(examples(nlp), losses=(losses := {}))
+    assert numpy.isnan(losses["tagger"])
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_bad_gradient_does_not_move_a_head(bert, direct):
+    nlp, optimizer = build(bert), adam()
+    train(nlp, sgd=optimizer)
+    before = head_weights(nlp).copy()
+    poison(nlp)
+    (nlp.get_pipe("tagger") if direct else nlp).update(examples(nlp), sgd=optimizer)
+    assert same(head_weights(nlp), before)

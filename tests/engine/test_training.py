@@ -168,8 +168,7 @@ def test_fresh_encoder_learns_from_sourced_heads(bert, tmp_path):
     source = trained(bert)
     source.to_disk(tmp_path / "source")
     config = training_config(tmp_path, source, {"tagger": {"source": str(tmp_path / "source")}})
-    with pytest.warns(UserWarning, match="trained on another encoder"):
-        nlp, _ = train_loop(init_nlp(config))
+    nlp, _ = train_loop(init_nlp(config))
     assert not same(weights(nlp), weights(build(bert)))
 
 

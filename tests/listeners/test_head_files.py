@@ -1,6 +1,8 @@
 """`save_head` and `load_head`."""
 
 import json
+import multiprocessing
+import os
 import threading
 
 import pytest
@@ -15,9 +17,10 @@ from spacy_listeners import (
     save_head,
 )
 from spacy_listeners.listeners import head_files
+from spacy_listeners.weights import weight
 
 from ..support.commands import run
-from ..support.observing import annotations, close, same, tensors, vectors, weights
+from ..support.observing import annotations, close, same, shim_of, tensors, vectors, weights
 from ..support.pipelines import (
     TEXTS,
     add_head,
@@ -223,3 +226,67 @@ def test_a_head_loads_beside_a_base_that_is_stored_in_int8(base, kind, tmp_path)
     configure(nlp, "transformer" if kind == "listening" else "tagger", precision="int8")
     assert close(vectors(served), vectors(nlp))
     assert same(vectors(reload(served, tmp_path / "again")), vectors(served))
+
+
+@pytest.mark.parametrize("factory", ["trainable_lemmatizer", "entity_linker"])
+def test_a_head_brings_the_strings_that_it_needs(base, factory, tmp_path):
+    nlp, batch = spacy.load(base), examples(spacy.blank("en"))
+    for token in batch[0].reference:
+        token.lemma_ = token.text + "-suffix"
+    add_head(nlp, factory).initialize(lambda: examples(nlp) + batch[:1], nlp=nlp)
+    train(nlp, 5, batch=batch[:1], exclude=["transformer", "senter"])
+    save_head(nlp, factory, tmp_path / "head")
+    served = spacy.load(base)
+    load_head(served, tmp_path / "head")
+    for each in (nlp, served):
+        each.add_pipe("entity_ruler", before=factory).add_patterns([{"label": "GPE", "pattern": "York"}])
+    assert annotations(served) == annotations(nlp)
+    assert ("-suffix" if "lemma" in factory else "'Q") in str(annotations(served))
+
+
+@pytest.mark.parametrize("factory", ["ner", "parser"])
+def test_a_head_outlives_the_memory_zone_that_it_was_loaded_in(base, factory, tmp_path):
+    nlp = with_head(base, factory, steps=10)
+    save_head(nlp, factory, tmp_path / "head")
+    served = spacy.load(base)
+    with served.memory_zone():
+        served("GPE noun verb det")  # So the zone owns the labels' strings already.
+        load_head(served, tmp_path / "head")
+    with served.memory_zone():
+        assert annotations(served) == annotations(nlp)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork")
+@pytest.mark.parametrize("place", [(head_files, "_link"), (weight.hashlib, "sha256")])
+def test_a_fork_while_another_thread_loads(base, file, place, monkeypatch):
+    nlp, real = spacy.load(base), getattr(*place)
+    inside, go_on = threading.Event(), threading.Event()
+
+    def pause(*arguments):
+        is_tensor = place[1] != "sha256" or isinstance(arguments[0], memoryview)
+        if threading.current_thread() is thread and is_tensor:
+            inside.set()
+            go_on.wait()
+        return real(*arguments)
+
+    monkeypatch.setattr(*place, pause)
+    thread = threading.Thread(target=load_head, args=(nlp, file))
+    thread.start()
+    inside.wait()
+    child = multiprocessing.get_context("fork").Process(target=load_head, args=(nlp, file, "other"))
+    child.start()
+    go_on.set()
+    thread.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_head_that_another_thread_loads_is_on_the_pipelines_device(base, file, gpu):
+    nlp = spacy.load(base)
+    thread = threading.Thread(target=load_head, args=(nlp, file))
+    thread.start()
+    thread.join()
+    assert {node.ops.name for node in nlp.get_pipe("tagger").model.walk()} == {"cupy"}
+    assert shim_of(nlp, "tagger").engine.device == shim_of(nlp).engine.device != "cpu"
+    assert nlp(TEXTS[0]).has_annotation("TAG")

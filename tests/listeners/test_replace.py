@@ -136,7 +136,7 @@ def test_a_copied_head_listens_to_the_same_encoder(bert):
     layer = nlp.get_pipe("tagger").model.copy().layers[0]
     train(nlp)
     doc = nlp(TEXTS[0])
-    with pytest.warns(ListenersWarning, match="trained on without it"):
+    with pytest.warns(ListenersWarning, match="trained on another encoder"):
         assert same(layer.predict([doc])[0], doc.tensor)
 
 
@@ -274,15 +274,14 @@ def test_a_failed_replacement_changes_nothing(bert, other_bert):
         "right": listener(upstream="B"),
     }
     nlp = custom_tagger(model, A=bert, B=other_bert)
-    nlp.remove_pipe("B")
     before = nlp.to_bytes()
     for name, message in [
-        ("tagger", "'B', which is not in"),
+        ("tagger", "`lora_rank` is 0"),
         ("A", "no listener"),
         ("x", "has: A"),
     ]:
         with pytest.raises(ListenersError, match=message):
-            replace_listeners(nlp, name)
+            replace_listeners(nlp, name, lora_rank=0)
     assert nlp.to_bytes() == before
     assert nlp.get_pipe("A").listening_components == ["tagger"]
 

@@ -18,6 +18,7 @@ from spacy_listeners.listeners import checksums, host
 from spacy_listeners.listeners.layers import link
 from spacy_listeners.weights import storage
 
+from ..support.commands import run
 from ..support.observing import annotations, close, same, vectors, weights
 from ..support.pipelines import PATHS, TEXTS, build, reload, train, trained
 
@@ -149,6 +150,40 @@ def test_a_full_disk_leaves_the_old_weights(nlp, saved):
     assert [path.name for path in (saved / "transformer").iterdir()] == ["encoder.safetensors"]
     assert same(weights(spacy.load(saved)), old)
     assert same(weights(nlp), new)
+
+
+def test_a_full_disk_leaves_the_last_save_whole(nlp, saved):
+    resource = pytest.importorskip("resource")
+    (saved / "README.md").write_text("Mine")
+    files = {file: file.is_file() and file.read_bytes() for file in saved.rglob("*")}
+    train(nlp)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # Only the replaced tagger's file is too large, and others come before it.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(files[saved / "tagger/model"]) - 99, limits[1]))
+    try:
+        for path in (saved, saved.with_name("new")):
+            with pytest.raises(OSError):
+                nlp.to_disk(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {file: file.is_file() and file.read_bytes() for file in saved.parent.rglob("*/*")} == files
+    assert annotations(reload(nlp, saved)) == annotations(nlp) and (saved / "README.md").exists()
+
+
+def test_a_pickle_has_each_distinct_tensor_once(bert):
+    nlp = trained(bert, ["tagger", "senter", "morphologizer"])
+    before = len(pickle.dumps(nlp))
+    for head in nlp.pipe_names[1:]:
+        nlp.replace_listeners("transformer", head, PATHS)
+    assert len(data := pickle.dumps(nlp)) < before + weights(nlp).nbytes / 2
+    assert annotations(pickle.loads(data)) == annotations(nlp)
+
+
+def test_an_int8_pipeline_runs_after_prefer_gpu(saved, tmp_path, request):
+    run("compact", saved, tmp_path / "int8", "--precision", "int8")
+    expected = annotations(spacy.load(tmp_path / "int8"))
+    request.getfixturevalue("gpu")
+    assert annotations(spacy.load(tmp_path / "int8")) == expected
 
 
 def test_loading_needs_no_checkpoint_no_network_and_no_pickle(bert, tmp_path, monkeypatch):

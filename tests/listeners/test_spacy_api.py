@@ -6,6 +6,7 @@ import pytest
 import spacy
 
 from spacy_listeners import ListenersError, replace_listeners
+from spacy_listeners.engine import plan
 
 from ..support.commands import training_config
 from ..support.observing import annotations, same, vectors, weights
@@ -101,7 +102,6 @@ def test_select_pipes(nlp):
     assert annotations(nlp) == expected
     before = vectors(nlp, "parser")
     train(nlp, exclude=["tagger", "textcat"])
-    nlp.disable_pipe("tagger")  # It may have been left behind by its encoder.
     assert not same(vectors(nlp, "parser"), before)
 
 
@@ -128,6 +128,24 @@ def test_error_handlers(bert):
     nlp.set_error_handler(lambda name, pipe, docs, error: failures.append((name, type(error))))
     assert list(nlp.pipe(TEXTS)) == []
     assert failures == [("transformer", ListenersError)]
+
+
+@pytest.mark.parametrize("encoder_runs", [False, True])
+def test_a_handler_that_skips_loses_only_the_batch_that_was_asked_for(
+    bert, encoder_runs, monkeypatch
+):
+    def refuse(doc):
+        if "bad" in doc.text:
+            raise ValueError(doc.text)
+        return tokens_of(doc)
+
+    nlp, tokens_of = trained(bert), plan.tokens_of
+    replace_listeners(nlp, "tagger")
+    monkeypatch.setattr(plan, "tokens_of", refuse)
+    nlp.set_error_handler(lambda *_: None)
+    texts = ["bad" if i == 5 else f"cats {i}" for i in range(20)]
+    docs = nlp.pipe(texts, batch_size=2, disable=[] if encoder_runs else ["transformer"])
+    assert [doc.text for doc in docs] == texts[:4] + texts[6:]
 
 
 def test_heads_in_any_order(bert, tmp_path):

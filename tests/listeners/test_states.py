@@ -1,8 +1,7 @@
-"""A head knows which state of its encoder it was trained with, and whether its file is whole."""
+"""A head knows which state of its encoder it was trained with."""
 
 import shutil
 import threading
-import warnings
 
 import pytest
 import spacy
@@ -30,49 +29,6 @@ def mismatch(head):
     return pytest.warns(ListenersWarning, match=f"'{head}' was trained on another encoder")
 
 
-@pytest.mark.parametrize("how", ["absent", "excluded", "disabled"])
-def test_a_head_that_missed_its_encoders_training(bert, how, tmp_path):
-    source = trained(bert, ["ner", "tagger"])
-    nlp = reload(source, tmp_path / "source")
-    if how != "excluded":
-        (nlp.remove_pipe if how == "absent" else nlp.disable_pipe)("ner")
-    train(nlp, exclude=["ner"])
-    if how == "absent":
-        nlp.add_pipe("ner", source=spacy.load(tmp_path / "source", vocab=nlp.vocab))
-    nlp.enable_pipe("ner")
-    for each in (reload(nlp, tmp_path / "later"), nlp):
-        with mismatch("ner"):
-            each(TEXTS[0])
-        each(TEXTS[0])
-    assert "'ner' was trained on another" in run("inspect", tmp_path / "later")
-
-    # Both pieces of advice work.
-    config = nlp.config.copy()
-    config["components"] = {name: {"source": str(tmp_path / "later")} for name in nlp.pipe_names}
-    config["components"]["ner"] = {"source": str(tmp_path / "source"), "replace_listeners": PATHS}
-    assert same(vectors(spacy.util.load_model_from_config(config), "ner"), vectors(source, "ner"))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ListenersWarning)
-        train(nlp, 1)
-    assert annotations(reload(nlp, tmp_path / "cured")) == annotations(nlp)
-
-
-def test_a_frozen_head_in_spacy_train(bert, tmp_path):
-    source = trained(bert, ["senter"])
-    source.to_disk(tmp_path / "source")
-    sourced = {name: {"source": str(tmp_path / "source")} for name in source.pipe_names}
-    nlp = build(bert, ["senter", "tagger"])
-    with mismatch("senter"):
-        train_loop(init_nlp(training_config(tmp_path, nlp, sourced, frozen_components=["senter"])))
-
-
-@pytest.mark.parametrize("heads", [["ner", "tagger"], ["tagger", "ner"]])
-def test_a_head_without_a_gradient_is_still_in_training(bert, heads, tmp_path):
-    nlp = trained(bert, heads)
-    train(nlp, batch=examples(nlp, only_tags=True))
-    assert annotations(reload(nlp, tmp_path)) == annotations(nlp)
-
-
 def test_two_loads_of_one_frozen_checkpoint_are_one_state(bert, tmp_path):
     source, nlp = trained(bert, frozen=True), trained(bert, ["senter"], frozen=True)
     expected = vectors(source)
@@ -84,51 +40,32 @@ def test_two_loads_of_one_frozen_checkpoint_are_one_state(bert, tmp_path):
     assert "⚠" not in run("inspect", tmp_path / "config.cfg")
 
 
-def test_two_runs_from_one_checkpoint_are_two_states(bert):
-    nlp, other = build(bert), build(bert)
-    train(nlp, sgd=adam(0.01))
-    train(other, sgd=adam(0.02))
-    nlp.add_pipe("tagger", "other", source=other)
-    with mismatch("other"):
-        nlp(TEXTS[0])
-
-
-@pytest.mark.parametrize("ours", [False, True])
-def test_replacement_keeps_a_mismatch_on_record(bert, other_bert, ours, tmp_path):
-    nlp = build(other_bert, [])
-    nlp.add_pipe("tagger", source=reload(trained(bert), tmp_path / "source", vocab=nlp.vocab))
-    with mismatch("tagger"):
-        if ours:
-            replace_listeners(nlp, "tagger")
-        else:
-            nlp.replace_listeners("transformer", "tagger", PATHS)
-    loaded = reload(nlp, tmp_path / "replaced", exclude=["transformer"])
-    with mismatch("tagger"):
-        loaded(TEXTS[0])
-    train(loaded, 1)
-    assert annotations(reload(loaded, tmp_path / "trained")) == annotations(loaded)
-
-
-def test_files_of_two_saves_in_one_folder(bert, tmp_path):
+@pytest.fixture
+def mixed(bert, tmp_path):
+    """A folder with the files of two saves, so that the head's weights are nowhere to be had."""
     nlp = trained(bert)
     nlp.to_disk(tmp_path / "early")
     train(nlp, 1)
     nlp.to_disk(tmp_path / "late")
     shutil.copy(tmp_path / "late/transformer/encoder.safetensors", tmp_path / "early/transformer")
-    with mismatch("tagger"):
-        spacy.load(tmp_path / "early")(TEXTS[0])
+    return tmp_path / "early"
 
 
-def test_a_head_in_two_pipelines_reads_the_encoder_of_each(bert, other_bert):
-    a, b = trained(bert), build(other_bert, [])
-    expected = vectors(a), annotations(a)
-    b.add_pipe("tagger", source=a)
-    assert same(vectors(a), expected[0]) and annotations(a) == expected[1]
+def test_a_head_whose_weights_are_lost_warns_until_it_is_trained(mixed, tmp_path):
+    nlp = spacy.load(mixed)
     with mismatch("tagger"):
-        assert not close(vectors(b), expected[0])
-    theirs = weights(b)
-    train(a)
-    assert not close(vectors(a), expected[0]) and same(weights(b), theirs)
+        nlp(TEXTS[0])
+    assert "'tagger' was trained on another" in run("inspect", mixed)
+    train(nlp, 1)
+    assert annotations(reload(nlp, tmp_path / "cured")) == annotations(nlp)
+
+
+def test_replacement_keeps_a_mismatch_on_record(mixed, tmp_path):
+    nlp = spacy.load(mixed)
+    with mismatch("tagger"):
+        replace_listeners(nlp, "tagger")
+    with mismatch("tagger"):
+        reload(nlp, tmp_path / "replaced", exclude=["transformer"])(TEXTS[0])
 
 
 @pytest.mark.parametrize("ours", [False, True])

@@ -5,7 +5,7 @@ import pytest
 import spacy
 from spacy.tokens import Doc
 
-from spacy_listeners import ListenersError, ListenersWarning
+from spacy_listeners import ListenersError
 
 from ..support.observing import annotations, close, same, vectors
 from ..support.pipelines import (
@@ -69,7 +69,7 @@ def test_encoder_after_its_head(bert, upstream):
 
 
 @pytest.mark.parametrize("how", ["disable_pipe", "remove_pipe", "load", "source"])
-def test_missing_encoder_gives_right_vectors_and_one_warning(bert, how, tmp_path):
+def test_missing_encoder_gives_right_vectors_also_after_saving(bert, how, tmp_path):
     nlp = trained(bert)
     expected = annotations(nlp)
     if how == "load":
@@ -79,39 +79,18 @@ def test_missing_encoder_gives_right_vectors_and_one_warning(bert, how, tmp_path
         nlp.add_pipe("tagger", source=source)
     else:
         getattr(nlp, how)("transformer")
-    with pytest.warns(ListenersWarning, match="'transformer'.*replace_listeners"):
-        assert annotations(nlp) == expected
-    assert annotations(nlp) == expected
+    assert annotations(nlp) == annotations(reload(nlp, tmp_path / "again")) == expected
 
 
-def test_another_encoders_tensor_does_not_hide_a_missing_one(bert, other_bert):
+def test_another_encoder_does_not_stand_in_for_a_removed_one(bert, other_bert):
     nlp = initialize(two_encoders(bert, other_bert, "A"))
     nlp.remove_pipe("A")
-    with pytest.warns(ListenersWarning, match="did not pass through its encoder 'A'"):
-        assert same(vectors(nlp), tensors(build(bert)))
+    assert same(vectors(nlp), tensors(build(bert)))
 
 
 def test_excluded_encoder_is_an_error(bert, tmp_path):
     nlp = reload(trained(bert), tmp_path, exclude=["transformer"])
     with pytest.raises(ListenersError, match="no encoder to listen to.*replace_listeners"):
-        nlp(TEXTS[0])
-
-
-def test_head_on_an_unrelated_encoder_warns_until_trained(bert, tmp_path):
-    nlp = build(bert, heads=[])
-    nlp.add_pipe("tagger", source=reload(trained(bert), tmp_path / "source", vocab=nlp.vocab))
-    with pytest.warns(ListenersWarning, match="trained on another encoder.*replace_listeners"):
-        reload(nlp, tmp_path / "mixed")(TEXTS[0])
-    with pytest.warns(ListenersWarning, match="trained on another encoder"):
-        train(nlp)
-    assert reload(nlp, tmp_path / "trained")(TEXTS[0])[0].tag_
-
-
-def test_head_on_an_encoder_of_another_width(bert, checkpoint):
-    source = trained(bert)
-    nlp = build(checkpoint("bert", hidden_size=16), heads=[])
-    nlp.add_pipe("tagger", source=source)
-    with pytest.raises(ListenersError, match="width = 32.*width = 16"):
         nlp(TEXTS[0])
 
 
@@ -212,3 +191,16 @@ def test_a_head_that_is_loaded_disabled_finds_its_renamed_encoder(bert, tmp_path
     loaded = reload(reload(nlp, tmp_path / "once", disable=["tagger"]), tmp_path / "twice")
     loaded.enable_pipe("tagger")
     assert annotations(loaded) == annotations(nlp)
+
+
+def test_bytes_link_a_disabled_head_to_its_renamed_and_disabled_encoder(bert, tmp_path):
+    nlp = trained(bert, tok2vec=listener(upstream="transformer"))
+    expected = annotations(nlp)
+    nlp.rename_pipe("transformer", "encoder")
+    nlp.select_pipes(disable=["encoder", "tagger"])
+    twin = spacy.util.load_model_from_config(nlp.config).from_bytes(nlp.to_bytes())
+    for each in (twin, loaded := reload(nlp, tmp_path)):
+        each.enable_pipe("encoder")
+        each.enable_pipe("tagger")
+        assert annotations(each) == expected
+    assert loaded.config["components"]["tagger"]["model"]["tok2vec"]["upstream"] == "encoder"

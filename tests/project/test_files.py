@@ -56,3 +56,13 @@ def test_a_new_folder_spares_files_that_appear_meanwhile(tmp_path):
     with pytest.raises(OSError), files.new_folder(tmp_path / "out"):
         write_folder(tmp_path / "out", "theirs")
     assert contents(tmp_path / "out") == ["theirs"] * 2
+
+
+def test_no_folder_is_made_for_its_owner_only(tmp_path):
+    """On Windows, files keep the permissions of the folder that they were written in."""
+    (tmp_path / "plain").mkdir()
+    for writing in (files.replacing, files.updating_folder):
+        with writing(tmp_path / "out") as new:
+            new.mkdir(exist_ok=True)
+            hidden = next(tmp_path.rglob("*.partial"))
+            assert hidden.stat().st_mode == (tmp_path / "plain").stat().st_mode

@@ -33,11 +33,17 @@ class Listener:
 
     @property
     def engine(self) -> Engine | None:
-        """The head's own encoder or the shared one. `None` if the listener is not linked."""
+        """The encoder that the head predicts from. `None` if the listener is not linked."""
         if self.owns_engine:
             return get_engine(self.outer.layers[0])
-        source = self.link.wiring.source
+        source = self.link.wiring.held or self.link.wiring.source
         return source.engine if source else None
+
+    @property
+    def teacher(self) -> Engine | None:
+        """The encoder that the head learns with."""
+        source = self.link.wiring.source
+        return source.engine if source else self.engine
 
 
 def listeners_of(head: Any) -> list[Listener]:

@@ -6,7 +6,8 @@ from weakref import ref
 from spacy.language import Language
 from thinc.api import Shim
 
-from ...engine.finite import Skips, is_finite
+from ...compat.gradients import drop_gradients
+from ...engine.finite import Skips, is_finite, is_zero
 from .find import listeners_of
 from .transformer import nodes_of
 
@@ -29,16 +30,21 @@ class HeadShim(Shim):
         nlp = self._pipeline()
         return nlp and dict(nlp.components).get(self._name)
 
+    def gradients(self) -> list[Any]:
+        """Those of the head's own parameters."""
+        return [node.get_grad(name) for node in nodes_of(self.head) for name in node.grad_names]
+
     def finish_update(self, optimizer: Any) -> None:
-        """Thinc steps the head's own parameters next, so a bad gradient can still be dropped."""
-        for each in listeners_of(self.head):
-            if each.engine:
-                each.engine.keep_up(each.link.saved)
-        nodes = nodes_of(self.head)
-        gradients = [node.get_grad(name) for node in nodes for name in node.grad_names]
-        if skipped := not is_finite(*gradients):
-            for gradient in gradients:
-                gradient.fill(0)
+        """Thinc steps the head's own parameters next. Only a finite gradient may move them."""
+        gradients = self.gradients()
+        skipped = not is_finite(*gradients)
+        if skipped or is_zero(*gradients):
+            for node in nodes_of(self.head):
+                drop_gradients(node)
+        else:  # The gradient may have come from another process.
+            for listener in listeners_of(self.head):
+                if engine := listener.teacher:
+                    listener.link.learn_from(engine)
         self._skips.note(skipped=skipped, whose=f"the component {self._name!r}")
 
     def to_device(self, device_type: str, device_id: int) -> None:

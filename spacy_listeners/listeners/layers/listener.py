@@ -9,6 +9,8 @@ from thinc.api import Model
 from thinc.types import Floats2d
 
 from ...encoder.config import MAX_SIZES, EncoderConfig
+from ...engine.engine import Engine, discard
+from ...engine.finite import is_finite, is_zero
 from ...engine.output import Backprop, Output, Rows, View
 from ...errors import ListenersError, check_flag, check_int, check_number
 from .head import HeadShim
@@ -75,16 +77,33 @@ def map_in(listener: Model) -> Any:
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
     link = link_of(model)
-    source = link.resolve()
-    check_fit(model, source.engine.snapshot.encoder.config)
-    outputs, backprop_encoder = source.read(link, docs, is_train)
-    return to_vectors(model, outputs, backprop_encoder, is_train)
+    source = link.resolve(is_train=is_train)
+    engine, ops, view = source.engine, source.model.ops, link.stated.view
+    check_fit(model, engine.snapshot.encoder.config)
+    if source is link.wiring.held:
+        link.announce_copy()
+        outputs, backprop = engine.predict(ops, docs, view, engine), discard
+    else:
+        outputs, backprop = engine.read(ops, docs, view, link, train=is_train)
+    return to_vectors(model, engine, outputs, backprop, is_train)
 
 
 def to_vectors(
-    model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
+    model: Model, engine: Engine, outputs: list[Output], teach: Backprop, is_train: bool
 ) -> tuple[Any, Callable]:
     """Turn an encoder's output into what the head gets, and the head's gradient back."""
+    link = link_of(model)
+    link.check_state(engine, is_train)
+
+    def backprop_encoder(gradients: list) -> None:
+        is_silent = is_zero(*gradients)
+        # A last layer that starts at zero passes nothing down at first, though it learns.
+        learns = not (is_silent and is_zero(*model.shims[0].gradients()))  # type: ignore[attr-defined]
+        if learns and (not link.wiring.held or is_finite(*gradients)):
+            link.learn_from(engine)
+        factor = link.stated.grad_factor
+        teach([] if is_silent or not factor else [each * factor for each in gradients])
+
     if link_of(model).stated.view.is_document:
         return _to_document_vectors(model, outputs, backprop_encoder, is_train)
     xp = model.ops.xp
@@ -112,7 +131,7 @@ def to_vectors(
                 gradient = xp.ascontiguousarray(xp.stack(d_doc if each_layer else [d_doc]))
                 for callback in reversed(doc_callbacks):
                     gradient = callback(gradient)
-                gradients.append(gradient * link_of(model).stated.grad_factor)
+                gradients.append(gradient)
             else:
                 gradients.append(model.ops.alloc3f(*shape))
         backprop_encoder(gradients)
@@ -133,7 +152,7 @@ def _to_document_vectors(
     def backprop(d_vectors: Any) -> list[Doc]:
         if mapping:
             d_vectors = backprop_mapping(model.ops.as_contig(d_vectors[None]))[0]
-        backprop_encoder(list(d_vectors[:, None, None] * link_of(model).stated.grad_factor))
+        backprop_encoder(list(d_vectors[:, None, None]))
         return []
 
     return joined.rows[0], backprop
@@ -141,10 +160,11 @@ def _to_document_vectors(
 
 def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
     link = link_of(model)
-    source = link.resolve()
+    source = link.resolve(is_train=True)
     source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
-    source.admit(X or [])
-    link.saved.state = source.engine.history.state
+    if source is not link.wiring.held:
+        link.join(source.engine)
+    link.wiring.is_new = True
     init_for(model, source.engine.snapshot.encoder.config)
 
 
@@ -177,5 +197,5 @@ def check_fit(model: Model, config: EncoderConfig) -> None:
             raise ListenersError(
                 f"The component {link_of(model).wiring.head!r} was trained on an encoder with "
                 f"{what} = {model.get_dim(dim)}, and now listens to one with {what} = {found}. "
-                'Source it with `replace_listeners = ["model.tok2vec"]`, so that it brings its own.'
+                "Source it from a pipeline that has its encoder, or initialize and train it anew."
             )

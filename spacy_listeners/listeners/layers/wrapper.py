@@ -27,6 +27,7 @@ def wrapper(encoder: Model, listener: Model) -> Model:
         )
     link = link_of(listener)
     link.attach(None)
+    link.wiring.held = None
     link.stated = replace(link.stated, wrapped=True)
     engine = get_engine(encoder)
     engine.settings = replace(engine.settings, view=link.stated.view)
@@ -44,8 +45,7 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callab
     link = link_of(listener)
     learn = is_train and link.stated.grad_factor != 0
     outputs, backprop = run(encoder, docs, link.stated.view, learn=learn)
-    link.check_state(get_engine(encoder), is_train)
-    return to_vectors(listener, outputs, backprop, is_train)
+    return to_vectors(listener, get_engine(encoder), outputs, backprop, is_train)
 
 
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
