@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 from wasabi import table
 
+from ..compat.extras import check_torch
 from ..compat.spacy_cli import import_code
 from ..errors import check_int
 from .common import Code, GpuId, Timeout, say
@@ -43,6 +44,7 @@ def distill(
     code: Code = None,
 ) -> None:
     """Train one small shared encoder to serve all the heads of some pipelines."""
+    check_torch("Distilling")
     from thinc.api import set_gpu_allocator
 
     from ..distill.job import Job

@@ -111,6 +111,8 @@ def _summary(encoder: dict[str, Any]) -> str:
 
 
 def _cost(encoder: dict[str, Any]) -> Iterator[str]:
+    from ..native.extension import kernel_name, why_no_kernel
+
     if encoder["own_bytes"] is None:
         return
     yield (
@@ -118,8 +120,9 @@ def _cost(encoder: dict[str, Any]) -> Iterator[str]:
         f"layers run by others. {_mib(encoder['own_bytes'])} of its own, "
         f"{_mib(encoder['shared_bytes'])} shared"
     )
-    if encoder["precision_in_use"] == "int8":
-        yield f"int8 runs on {encoder['runtime']}"
+    yield f"Runs in {encoder['precision_in_use']} on {encoder['runtime']}"
+    if encoder["runtime"] == "torch" and kernel_name() is None:
+        yield why_no_kernel()
 
 
 def _mib(n_bytes: int) -> str:

@@ -4,6 +4,7 @@ from typing import Annotated
 import spacy
 import typer
 
+from ..compat.extras import check_torch
 from ..compat.spacy_cli import import_code
 from ..errors import ListenersError
 from .common import Code, GpuId, Timeout, overrides_of, say
@@ -24,6 +25,7 @@ def train(
     code: Code = None,
 ) -> None:
     """Train data-parallel under torchrun, or in one process, with checkpoints to resume from."""
+    check_torch()
     from spacy.training.initialize import init_nlp
 
     from ..training.loop import Trainer

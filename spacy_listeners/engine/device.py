@@ -2,10 +2,14 @@
 
 from thinc.api import get_current_ops, get_torch_default_device
 
+from ..compat.extras import has_torch
+
 
 def current_device() -> str:
     """Thinc's ops for Apple's GPUs keep their arrays in numpy, and call their device a CPU."""
     name = get_current_ops().name
+    if name != "numpy" and not has_torch():
+        return "cpu"
     return (
         str(get_torch_default_device()) if name == "cupy" else "mps:0" if name == "mps" else "cpu"
     )

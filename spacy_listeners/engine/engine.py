@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 from spacy.tokens import Doc
 from thinc.api import Ops, xp2torch
 
+from ..compat.extras import check_torch
 from ..compat.forks import Lock
 from ..encoder.devices import pack_size
-from ..encoder.encoder import Encoder, check_torch, only_int8
+from ..encoder.encoder import Encoder, only_int8
 from ..errors import ListenersError
 from ..pieces.splitter import get_splitter
 from ..weights import lora

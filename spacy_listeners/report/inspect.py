@@ -7,7 +7,6 @@ from typing import Any
 from spacy.language import Language
 
 from ..encoder.precision import resolve_precision
-from ..encoder.runtimes.native import kernel_name
 from ..engine.engine import Engine
 from ..engine.stages import Stage
 from ..errors import ListenersError
@@ -101,7 +100,7 @@ def _describe_encoder(
         "precision_in_use": encoder.precision
         if encoder
         else resolve_precision(settings.precision, engine.device, train=False),
-        "runtime": encoder and (f"native {kernel_name()}" if encoder.is_native else "torch"),
+        "runtime": encoder and (f"native {encoder.kernel}" if encoder.kernel else "torch"),
         "frozen": settings.frozen,
         "frozen_layers": settings.frozen_layers,
         "lora_rank": settings.lora_rank,

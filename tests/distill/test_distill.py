@@ -385,5 +385,7 @@ def test_targets_are_told_apart_by_their_weights_and_not_by_rounding(bert, tmp_p
     train(nlp, 1, exclude=["transformer", "tagger", "senter"])
     nlp.to_disk(tmp_path)
     rows_of = teachers.rows_of
-    monkeypatch.setattr(teachers, "rows_of", lambda v: [r + numpy.random.rand() for r in rows_of(v)])
+    monkeypatch.setattr(
+        teachers, "rows_of", lambda v: [r + numpy.random.rand() for r in rows_of(v)]
+    )
     assert [each.target for each in teachers.Teachers([str(tmp_path)]).sockets] == [0, 0, 1]

@@ -54,9 +54,9 @@ def test_prepared_weights_are_made_once(nlp, monkeypatch):
     make_kernel = "spacy_listeners.encoder.modules.dense.make_kernel"
     monkeypatch.setattr(make_kernel, lambda *args: made.append(args) or kernels.make_kernel(*args))
     for head in HEADS:
-        configure(nlp, head, precision="int8", window=10 + len(head))
+        configure(nlp, head, precision="bf16", window=10 + len(head))
     annotations(nlp)
-    assert [precision for _, precision in made].count("int8") == 2 * 4
+    assert [precision for _, precision in made].count("bf16") == 2 * 4
 
 
 def test_the_first_write_ends_the_sharing(nlp, passes):
@@ -76,8 +76,7 @@ def test_frozen_layers_stay_shared_through_training_and_loading(nlp, tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"precision": "int8"}, {"window": 5}, {"overlap": 1}])
-def test_other_settings_mean_another_computation(nlp, change, passes, tmp_path, monkeypatch):
-    monkeypatch.setenv("SPACY_LISTENERS_KERNEL", "none")  # `passes` sees only those on torch.
+def test_other_settings_mean_another_computation(nlp, change, passes, tmp_path):
     texts = [" ".join(TEXTS * 9)]
     before = vectors(nlp, "parser", texts)
     configure(nlp, "tagger", **change)

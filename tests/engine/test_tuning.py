@@ -27,7 +27,7 @@ def parts(names):
 @pytest.mark.parametrize(
     ("n_frozen", "learning"), [(0, {"layers.0", "layers.1"}), (1, {"layers.1"}), (2, set())]
 )
-def test_frozen_layers(bert, owner, n_frozen, learning):
+def test_frozen_layers(bert, owner, n_frozen, learning, on_torch):
     nlp = build(bert, tok2vec=listener("ScalarWeighting"), frozen_layers=n_frozen)
     if owner == "tagger":
         replace_listeners(nlp, "tagger")

@@ -239,7 +239,9 @@ def test_a_head_brings_the_strings_that_it_needs(base, factory, tmp_path):
     served = spacy.load(base)
     load_head(served, tmp_path / "head")
     for each in (nlp, served):
-        each.add_pipe("entity_ruler", before=factory).add_patterns([{"label": "GPE", "pattern": "York"}])
+        each.add_pipe("entity_ruler", before=factory).add_patterns(
+            [{"label": "GPE", "pattern": "York"}]
+        )
     assert annotations(served) == annotations(nlp)
     assert ("-suffix" if "lemma" in factory else "'Q") in str(annotations(served))
 

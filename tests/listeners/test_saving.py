@@ -166,7 +166,9 @@ def test_a_full_disk_leaves_the_last_save_whole(nlp, saved):
                 nlp.to_disk(path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert {file: file.is_file() and file.read_bytes() for file in saved.parent.rglob("*/*")} == files
+    assert {
+        file: file.is_file() and file.read_bytes() for file in saved.parent.rglob("*/*")
+    } == files
     assert annotations(reload(nlp, saved)) == annotations(nlp) and (saved / "README.md").exists()
 
 

@@ -10,7 +10,7 @@ import pytest
 import spacy
 from spacy.training import Example
 
-from spacy_listeners import ListenersError, configure, load_head, replace_listeners, save_head
+from spacy_listeners import configure, load_head, replace_listeners, save_head
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.listeners.component import shared_encoders
@@ -128,7 +128,9 @@ class Machine:
             changes = {"frozen": engine.settings.frozen, name: self.random.choice(values)}
             configure(self.nlp, owner, **changes)
             now = outputs(self.nlp)
-            self.expected |= {each: now[each] for each in NEEDS if self.listener(each).engine is engine}
+            self.expected |= {
+                each: now[each] for each in NEEDS if self.listener(each).engine is engine
+            }
 
     def save_and_load(self, _):
         path = self.new_path()

@@ -96,7 +96,7 @@ def test_int8_is_small_and_predicts_as_the_setting_does(folder, kernel, tmp_path
     for head in HEADS:
         assert close(vectors(stored, head), vectors(whole, head), 0.2 if kernel else 0)
     assert annotations(reload(stored, tmp_path)) == annotations(stored)
-    assert ("int8 runs on torch" in run("inspect", folder / "int8")) == bool(kernel)
+    assert (" on torch" in run("inspect", folder / "int8")) == bool(kernel)
     int8, fp32 = (json.loads(run("inspect", folder / n, "--json")) for n in ("int8", "compact"))
     assert int8["bytes_in_memory"] < 0.35 * fp32["bytes_in_memory"]
 

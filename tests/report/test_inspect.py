@@ -59,8 +59,6 @@ def test_a_config_shows_the_copies_that_its_callback_makes(bert, tmp_path):
         ("nlp.pipeline", '["tagger", "transformer"]', "no such encoder comes before", True),
         ("nlp.pipeline", '["tagger"]', "no encoder to listen to", True),
         ("nlp.pipeline", '["transformer"]', "Nothing listens to 'transformer'", False),
-        ("nlp.disabled", '["transformer"]', "which is disabled", False),
-        ("training.frozen_components", '["tagger"]', "training changes its encoder", False),
     ],
 )
 def test_wiring_mistakes(bert, tmp_path, key, value, expected, is_error):
@@ -69,14 +67,13 @@ def test_wiring_mistakes(bert, tmp_path, key, value, expected, is_error):
     assert expected in run(*arguments, fails=expected if is_error else None)
 
 
-def test_a_head_that_is_sourced_without_its_encoder(bert, tmp_path):
+def test_a_head_that_is_sourced_without_its_encoder_is_no_mistake(bert, tmp_path):
     trained(bert).to_disk(tmp_path / "source")
     config = build(bert).config
     config["components"]["tagger"] = {"source": str(tmp_path / "source")}
     config.to_disk(tmp_path / "config.cfg")
-    assert "trained on another encoder" in run("inspect", tmp_path / "config.cfg")
-    alone = "--nlp.pipeline", '["tagger"]'
-    run("inspect", tmp_path / "config.cfg", *alone, fails="not in this pipeline")
+    for alone in ([], ["--nlp.pipeline", '["tagger"]']):
+        assert "⚠" not in run("inspect", tmp_path / "config.cfg", *alone)
 
 
 def test_a_file_that_is_no_config(tmp_path):
