@@ -25,7 +25,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Needs gcc, and Debian's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+# Needs the Debian packages in tests/native/packages.txt. With wine, it runs the Windows build too.
 native-test: .venv/installed
 	tests/native/run.sh $(BIN)/python
 

@@ -104,7 +104,7 @@ def served(run, requests, n_processes, seconds=1.5):
     return sum(speeds.get() for _ in processes)
 
 
-def compare(runtime, peer_folder, workloads, n_rounds):
+def compare(runtime, peer_folder, workloads, n_rounds, throughput_only):
     ours, n_threads = partial(run_ours, runtime), thread_limit()
     make_peer = partial(ctranslate2.Encoder, str(peer_folder), compute_type="int8")
     peers = {
@@ -119,14 +119,16 @@ def compare(runtime, peer_folder, workloads, n_rounds):
         run(workloads["sentences"][:4])
     results = {"kernel": runtime.kernel.name, "threads": n_threads}
     for name, windows in workloads.items():
-        best = max(tries, key=lambda each: speed(tries[each], windows[::3]))
+        best = max(tries, key=lambda each: speed(tries[each], windows[::4]))
         jobs = {OURS: partial(speed, ours, windows), PEER: partial(speed, tries[best], windows)}
         results[name] = in_turns(jobs, n_rounds) | {"peer's settings": best}
+    if throughput_only:
+        return results
     sentences = workloads["sentences"][:64]
     runs = {OURS: ours, PEER: partial(run_peer, peers["one worker"], WINDOW)}
     jobs = {name: partial(latency, run, sentences) for name, run in runs.items()}
     results["latency_ms"] = in_turns(jobs, n_rounds)
-    return results
+    return results | {"two_processes": share_cores(runtime, workloads, n_rounds)}
 
 
 def share_cores(runtime, workloads, n_rounds):
@@ -142,17 +144,17 @@ def share_cores(runtime, workloads, n_rounds):
     return results
 
 
-def measure(checkpoint, n_rounds):
+def read_encoder(checkpoint):
     config, tensors = Checkpoint(checkpoint).read()
-    runtime = NativeRuntime(
-        config, {name: Weight(tensor) for name, tensor in tensors.items()}, "int8"
-    )
-    workloads = read_windows(checkpoint)
+    return config, {name: Weight(tensor) for name, tensor in tensors.items()}
+
+
+def measure(checkpoint, n_rounds, throughput_only=False):
+    runtime = NativeRuntime(*read_encoder(checkpoint), "int8")
     with tempfile.TemporaryDirectory() as folder:
         converter = ctranslate2.converters.TransformersConverter(checkpoint)
         converter.convert(folder, quantization="int8", force=True)
-        results = compare(runtime, folder, workloads, n_rounds)
-    return results | {"two_processes": share_cores(runtime, workloads, n_rounds)}
+        return compare(runtime, folder, read_windows(checkpoint), n_rounds, throughput_only)
 
 
 def report(checkpoint, results):
@@ -160,6 +162,8 @@ def report(checkpoint, results):
     for name in ("sentences", "documents"):
         ours, peer, settings = results[name].values()
         print(f"  {name}: {ours:,.0f} pieces/s, {ours / peer:.2f}x {PEER} ({settings})")
+    if "latency_ms" not in results:
+        return
     ours, peer = results["latency_ms"].values()
     print(f"  one sentence: {ours:.2f} ms, {PEER} {peer:.2f} ms")
     for name, ratio in results["two_processes"].items():

@@ -1,107 +1,109 @@
-"""The whole pipeline in int8 without torch, beside release 0.1.0 in fp32, in turns in one run.
+"""The native runtime beside its peers, each pair in turns in one run.
 
-It needs the corpus of `project.yml`. It installs both contenders under `training/serving`, and has
-the release train the EWT pipeline there. To time another kernel, set SPACY_LISTENERS_KERNEL.
+It times fp32 beside torch, int8 beside CTranslate2 with both held to AVX2, and the start of a
+process without torch beside a blank pipeline. It needs the assets of `project.yml`.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 
+from spacy_listeners.encoder.options import Options
+from spacy_listeners.encoder.runtimes.native import NativeRuntime
+from spacy_listeners.encoder.runtimes.on_torch import TorchRuntime
 from spacy_listeners.files import megabytes
 
-from .measure import read_workloads
+from . import encoders
+from .measure import in_new_process
 
-RELEASE = "577672f"
-FOLDER = Path("training/serving")
-SERVER = """
-import json, resource, sys, time, spacy
-nlp = spacy.load(sys.argv[1], config=json.loads(sys.argv[2]))
-nlp("We left Lisbon on Monday.")
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, flush=True)
-for line in sys.stdin:
-    workload, texts = json.loads(line)
-    start = time.perf_counter()
-    n_words = sum(map(len, map(nlp, texts) if workload == "one at a time" else nlp.pipe(texts)))
-    print(n_words / (time.perf_counter() - start), flush=True)
-"""
-
-
-def shell(command):
-    subprocess.run(command, shell=True, check=True, stdout=subprocess.DEVNULL)
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = ROOT / "training/serving"
+ONLY_AVX2 = {
+    "SPACY_LISTENERS_KERNEL": "avx2",
+    "CT2_FORCE_CPU_ISA": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
+PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"
+STARTS = {
+    "ours": "import spacy, sys; spacy.load(sys.argv[1])('We left Lisbon on Monday.')",
+    "blank": "import spacy; spacy.blank('en')",
+}
 
 
-def install(pipeline):
-    """The release beside this environment's torch, and today's code in a new one without it."""
-    if not (FOLDER / "int8").exists():
-        python, pip = sys.executable, f"{FOLDER}/env/bin/pip install -q"
-        shell(f"mkdir -p {FOLDER}/source && git archive {RELEASE} | tar -x -C {FOLDER}/source")
-        shell(f"{python} -m pip install -q --no-deps --target {FOLDER}/release {FOLDER}/source")
-        shell(f"{python} -m venv {FOLDER}/env && {pip} spacy 'tokenizers<1' && {pip} --no-deps .")
-        if not Path(pipeline).exists():
-            corpus = (f"--paths.{part} corpus/en_ewt-ud-{part}.spacy" for part in ("train", "dev"))
-            train = f"spacy train configs/ewt.cfg -o {Path(pipeline).parent}"
-            shell(f"PYTHONPATH={FOLDER}/release {python} -P -m {train} {' '.join(corpus)}")
-        shell(f"{python} -m spacy listeners compact {pipeline} {FOLDER}/int8 --precision int8")
+def beside_torch(checkpoint, n_rounds):
+    config, weights = encoders.read_encoder(checkpoint)
+    runtimes = {
+        "ours": NativeRuntime(config, weights, "fp32"),
+        "torch": TorchRuntime(config, weights, Options(precision="fp32"), "cpu", []),
+    }
+    runs = {name: partial(encoders.run_ours, each) for name, each in runtimes.items()}
+    print(f"{checkpoint} in fp32, {runtimes['ours'].kernel.name}")
+    for workload, windows in encoders.read_windows(checkpoint).items():
+        for run in runs.values():
+            run(windows[:4])
+        jobs = {name: partial(encoders.speed, run, windows) for name, run in runs.items()}
+        ours, theirs = encoders.in_turns(jobs, n_rounds).values()
+        kernel = runtimes["ours"].kernel.name
+        print(
+            f"{checkpoint}, fp32, {kernel}, {workload}: {ours / theirs:.2f}x torch ({ours:,.0f}/s)"
+        )
 
 
-def start(stack, python, path, pipeline, config):
-    """A server, the seconds to its first result, and its peak MiB by then."""
+def plain_python():
+    """A Python without torch, which Thinc would import. It finds this package in the checkout."""
+    if not ENVIRONMENT.exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
+        subprocess.run([ENVIRONMENT / "bin/pip", "install", "--quiet", ROOT], check=True)
+        subprocess.run([ENVIRONMENT / "bin/pip", "uninstall", "-qy", "spacy-listeners"], check=True)
+    return ENVIRONMENT / "bin/python"
+
+
+def first_result(python, code, pipeline):
+    """The seconds that a new process takes to run the code, and its peak MiB."""
     began = time.perf_counter()
-    command = [python, "-c", SERVER, Path(pipeline).absolute(), json.dumps(config)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    environment = os.environ | {"PYTHONPATH": path}
-    server = stack.enter_context(subprocess.Popen(command, cwd=FOLDER, env=environment, **pipes))
-    peak = float(server.stdout.readline())
-    return server, time.perf_counter() - began, peak
+    command = [python, "-c", f"{code}; {PEAK}", pipeline]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+        peak = int(process.stdout.readline()) / 1024
+        return time.perf_counter() - began, peak
 
 
-def words_per_second(servers, workload, texts):
-    """Of all these servers together, working at the same time."""
-    for server in servers:
-        print(json.dumps([workload, texts]), file=server.stdin, flush=True)
-    return sum(float(server.stdout.readline()) for server in servers)
+def beside_blank(pipeline, n_rounds=7):
+    python = plain_python()
+    with tempfile.TemporaryDirectory() as folder:
+        small = Path(folder, "int8")
+        compact = ["listeners", "compact", Path(pipeline).absolute(), small, "--precision", "int8"]
+        subprocess.run([python, "-m", "spacy", *compact], cwd=ROOT, check=True, capture_output=True)
+        rounds = [
+            [first_result(python, code, small) for code in STARTS.values()] for _ in range(n_rounds)
+        ]
+        size = megabytes(small)
+    ours, blank = (median(each[i][0] for each in rounds) for i in (0, 1))
+    print(
+        f"First result from {size:.1f} MB in int8: {ours / blank:.2f}x a blank pipeline "
+        f"({ours:.2f} s and {blank:.2f} s), in {rounds[-1][0][1]:.0f} MiB"
+    )
 
 
-def main(pipeline, n_rounds):
-    install(pipeline)
-    workloads = read_workloads()
-    del workloads["all"]
-    workloads["one at a time"] = workloads["sentences"][:100]
-    ours = (FOLDER / "env/bin/python").absolute(), "", FOLDER / "int8", {}
-    fp32 = {"components.transformer.model.precision": "fp32"}
-    theirs = sys.executable, "release", pipeline, fp32
-    print(f"Pipeline: {megabytes(FOLDER / 'int8'):.1f} MB")
-    print(f"Environment: {megabytes(FOLDER / 'env'):.0f} MB")
-    with ExitStack() as stack:
-        starts = [(start(stack, *ours), start(stack, *theirs)) for _ in range(2)]
-        (new, *our_cost), (old, *their_cost) = starts[-1]  # The first start fills the disk cache.
-        for unit, a, b in zip(("seconds", "MiB"), our_cost, their_cost, strict=True):
-            print(f"First result, {unit}: {a / b:.2f} of the release's ({a:.1f} and {b:.1f})")
-        for name, texts in workloads.items():
-            groups = [new], [old], [new, starts[0][0][0]]
-            rounds = [
-                [words_per_second(group, name, texts) for group in groups]
-                for _ in range(n_rounds + 1)
-            ]
-            one, release, two = map(median, zip(*rounds[1:], strict=True))
-            print(
-                f"{name}: {one / release:.2f}× the release ({one:,.0f} and {release:,.0f} words/s)."
-                f" Two processes together: {two / one:.2f}× one"
-            )
+def beside_ctranslate2(checkpoint, n_rounds):
+    encoders.report(checkpoint, encoders.measure(checkpoint, n_rounds, throughput_only=True))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "pipeline", nargs="?", default=FOLDER / "trained/model-best", help="One that 0.1.0 saved"
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
-    main(arguments.pipeline, arguments.rounds)
+    parser.add_argument("--pipeline", default="training/shared/model-best", help="One on MiniLM")
+    parser.add_argument("--checkpoints", nargs="*", default=encoders.CHECKPOINTS)
+    parser.add_argument("--rounds", type=int, default=2)
+    args = parser.parse_args()
+    beside_blank(args.pipeline)
+    for checkpoint in args.checkpoints:
+        beside_torch(checkpoint, args.rounds)
+    os.environ.update(ONLY_AVX2)  # The libraries read these as they load.
+    for checkpoint in args.checkpoints:
+        in_new_process(beside_ctranslate2, checkpoint, args.rounds)

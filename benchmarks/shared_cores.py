@@ -1,5 +1,6 @@
 """Sentences a second through `nlp(sentence)`, for one server process and for two on the same cores.
 
+It is about torch's threads, so it turns the native runtime off.
 Run it on an idle machine, without `OMP_NUM_THREADS`.
 """
 
@@ -54,5 +55,6 @@ def measure(variables):
 
 
 if __name__ == "__main__":
+    os.environ["SPACY_LISTENERS_KERNEL"] = "none"
     rows = [[name, *(f"{x:.0f}" for x in measure(each))] for name, each in SETTINGS.items()]
     print(table(["Setting", "One process", "Two together"], rows))

@@ -2,10 +2,10 @@
 
 import copy
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ..compat.extras import check_torch, has_torch
+from ..compat.forks import cached_property
 from ..errors import ListenersError
 from ..weights import lora
 from ..weights.quantized import check_form, dequantize, is_quantized
@@ -121,7 +121,8 @@ def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[s
     """The precision that predicts under this setting, and the native kernel if one does it."""
     kernel = kernel_name()
     if not NativeRuntime.knows(config):
-        check_torch(f"An encoder of the family {config.family!r}")
+        extra = "torch" if config.backend == "packed" else "transformers"
+        check_torch(f"An encoder of the family {config.family!r}", extra)
     elif kernel is None:
         check_torch(f"{why_no_kernel()} Without it, prediction")
     elif setting == "int8" or not has_torch():

@@ -42,9 +42,9 @@ def test_imports_stay_light(code, absent):
 
 
 @pytest.mark.skipif(bool(find_spec("spacy_transformers")), reason="That plugin needs torch")
-def test_int8_serves_without_torch(tmp_path):
+def test_pipelines_serve_without_torch(tmp_path):
     """`make wheel-test` does this in an environment that really has none."""
     hide = "import sys, runpy; sys.modules.update(torch=None, curated_transformers=None)"
     script = f"{hide}; runpy.run_path({str(ROOT / 'tests/support/serve.py')!r})"
-    command = [sys.executable, "-c", script, FIXTURES / "format-2/int8"]
+    command = [sys.executable, "-c", script, FIXTURES]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0

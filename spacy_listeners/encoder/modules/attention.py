@@ -1,7 +1,6 @@
 """Attention over windows that lie end to end in one sequence, with no padding."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import accumulate, groupby
 
 import numpy
@@ -10,6 +9,7 @@ from curated_transformers.layers import AttentionMask, AttentionScorer, QkvSplit
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ...compat.forks import cached_property
 from .. import devices
 from .dropout import DroppedAttention
 from .gpu_attention import Padding, attend_padded, attend_varlen

@@ -5,12 +5,13 @@ this machine, and has a plain twin.
 """
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ...compat.forks import cached_property
 from ...compat.torch_cpu import onednn_linear, onednn_pack
 from ..precision import has_bf16
 

@@ -1,11 +1,11 @@
 """One encoder layer, with a short way through it for prediction."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 from curated_transformers.layers import EncoderLayer
 from torch import Tensor
 
+from ...compat.forks import cached_property
 from .attention import Packing
 
 

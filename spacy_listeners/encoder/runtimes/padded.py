@@ -23,7 +23,7 @@ def import_transformers(family: object) -> Any:
     except ImportError as error:
         raise ListenersError(
             f"The model family {family!r} runs through the transformers package. Install "
-            "spacy-listeners with its `transformers` extra, as in `pip install '.[transformers]'`."
+            "the `transformers` extra: pip install 'spacy-listeners[transformers]'"
         ) from error
     if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
         raise ListenersError(
