@@ -1,12 +1,14 @@
 """Runs each page's code, config and command blocks in order, on a tiny encoder."""
 
 import ast
+import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -54,7 +56,28 @@ def workspace(checkpoint, tmp_path_factory):
     return folder
 
 
+def call_service(block):
+    """Start the tutorial's service on a free port, and send it the text of the `curl` line."""
+    start, curl = map(shlex.split, block.splitlines())
+    # The package's own copy of the pipeline stands in for installing it.
+    shutil.copytree("packages/en_places-1.0.0/en_places/en_places-1.0.0", "en_places")
+    expected = [{"text": e.text, "label": e.label_} for e in spacy.load("en_places")(curl[2]).ents]
+    with subprocess.Popen([sys.executable, start[1], "0"], stdout=subprocess.PIPE) as service:
+        try:
+            port = int(service.stdout.readline())
+            for body, status in [(curl[2].encode(), 200), (b"\xff", 400)] * 2:
+                connection = HTTPConnection("127.0.0.1", port, timeout=60)
+                connection.request("POST", "/", body)
+                with connection.getresponse() as response:
+                    assert response.status == status
+                    assert status == 400 or json.load(response) == expected
+        finally:
+            service.kill()
+
+
 def run_commands(block):
+    if "curl " in block:
+        return call_service(block)
     for line in block.splitlines():
         words = shlex.split(line.replace("--build wheel", "--build none"), comments=True)
         if re.search(NOT_RUN, line):
@@ -74,7 +97,8 @@ def run_commands(block):
 def run_python(block, names):
     if named := re.match(r"# (\w+\.py)\n", block):
         Path(named[1]).write_text(block)
-        spacy.util.import_file("python_code", named[1])
+        if "serve_forever" not in block:
+            spacy.util.import_file("python_code", named[1])
     elif "import ray" in block:
         subprocess.run([sys.executable, "-c", IN_LOCAL_RAY, block], check=True)
     else:
