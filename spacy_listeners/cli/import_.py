@@ -38,9 +38,9 @@ def import_(
     ] = None,
 ) -> None:
     """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
+    from ..compat.extras import check_torch
     from ..convert.from_hub import is_model
     from ..data.corpus import read_texts
-    from ..encoder.encoder import check_torch
 
     import_code(code)
     texts = read_texts(check) if check else []

@@ -8,9 +8,9 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from ..compat.extras import check_torch
 from ..errors import ListenersError, ListenersWarning
 from .config import EncoderConfig
-from .encoder import check_torch
 from .families import FAMILIES, get_family, parse_config
 from .hub import CheckpointFiles
 from .shapes import shapes

@@ -9,8 +9,8 @@ import numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from ..compat.extras import check_torch
 from ..errors import ListenersError
-from .encoder import check_torch
 
 FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 

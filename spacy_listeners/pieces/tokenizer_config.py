@@ -111,12 +111,14 @@ def keep_own_pieces_whole(tokenizer: Tokenizer, roles: Mapping[str, str]) -> Tok
     marker. But a model's own, such as "[E1]" before an entity, are meant to be typed.
     """
     markers = {*tokenizer.encode("").tokens, *(roles[role] for role in ROLES if role in roles)}
+    added = tokenizer.get_added_tokens_decoder().values()
+    own = {each.content for each in added if each.special and not _is_marker(each.content, markers)}
+    if not own:
+        return tokenizer
     spec = json.loads(tokenizer.to_str())
-    added = spec["added_tokens"]
-    own = [p for p in added if p["special"] and not _is_marker(p["content"], markers)]
-    for piece in own:
-        piece["special"] = False
-    return Tokenizer.from_str(json.dumps(spec)) if own else tokenizer
+    for piece in spec["added_tokens"]:
+        piece["special"] &= piece["content"] not in own
+    return Tokenizer.from_str(json.dumps(spec))
 
 
 def _is_marker(piece: str, markers: set[str]) -> bool:

@@ -16,7 +16,16 @@ from ..support.commands import spacy_run, training_config
 from ..support.corpus import examples
 from ..support.observing import annotations
 from ..support.paths import FIXTURES
-from ..support.pipelines import PATHS, TEXTS, add_encoder, build, initialize, reload, train
+from ..support.pipelines import (
+    PATHS,
+    TEXTS,
+    add_encoder,
+    build,
+    initialize,
+    listener,
+    reload,
+    train,
+)
 
 
 def tagger_for(tags, scheme):
@@ -259,6 +268,23 @@ def test_format_1_loads():
     assert tagger.tags == ("I-ORG", "O", "B-PER", "I-PER", "B-ORG")
     doc = tagger(Doc(tagger.vocab, ["dogs", "visit", "New", "York", "today"]))
     assert scored(doc) == [("dogs visit New", "ORG", 0.6337), ("today", "ORG", 0.8573)]
+
+
+def test_format_2_loads():
+    """It has a temperature, a lenient scheme, and the pooling of an imported model."""
+    nlp = spacy.load(FIXTURES / "format-1/pipeline", enable=["transformer"])
+    tok2vec = {"pooling": {"@layers": "spacy-listeners.reduce_marked.v1"}}
+    model = {"@architectures": "spacy.Tagger.v2", "tok2vec": listener(**tok2vec)}
+    tagger = nlp.add_pipe("entity_tagger", "marks", config={"model": model})
+    tagger.from_disk(FIXTURES / "entity-tagger-2", exclude=["vocab"])
+    assert scored(nlp("dogs visit @York in town(Berlin)")) == [("town(Berlin", "X", 0.2421)]
+
+
+def test_stored_scores_load():
+    user_data = {("._.", "score", 0, 4): 0.5, ("._.", "score_label", 0, 4): "GPE"}
+    doc = Doc(spacy.blank("en").vocab, ["York"], ents=["B-GPE"], user_data=user_data)
+    tagger_for(["O", "I-GPE"], "IO")  # The component registers the extension.
+    assert scored(doc) == [("York", "GPE", 0.5)]
 
 
 def test_mistakes(nlp, bert, tmp_path):
