@@ -59,9 +59,10 @@ def workspace(checkpoint, tmp_path_factory):
 def call_service(block):
     """Start the tutorial's service on a free port, and send it the text of the `curl` line."""
     start, curl = map(shlex.split, block.splitlines())
-    # The package's own copy of the pipeline stands in for installing it.
-    shutil.copytree("packages/en_places-1.0.0/en_places/en_places-1.0.0", "en_places")
-    expected = [{"text": e.text, "label": e.label_} for e in spacy.load("en_places")(curl[2]).ents]
+    # A folder stands in for the installed package. Its ruler finds what two steps could not teach.
+    nlp = spacy.load("packages/en_places-1.0.0/en_places/en_places-1.0.0")
+    nlp.add_pipe("entity_ruler", first=True).add_patterns([{"label": "X", "pattern": "Lisbon"}])
+    nlp.to_disk("en_places")
     with subprocess.Popen([sys.executable, start[1], "0"], stdout=subprocess.PIPE) as service:
         try:
             port = int(service.stdout.readline())
@@ -70,7 +71,7 @@ def call_service(block):
                 connection.request("POST", "/", body)
                 with connection.getresponse() as response:
                     assert response.status == status
-                    assert status == 400 or json.load(response) == expected
+                    assert status == 400 or {"text": "Lisbon", "label": "X"} in json.load(response)
         finally:
             service.kill()
 
