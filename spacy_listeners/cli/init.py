@@ -39,7 +39,8 @@ def init(
         str | None, typer.Option(help="A Hugging Face Hub id or a folder")
     ] = None,
     source: Annotated[
-        str | None, typer.Option(help="A trained pipeline to add the heads to, without changing it")
+        str | None,
+        typer.Option(help="A trained pipeline, to add heads to or to train its own further"),
     ] = None,
     copy: Annotated[
         str | None,
@@ -75,7 +76,7 @@ def init(
         check_int("--steps", steps, 1, 10**9)
     import_code(code)
     check_new_file(output, force)
-    config = make_config(
+    config, further = make_config(
         lang=lang,
         heads=None if pipeline is None else split_names(pipeline),
         checkpoint=checkpoint,
@@ -92,6 +93,8 @@ def init(
         return
     config.to_disk(output, interpolate=False)
     say("good", f"Wrote {output}, for {', '.join(config['nlp']['pipeline'])}")
+    for head in further:
+        say("info", head.describe())
     training = config["training"]
     say("info", f"{training['max_steps']:,} batches of {training['batcher']['size']:,} words")
     if not dev:

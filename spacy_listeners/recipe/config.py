@@ -11,7 +11,7 @@ from spacy.language import Language
 from thinc.api import Config
 
 from ..data.options import Options
-from ..data.training import READER
+from ..data.training import READER, GoldCorpus
 from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import EncoderConfig
 from ..encoder.families import FAMILIES
@@ -19,6 +19,7 @@ from ..encoder.runtimes.padded import import_transformers
 from ..errors import ListenersError, ListenersWarning
 from ..heads.kinds import PACES, SPANS_KEY, Kind, Pace, kind_of, kinds_by_name
 from ..listeners.component import shared_encoders
+from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
 from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
@@ -46,9 +47,10 @@ def make_config(
     options: Options,
     copy: str | None,
     stock_heads: bool,
-) -> Config:
-    """New heads share a new encoder. Added to a `source` pipeline, each has its own.
+) -> tuple[Config, list[Further]]:
+    """The config, and those heads of the `source` pipeline that it trains further.
 
+    New heads share a new encoder. Added to a source, each has its own.
     If `heads` or `steps` is `None`, it follows from the `train` corpus.
     """
     _check_origin(checkpoint, source, copy)
@@ -63,11 +65,16 @@ def make_config(
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
     known = kinds_by_name(stock=stock_heads)
-    heads = _complete_heads(base, heads, known)
+    further = _further(base, heads, train, options, checkpoint, copy)
+    heads = _complete_heads(base, heads, known, may_be_empty=bool(further))
     kinds = {name: known[name] for name in heads if name in known}
-    pace = max((kind.pace for kind in kinds.values()), key=PACES.index)
+    trained = kinds | {each.name: each.kind for each in further}
+    pace = max((kind.pace for kind in trained.values()), key=PACES.index)
+    if not kinds and all(each.is_held for each in further):
+        steps = steps or HELD_STEPS
     if survey:
-        schedule = fit_schedule(pace, survey, any(k.reads_documents for k in kinds.values()), steps)
+        classifies = any(kind.reads_documents for kind in trained.values())
+        schedule = fit_schedule(pace, survey, classifies, steps)
     else:
         schedule = fixed_schedule(pace, steps or DEFAULT_STEPS)
 
@@ -89,9 +96,12 @@ def make_config(
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
         _add_encoder(config, list(kinds), checkpoint, pace, shared=not source)
-    else:
+    elif kinds:
         _add_copies(config, list(kinds), base, pace, copy)
-    for name, kind in kinds.items():
+    if further:
+        settings = [_copy_settings(copy, h.engine.snapshot.encoder.config, pace) for h in further]
+        add_further(config, base, further, settings)
+    for name, kind in trained.items():
         if survey and kind.needs not in survey.annotations:
             message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."
             warnings.warn(message, ListenersWarning, stacklevel=1)
@@ -99,7 +109,7 @@ def make_config(
 
     filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
     filled["components"].update({name: components[name] for name in base.component_names})
-    return filled
+    return filled, further
 
 
 def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) -> None:
@@ -123,27 +133,47 @@ def _corpora(options: Options) -> dict[str, Any]:
 
 
 def _heads_for(survey: Survey, base: Language) -> list[str]:
-    """The heads that the corpus has annotation for, less those that the source has."""
-    heads = [name for name in survey.heads() if name not in base.component_names]
+    """The heads for the corpus's annotation that the source lacks, or else those that it has."""
+    old = {name: counterpart(base, name, survey) for name in survey.heads()}
+    heads = [name for name in old if not old[name]] or list(filter(None, old.values()))
     if not heads:
-        new = " that the source lacks" if survey.heads() else ""
         raise ListenersError(
-            f"The corpus has no annotation for a head{new}. It needs tags, morphology, lemmas, "
+            "The corpus has no annotation for a head. It needs tags, morphology, lemmas, "
             f"a parse, entities, `spans[{SPANS_KEY!r}]`, `cats` or sentence starts. For any "
             "other, name the heads with --pipeline."
         )
     return heads
 
 
-def _complete_heads(base: Language, names: Sequence[str], known: dict[str, Kind]) -> list[str]:
+def _further(
+    base: Language,
+    heads: Sequence[str],
+    train: Path | None,
+    options: Options,
+    checkpoint: str | None,
+    copy: str | None,
+) -> list[Further]:
+    """A plan for each of the heads that the source has already."""
+    if not (names := [name for name in heads if name in base.component_names and name != ENCODER]):
+        return []
+    if checkpoint or not train:
+        raise ListenersError(
+            f"The source has a {names[0]!r} already. To train it further, give its corpus with "
+            "--train, and no --checkpoint. Or name only the heads to add, with --pipeline."
+        )
+    examples = list(GoldCorpus(train, options)(base))
+    return [plan_further(base, name, examples, copy) for name in names]
+
+
+def _complete_heads(
+    base: Language, names: Sequence[str], known: dict[str, Kind], may_be_empty: bool
+) -> list[str]:
     """Check the components to add, and put in a sentencizer if they need one."""
-    heads = [name for name in names if name != ENCODER]
+    heads = [name for name in names if name not in (ENCODER, *base.component_names)]
     for name in heads:
-        if name in base.component_names:
-            raise ListenersError(f"The source has a {name!r} already. Name only the heads to add.")
         if name not in known and not base.has_factory(name):
             raise ListenersError(f"{name!r} is not a component. The heads are: {', '.join(known)}.")
-    if not known.keys() & heads:
+    if not known.keys() & heads and not may_be_empty:
         raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(known)}.")
     if "entity_linker" in heads and not _sentence_makers(base, heads, known):
         heads.insert(0, "sentencizer")

@@ -31,6 +31,7 @@ header, summary { color: #555; font-size: 0.85em }
 header span, .category { display: inline-block; margin-right: 1.2em }
 .category { font-size: 0.85em } .category meter { width: 3em }
 mark { -webkit-box-decoration-break: clone; box-decoration-break: clone }
+.entities { margin: 0.4rem 0 }
 figure { margin: 0; overflow-x: auto }
 </style></head><body>
 """
@@ -94,7 +95,7 @@ def _categories(doc: Doc) -> Iterator[str]:
 
 
 def _parses(doc: Doc, name: str) -> Iterator[str]:
-    renderer = DependencyRenderer({"distance": 110, "arrow_spacing": 12, "word_spacing": 30})
+    renderer = DependencyRenderer({"distance": 130, "arrow_spacing": 12, "word_spacing": 30})
     scores = results.dep_scores(doc)
     for sentence in results.sentences(doc):
         words = [{"text": t.text, "tag": escape(t.pos_ or t.tag_)} for t in sentence]
