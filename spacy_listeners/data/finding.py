@@ -49,10 +49,6 @@ def find_doc_bins(path: Path) -> list[Path]:
     return find_files(path, lambda file: suffix_of(file) == ".spacy", ".spacy")
 
 
-def find_inputs(path: Path, kinds: tuple[str, ...]) -> list[Path]:
-    return find_doc_bins(path)
-
-
 def is_jobs_own(file: Path) -> bool:
     """Whether the file is an annotation job's own record. Only its shards serve as input."""
     return file.name in ("job.json", "rejects.jsonl") and file.with_name("job.json").exists()

@@ -34,9 +34,6 @@ class ShardedCorpus(DocBinCorpus):
         part.epoch, part.rank, part.n_ranks = 0, rank, n_ranks
         return part
 
-    def read_docbin(self, vocab: Any, locs: Any) -> Iterator[Doc]:
-        return self.references(Language(vocab))
-
     def references(self, nlp: Language) -> Iterator[Doc]:
         """This rank's documents for the next epoch."""
         self.epoch += 1

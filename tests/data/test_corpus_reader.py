@@ -9,9 +9,9 @@ from spacy.training import Example
 
 from spacy_listeners import ListenersError
 from spacy_listeners.data.training import READER
-from spacy_listeners.listeners.unannotated import sparing_span_heads
 
 from ..support.commands import spacy_run
+from ..support.pipelines import build
 
 NLP = spacy.blank("en")
 NLP.config["corpora"]["train"]["@readers"] = READER
@@ -51,16 +51,13 @@ def test_an_absent_label_is_false_only_where_the_file_lists_no_false_one(tmp_pat
 
 
 @pytest.mark.parametrize("head", ["spancat", "span_finder"])
-def test_a_file_without_spans_teaches_a_span_head_nothing(tmp_path, head):
-    nlp = spacy.blank("en")
-    docs = list(nlp.pipe(["York is big", "cats eat", "York is far"]))
+def test_a_file_without_spans_teaches_a_span_head_nothing(bert, tmp_path, head):
+    nlp = build(bert, [head])
+    docs = list(nlp.tokenizer.pipe(["York is big", "cats eat", "York is far"]))
     docs[0].spans["sc"], docs[2].spans["sc"] = [Span(docs[0], 0, 1, "GPE")], []
     DocBin(docs=docs[:2]).to_disk(tmp_path / "a.spacy")
     DocBin(docs=docs[2:]).to_disk(tmp_path / "b.spacy")
-    nlp.add_pipe(head)
-    nlp.initialize(lambda: examples(tmp_path, nlp=nlp))
-    with sparing_span_heads(nlp):
-        losses = [nlp.update([each], sgd=False).get(head) for each in examples(tmp_path, nlp=nlp)]
+    losses = [nlp.update([each], sgd=False).get(head) for each in examples(tmp_path, nlp=nlp)]
     assert list(map(bool, losses)) == [True, True, False]
     assert ["sc" in each.reference.spans for each in examples(tmp_path)] == [True, True, False]
 
