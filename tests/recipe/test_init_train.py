@@ -70,7 +70,7 @@ def test_only_new_heads_are_added_to_a_source(init, bert, tmp_path):
     options = "--source", tmp_path / "source"
     config = init([doc(tags=TAGS, ents=ENTS)], options=options)
     assert config["nlp"]["pipeline"] == ["transformer", "tagger", "ner"]
-    init([doc(tags=TAGS)], options=options, fails="a head that the source lacks")
+    init([doc(tags=TAGS)], options=options, says="tagger is trained further")
 
 
 @pytest.mark.parametrize(
