@@ -50,10 +50,7 @@ def beside_torch(checkpoint, n_rounds):
             run(windows[:4])
         jobs = {name: partial(encoders.speed, run, windows) for name, run in runs.items()}
         ours, theirs = encoders.in_turns(jobs, n_rounds).values()
-        kernel = runtimes["ours"].kernel.name
-        print(
-            f"{checkpoint}, fp32, {kernel}, {workload}: {ours / theirs:.2f}x torch ({ours:,.0f}/s)"
-        )
+        print(f"  {workload}: {ours:,.0f} pieces/s, {ours / theirs:.2f}x torch")
 
 
 def plain_python():

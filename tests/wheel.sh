@@ -37,7 +37,7 @@ env/bin/python serve.py "$fixtures" xx_released xx_fp32 xx_int8
 echo "The environment takes $(du -s --block-size=MB env | cut -f1)."
 
 echo "The commands that need no torch"
-spacy listeners import sentence-transformers/all-MiniLM-L6-v2 embedder
+spacy listeners import sentence-transformers/all-MiniLM-L6-v2 embedder --lang xx
 spacy listeners merge xx_fp32 embedder --output merged --rename
 spacy listeners compact merged small --precision int8
 spacy listeners inspect small
