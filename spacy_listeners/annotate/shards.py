@@ -57,7 +57,8 @@ def _was_read(root: Path, version: int, file: Path) -> Verdict:
     if version == 1:
         return file.suffix.lower() in EARLY_SUFFIXES and not is_linked(file, root)
     if suffix_of(file) != ".json":
-        return suffix_of(file) in EARLY_SUFFIXES and not is_jobs_own(file)
+        is_own = file.name == "rejects.jsonl" and is_jobs_own(file)
+        return suffix_of(file) in EARLY_SUFFIXES and not is_own
     try:  # Only JSON lines in UTF-8 counted, whatever their keys.
         source = examine(file)
     except ListenersError as error:

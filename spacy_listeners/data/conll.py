@@ -39,7 +39,11 @@ def is_columns(lines: list[str]) -> bool:
     """Whether most of these lines are a word with its entity tag, or several as `word|TAG`."""
     lines = [line for line in lines if not line.startswith("#")]
     rows = [_split(line.split()[-1] if PIPED.fullmatch(line) else line) for line in lines]
-    return _most([len(row) < 12 and any(map(_is_entity_tag, row[1:])) for row in rows], 0.9)
+    for place in range(1, 12):
+        values = [row[place] if place < len(row) else "" for row in rows]
+        if len(rows) > 1 and "O" in values and _most(list(map(_is_entity_tag, values)), 0.9):
+            return True
+    return False
 
 
 def read_conll(

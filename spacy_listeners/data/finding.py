@@ -50,7 +50,9 @@ def find_doc_bins(path: Path) -> list[Path]:
 
 
 def is_jobs_own(file: Path) -> bool:
-    """Whether the file is an annotation job's own record. Only its shards serve as input."""
+    """Whether `listeners annotate` wrote the file as a record, and not as a result."""
+    if file.name.endswith(".rejects.jsonl"):
+        return True
     return file.name in ("job.json", "rejects.jsonl") and file.with_name("job.json").exists()
 
 

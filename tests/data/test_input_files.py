@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import os
+from pathlib import Path
 
 import pyarrow.parquet
 import pytest
@@ -99,6 +101,20 @@ JSONL = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 def test_a_file_gives_the_same_texts_however_it_was_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     assert read_texts(tmp_path / name) == ["café, cats", "dogs"]
+
+
+@pytest.mark.parametrize("text", ["Send an E-mail", "No U-turn\nAn I-beam", "Well, data, or not"])
+def test_prose_is_not_taken_for_columns(tmp_path, text):
+    (tmp_path / "a.txt").write_text(text)
+    assert read_texts(tmp_path / "a.txt") == text.split("\n")
+
+
+def test_json_lines_come_through_a_pipe():
+    reading, writing = os.pipe()
+    os.write(writing, line("a") + line("b"))
+    os.close(writing)
+    assert read_texts(Path(f"/dev/fd/{reading}")) == ["a", "b"]
+    os.close(reading)
 
 
 def test_quotes_in_a_tsv_file_swallow_no_row(tmp_path):
