@@ -138,7 +138,8 @@ class _Task:
         plan = [shard for each in progress for shard in shards.cut(each, self.root, shard_size)]
         if not (total := sum(shard.size for shard in plan)):
             raise ListenersError(f"{self.source} holds no documents. Check the path.")
-        columns = self._columns(EntryAnnotator(**loading | {"gpu": False}), sources)
+        on_cpu: dict[str, Any] = loading | {"gpu": False}  # This process only tries the pipeline.
+        columns = self._columns(EntryAnnotator(**on_cpu), sources)
         job.manifest.open(self._identity(sources, shard_size, version))
 
         n_docs = job.finished_documents(plan)
@@ -146,7 +147,7 @@ class _Task:
         if len(pending) < len(plan):
             say("info", f"{len(plan) - len(pending):,} of {len(plan):,} shards are done already")
         if pending:
-            arguments = loading | {"job": job, "root": self.root}
+            arguments: dict[str, Any] = loading | {"job": job, "root": self.root}
             arguments |= {"sources": sources, "columns": columns}
             arguments["keep_annotation"] |= version == 1  # As its first shards did.
             workers = workers or (None if address or loading["gpu"] else n_threads())

@@ -37,7 +37,7 @@ def is_conllu(lines: list[str]) -> bool:
 
 def is_columns(lines: list[str]) -> bool:
     """Whether most of these lines are a word with its entity tag, or several as `word|TAG`."""
-    lines = [line for line in lines if not line.startswith("#")]
+    lines = [line for line in lines if not _is_comment(line)]
     rows = [_split(line.split()[-1] if PIPED.fullmatch(line) else line) for line in lines]
     for place in range(1, 12):
         values = [row[place] if place < len(row) else "" for row in rows]
@@ -78,7 +78,8 @@ def read_conll(
 
 def _blocks(file: Path, encoding: str, is_treebank: bool) -> Iterator[tuple[Sentence, Rows]]:
     """Each sentence with what its comments say, but no words yet, and its lines."""
-    sentence, rows = Sentence(0), []
+    sentence = Sentence(0)
+    rows: Rows = []
     with open_text(file, encoding) as stream:
         for number, line in chain(whole_lines(stream), [(0, "")]):
             if not line.isascii():

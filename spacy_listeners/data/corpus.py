@@ -35,7 +35,7 @@ def read_corpus(path: Path, options: Options = DEFAULTS) -> Iterator[str | Doc]:
                 with naming(source.place(number)):
                     entry = to_record(entry, source.text_column)[source.text_column]
             empty = False
-            yield entry  # type: ignore[misc]
+            yield entry
     if empty:
         raise ListenersError(f"{path} holds no documents. Check the path.")
 

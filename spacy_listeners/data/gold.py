@@ -118,11 +118,12 @@ def _parse(source: Source, nlp: Language) -> Iterator[Any]:
 
 def _clear_placeholders(doc: Doc) -> None:
     """Unset an attribute that is "-" or "_" on every token, as `spacy convert` leaves it."""
-    names = ["TAG", "LEMMA", "DEP"]
+    names: Any = ["TAG", "LEMMA", "DEP"]
     columns: Any = doc.to_array(names).T
     for name, values in zip(names, columns, strict=True):
         if not len(doc) or not PLACEHOLDERS.issuperset(values.tolist()):
             continue
-        starts = doc.to_array("SENT_START")
-        unset: Any = 0 * doc.to_array(cleared := ["HEAD", "DEP"] if name == "DEP" else [name])
+        cleared: Any = ["HEAD", "DEP"] if name == "DEP" else [name]
+        unset: Any = 0 * doc.to_array(cleared)
+        starts: Any = doc.to_array("SENT_START")
         doc.from_array(cleared, unset).from_array(["SENT_START"], starts)

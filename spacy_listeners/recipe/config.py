@@ -15,7 +15,6 @@ from ..data.training import READER, GoldCorpus
 from ..encoder.checkpoint import Checkpoint
 from ..encoder.config import EncoderConfig
 from ..encoder.families import FAMILIES
-from ..encoder.runtimes.padded import import_transformers
 from ..errors import ListenersError, ListenersWarning
 from ..heads.kinds import PACES, SPANS_KEY, Kind, Pace, kind_of, kinds_by_name
 from ..listeners.component import shared_encoders
@@ -252,6 +251,8 @@ def _add_encoder(
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
     family, width, _ = Checkpoint(checkpoint).read_outline()
     if family not in FAMILIES:
+        from ..encoder.runtimes.padded import import_transformers  # It needs torch.
+
         import_transformers(family)  # So that it fails now, and not in training.
     config["paths"]["checkpoint"] = checkpoint
     encoder = {
