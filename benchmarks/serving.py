@@ -66,7 +66,8 @@ def first_result(python, code, pipeline):
     """The seconds that a new process takes to run the code, and its peak MiB."""
     began = time.perf_counter()
     command = [python, "-c", f"{code}; {PEAK}", pipeline]
-    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE) as process:
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # An installed package has bytecode.
+    with subprocess.Popen(command, cwd=ROOT, env=cached, stdout=subprocess.PIPE) as process:
         peak = int(process.stdout.readline()) / 1024
         return time.perf_counter() - began, peak
 

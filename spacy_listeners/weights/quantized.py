@@ -54,9 +54,12 @@ def check_form(weights: Mapping[str, Weight], shapes: Mapping[str, tuple[int, ..
 
 def _is_within_bound(weight: Weight) -> bool:
     def check() -> bool:
-        blocks = numpy.array_split(weight.array, 1 + weight.nbytes // (4 * BLOCK_SIZE))
-        pairs = (numpy.add(rows[:, :-1:2], rows[:, 1::2], dtype=numpy.int16) for rows in blocks)
-        return all(abs(each).max(initial=0) <= 128 for each in pairs)
+        paired = weight.array[:, : weight.shape[1] // 2 * 2]
+        for rows in numpy.array_split(paired, 1 + weight.nbytes // (2 * BLOCK_SIZE)):
+            pairs = numpy.ascontiguousarray(rows).view(numpy.int16)  # Strides are much slower.
+            if abs((pairs >> 8) + (pairs << 8 >> 8)).max(initial=0) > 128:
+                return False
+        return True
 
     return weight.prepared("is within bound", check)
 
