@@ -44,7 +44,7 @@ clang/twin
 echo "Windows, with mingw-w64"
 # This Python's headers, with the sizes of 64-bit Windows in place of its own pyconfig.h.
 windows="-DPy_PYCONFIG_H -DMS_WINDOWS -DHAVE_SSIZE_T -DSIZEOF_INT=4 -DSIZEOF_LONG=4"
-windows+=" -DSIZEOF_VOID_P=8 -DSIZEOF_SIZE_T=8 -DSIZEOF_WCHAR_T=2 -include stdio.h"
+windows+=" -DSIZEOF_LONG_LONG=8 -DSIZEOF_VOID_P=8 -DSIZEOF_SIZE_T=8 -DSIZEOF_WCHAR_T=2"
 compile windows x86_64-w64-mingw32-gcc -O3 -Wa,-muse-unaligned-vector-move $windows
 if command -v wine > /dev/null; then
     WINEPREFIX=$tmp/wine WINEDEBUG=-all wine windows/twin.exe

@@ -88,6 +88,9 @@ static void check_linear(void) {
                      : pick(0, 1) ? pick(0, 127) * (before > 0 ? -1 : 1)
                                   : (before > 0 ? 128 : -128) - before;
     }
+    /* Or two groups are at the limit where they may share a 16-bit sum, and some are past it. */
+    for (Int i = 0, sign = pick(-1, 1); sign && i < n_out * n_in; i++)
+        weights[i] = sign * (pick(0, 300) ? 32 : 35);
     /* Each row spans 254 steps of 1/64 and lies on them, so quantizing it loses nothing. */
     float *inputs = noise(n_rows * n_in, 0);
     for (Int r = 0; r < n_rows; r++) {
