@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
+from ..compat.forks import cached_property
 from ..errors import ListenersError, check_int, check_number
 
 MAX_SIZES = {

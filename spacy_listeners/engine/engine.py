@@ -21,15 +21,13 @@ from ..weights.weight import Weight
 from .averages import OptimizerKeys
 from .batch import OpenBatch
 from .device import current_device
-from .finite import Skips
+from .finite import Skips, checked_rate
 from .history import Dependent, History, first_state
 from .origin import Parts
 from .output import Backprop, Output, View
 from .saving import Contents
 from .settings import Settings
 from .snapshot import Snapshot
-
-MAX_RATE = 1e9
 
 
 class Engine:
@@ -282,9 +280,7 @@ class Engine:
         names = [name for name in rates if name in self._gradients]
         if not names:
             return
-        rate = getattr(optimizer, "learn_rate", 0)
-        if not abs(rate) < MAX_RATE:
-            raise ListenersError(f"The optimizer's `learn_rate` is {rate}. Check its schedule.")
+        rate = checked_rate(optimizer)
         norms = squared_norms(self._gradients, names)
         if skipped := not math.isfinite(sum(norms)):
             self._gradients.clear()

@@ -11,6 +11,7 @@ import numpy
 from ..errors import ListenersError, ListenersWarning
 from ..weights.weight import Weight
 
+MAX_RATE = 1e9
 MAX_SKIPPED, OF_STEPS = 5, 20
 DIVERGED = (
     "Most likely the learning rate is too high: lower `learn_rate` or `learn_rate_factor`, and "
@@ -41,6 +42,13 @@ class Skips:
             ListenersWarning,
             stacklevel=2,
         )
+
+
+def checked_rate(optimizer: Any) -> float:
+    rate = getattr(optimizer, "learn_rate", 0)
+    if not abs(rate) < MAX_RATE:
+        raise ListenersError(f"The optimizer's `learn_rate` is {rate}. Check its schedule.")
+    return rate
 
 
 def is_finite(*arrays: Any) -> bool:

@@ -29,6 +29,7 @@ from .copies import as_saved, prepare_to_load
 from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
 from .replace import check_for_spacy, replace_listeners
+from .requirements import state_requirements
 from .scores import Scores
 from .updates import at_working_rate, start_anew, updating
 from .wiring import is_apart, source_of, wire
@@ -164,6 +165,7 @@ class Host(Language):
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
         """Files of an earlier save are replaced only once all new ones are written."""
+        state_requirements(self)
         path, exclude = Path(path), list(exclude)
         kept = checksums.read(path) if exclude else {}
         with self._saving(exclude), updating_folder(path) as folder:
@@ -178,6 +180,7 @@ class Host(Language):
         with relative_to(Path(path, TENSORS_FILE)):  # Thinc gives a head's layers no path.
             super().from_disk(path, exclude=exclude, **options)
         check_parameters(self, exclude)
+        state_requirements(self)
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:

@@ -169,8 +169,10 @@ def test_unread_output_is_bounded(bert, monkeypatch, passes):
 
 
 def test_threads_wait_for_a_step_that_the_last_batch_still_owes(bert, monkeypatch):
-    nlp = build(bert, ["tagger", "ner"])
-    train(nlp, batch=examples(nlp, only_tags=True))  # The ner never reports, so the step waits.
+    nlp = trained(bert, ["tagger", "ner"])
+    batch = examples(nlp)
+    for name in ("transformer", "tagger"):  # The ner never reports, so the step waits.
+        nlp.get_pipe(name).update(batch, sgd=adam())
     step, others = optimizer.step, []
 
     with ThreadPoolExecutor(1) as pool:

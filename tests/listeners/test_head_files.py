@@ -243,7 +243,8 @@ def test_a_head_brings_the_strings_that_it_needs(base, factory, tmp_path):
             [{"label": "GPE", "pattern": "York"}]
         )
     assert annotations(served) == annotations(nlp)
-    assert ("-suffix" if "lemma" in factory else "'Q") in str(annotations(served))
+    found = [(t.lemma_, t.ent_kb_id_) for doc in served.pipe(TEXTS) for t in doc]
+    assert ("-suffix" if "lemma" in factory else "'Q") in str(found)
 
 
 @pytest.mark.parametrize("factory", ["ner", "parser"])

@@ -75,6 +75,29 @@ def test_a_head_that_sits_out_keeps_its_output(bert, how, tmp_path, caplog):
     assert output(saved.from_disk(tmp_path / "rejoined")) == output(nlp)
 
 
+@pytest.mark.parametrize(
+    "factory",
+    ["morphologizer", "senter", "trainable_lemmatizer", "parser", "textcat", "classifier"],
+)
+def test_no_kind_of_head_learns_from_a_corpus_without_its_annotation(bert, factory):
+    nlp = build(bert, ["ner"])
+    if factory == "classifier":
+        model = {"@architectures": "spacy-listeners.TextClassifier.v1", "exclusive_classes": True}
+        pipelines.add_head(nlp, factory := "textcat", pipelines.listener("Document"), **model)
+    else:
+        pipelines.add_head(nlp, factory)
+    train(pipelines.initialize(nlp), 2, optimizer := adam())
+    model, docs = nlp.get_pipe(factory).model, [nlp.make_doc(pipelines.TEXTS[0])]
+
+    def state():
+        own = [node.get_param(name).tolist() for node in model.walk() for name in node.param_names]
+        return own, listeners_of(model)[0].outer.predict(docs)[0].tolist()
+
+    before = state()
+    train(nlp, 2, optimizer, batch=only_entities(nlp))
+    assert state() == before
+
+
 def test_a_replaced_head_without_annotation_keeps_its_output(folder):
     nlp, optimizer = spacy.load(folder), adam()
     replace_listeners(nlp, "tagger")

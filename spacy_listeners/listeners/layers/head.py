@@ -7,7 +7,7 @@ from spacy.language import Language
 from thinc.api import Shim
 
 from ...compat.gradients import drop_gradients
-from ...engine.finite import Skips, is_finite, is_zero
+from ...engine.finite import Skips, checked_rate, is_finite, is_zero
 from .find import listeners_of
 from .transformer import nodes_of
 
@@ -36,6 +36,7 @@ class HeadShim(Shim):
 
     def finish_update(self, optimizer: Any) -> None:
         """Thinc steps the head's own parameters next. Only a finite gradient may move them."""
+        checked_rate(optimizer)
         gradients = self.gradients()
         skipped = not is_finite(*gradients)
         if skipped or is_zero(*gradients):
