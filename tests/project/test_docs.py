@@ -107,13 +107,12 @@ def run_python(block, names):
 
 
 def run_config(block):
-    """Put the block into the newest config, and train a step."""
-    path = max(Path().glob("*.cfg"), key=lambda file: file.stat().st_mtime)
+    """Put the block into config.cfg, and train a step."""
     sections = re.findall(r"^\[(.*)\]", block, re.MULTILINE)
     parents = {name[:i] for name in sections for i, letter in enumerate(name) if letter == "."}
     headers = "".join(f"[{name}]\n" for name in sorted(parents - set(sections)))
     changes = Config().from_str(headers + block, interpolate=False)
-    config = spacy.util.load_config(path).merge(changes)
+    config = spacy.util.load_config("config.cfg").merge(changes)
     for name, component in changes.get("components", {}).items():
         if "source" in component:
             config["components"][name] = component
