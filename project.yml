@@ -1,9 +1,10 @@
-title: "A tagger, a morphologizer and a parser on one encoder"
+title: "Tags, morphology, lemmas and trees from one encoder"
 description: >
-  The `all` workflow trains three heads on a shared encoder, gives each its own copy, and packages
+  The `all` workflow trains four heads on a shared encoder, gives each its own copy, and packages
   the result. Its corpus is UD English EWT (Silveira et al. 2014, Stanford University, CC BY-SA 4.0).
-  The `ner` workflow then adds an ner on WNUT 17 (Derczynski, Nichols, van Erp and Limsopatham 2017,
-  CC BY 4.0). The `distill` workflow shrinks the pipeline to a wheel in int8, and learns from any raw
+  The `ner` workflow trains spaCy's stock heads instead, and adds an ner on WNUT 17 (Derczynski,
+  Nichols, van Erp and Limsopatham 2017, CC BY 4.0).
+  The `distill` workflow shrinks the pipeline to a wheel in int8, and learns from any raw
   text that `--vars.texts` names. To use local folders in place of the downloads, run
   `spacy project assets . --vars.ewt FOLDER --vars.wnut FOLDER`.
 
@@ -12,6 +13,7 @@ vars:
   wnut: "https://raw.githubusercontent.com/leondz/emerging_entities_17/e52a2d2a71ac1a051ca2d532eef28653c5c02603"
   checkpoint: "sentence-transformers/all-MiniLM-L6-v2"
   texts: "corpus/en_ewt-ud-train.spacy"
+  steps: 600
   layers: 3
   gpu: -1
 
@@ -33,7 +35,7 @@ assets:
 
 workflows:
   all: ["convert", "train", "evaluate", "replace", "package"]
-  ner: ["convert", "train", "convert-wnut", "add-ner"]
+  ner: ["convert", "train-stock", "convert-wnut", "add-ner"]
   distill: ["convert", "train", "distill-student", "package-student"]
 
 commands:
@@ -46,14 +48,25 @@ commands:
     outputs: ["corpus/en_ewt-ud-train.spacy", "corpus/en_ewt-ud-dev.spacy"]
 
   - name: "train"
-    help: "Train the three heads and their shared encoder"
+    help: "Write a config for the treebank, and train its heads and their shared encoder"
     script:
       - >-
-        python -m spacy train configs/ewt.cfg --output training/shared --gpu-id ${vars.gpu}
+        python -m spacy listeners init training/config.cfg --force --steps ${vars.steps}
+        --train corpus/en_ewt-ud-train.spacy --dev corpus/en_ewt-ud-dev.spacy
+        --checkpoint "${vars.checkpoint}"
+      - "python -m spacy train training/config.cfg --output training/shared --gpu-id ${vars.gpu}"
+    deps: ["corpus/en_ewt-ud-train.spacy", "corpus/en_ewt-ud-dev.spacy"]
+    outputs: ["training/shared/model-best"]
+
+  - name: "train-stock"
+    help: "Train spaCy's tagger, morphologizer and parser on a shared encoder"
+    script:
+      - >-
+        python -m spacy train configs/ewt.cfg --output training/stock --gpu-id ${vars.gpu}
         --paths.train corpus/en_ewt-ud-train.spacy --paths.dev corpus/en_ewt-ud-dev.spacy
         --paths.checkpoint "${vars.checkpoint}"
     deps: ["configs/ewt.cfg", "corpus/en_ewt-ud-train.spacy", "corpus/en_ewt-ud-dev.spacy"]
-    outputs: ["training/shared/model-best"]
+    outputs: ["training/stock/model-best"]
 
   - name: "evaluate"
     help: "Score the pipeline on the development set"
@@ -83,7 +96,7 @@ commands:
     outputs_no_cache: ["packages/en_ewt-0.1.0/dist"]
 
   - name: "distill-student"
-    help: "Teach a student with fewer layers to serve the three heads"
+    help: "Teach a student with fewer layers to serve the heads"
     script:
       - "python -c \"import shutil; shutil.rmtree('training/student', ignore_errors=True)\""
       - >-
@@ -108,14 +121,14 @@ commands:
   - name: "convert-wnut"
     help: "Convert WNUT 17 into one document for each sentence"
     script:
-      - "python scripts/convert_wnut.py assets/wnut17train.conll corpus/wnut17-train.spacy"
-      - "python scripts/convert_wnut.py assets/emerging.dev.conll corpus/wnut17-dev.spacy"
-    deps: ["assets/wnut17train.conll", "assets/emerging.dev.conll", "scripts/convert_wnut.py"]
+      - "python -m spacy listeners convert assets/wnut17train.conll corpus/wnut17-train.spacy --force"
+      - "python -m spacy listeners convert assets/emerging.dev.conll corpus/wnut17-dev.spacy --force"
+    deps: ["assets/wnut17train.conll", "assets/emerging.dev.conll"]
     outputs: ["corpus/wnut17-train.spacy", "corpus/wnut17-dev.spacy"]
 
   - name: "add-ner"
     help: "Add an ner on a frozen, a partly frozen, a LoRA and a full copy, and compare"
     script:
       - "python -m benchmarks.add_ner"
-    deps: ["configs/add_ner.cfg", "training/shared/model-best", "corpus/wnut17-train.spacy"]
+    deps: ["configs/add_ner.cfg", "training/stock/model-best", "corpus/wnut17-train.spacy"]
     outputs: ["training/heads"]

@@ -15,13 +15,13 @@ from spacy_listeners.report.inspect import describe
 from .measure import in_new_process
 from .report import table
 
-BASE = "training/shared/model-best"
-TOP = {"frozen_dropout": False, "learn_rate_factor": 0.3}
+BASE = "training/stock/model-best"
+TOP = {"learn_rate_factor": 0.3}
 COPIES = {
     "frozen": {"frozen": True},
     "top1": {"frozen_layers": 5, **TOP},
     "top2": {"frozen_layers": 4, **TOP},
-    "lora": {"lora_rank": 8, "frozen_dropout": False},
+    "lora": {"lora_rank": 8},
     "full": {"learn_rate_factor": 0.1},
 }
 

@@ -13,8 +13,9 @@ from statistics import median
 
 import torch
 
-from spacy_listeners.encoder.modules.kernels import NO_ACTIVATION, make_kernel, onednn_int8_limit
+from spacy_listeners.encoder.modules.kernels import NO_ACTIVATION, make_kernel
 from spacy_listeners.encoder.precision import has_bf16
+from spacy_listeners.native.extension import kernel_name
 
 from .report import RESULTS, write_tables
 
@@ -124,7 +125,7 @@ if __name__ == "__main__":
             "threads": torch.get_num_threads(),
             "vectors": VECTORS,
             "bf16": BF16,
-            "vnni": onednn_int8_limit() == 127,
+            "vnni": "vnni" in str(kernel_name()),
             "fp32_flops": matmul_limit(),
         },
         "encoders": {each: measure(each, arguments.rounds) for each in arguments.checkpoints},

@@ -16,7 +16,7 @@ from spacy.vocab import Vocab
 from ..errors import ListenersError
 from ..heads.kinds import ANNOTATIONS, kind_of
 from ..report.agreement import TOKEN_ATTRIBUTES
-from .teachers import carried, run_encoders
+from .teachers import carried
 
 
 def learns_from_annotations(nlp: Language, head: str) -> bool:
@@ -52,13 +52,12 @@ class Gold:
 def annotate(
     nlp: Language, docs: list[Doc], heads: Collection[str]
 ) -> Iterator[tuple[str, list[bytes]]]:
-    """Run a pipeline up to the last of these heads. Yield each with a record for each document.
+    """Run encoded documents up to the last of these heads. Yield each head with their records.
 
     A record is for `example_of`. A head runs even if it is disabled, and what it sets is erased
     first, so that its record holds no other component's work in its place.
     """
     lengths, waiting = list(map(len, docs)), set(heads) & set(carried(nlp))
-    run_encoders(nlp, docs)
     for name in carried(nlp):
         if not waiting:
             return
@@ -72,10 +71,10 @@ def annotate(
         docs = list(
             pipe.pipe(docs, batch_size=len(docs)) if hasattr(pipe, "pipe") else map(pipe, docs)
         )
-        if list(map(len, docs)) != lengths:
+        if list(map(len, docs)) != lengths and waiting != {name}:
             raise ListenersError(
-                f"{name!r} changes the tokens, so {min(waiting)!r} cannot be distilled. Remove "
-                "it, and add it to the student afterwards."
+                f"{name!r} changes the tokens, so {min(waiting - {name})!r} cannot be distilled. "
+                "Remove it, and add it to the student afterwards."
             )
         if name in waiting:
             waiting.remove(name)
@@ -89,12 +88,13 @@ def example_of(record: bytes, vocab: Vocab) -> Example:
     return Example(*DocBin().from_bytes(record).get_docs(vocab))
 
 
-def with_hard_cats(doc: Doc, factory: str) -> Doc:
+def with_hard_cats(doc: Doc, nlp: Language, head: str) -> Doc:
     """Round a classifier's scores to the 0 and 1 that spaCy wants of a reference."""
-    if factory.startswith("textcat") and doc.cats:
+    if (kind := kind_of(nlp, head)) and kind.needs == "cats" and doc.cats:
+        several = nlp.get_pipe(head).model.attrs.get("multi_label", kind.name != "textcat")  # type: ignore[attr-defined]
         best = max(doc.cats, key=doc.cats.__getitem__)
         doc.cats = {
-            label: float(label == best if factory == "textcat" else score >= 0.5)
+            label: float(score >= 0.5 if several else label == best)
             for label, score in doc.cats.items()
         }
     return doc

@@ -30,16 +30,29 @@ class Imitator(TrainablePipe):
 
     def fit_map(self, batches: Iterable[list[Doc]]) -> None:
         """Fit the map to the encoder as it is, by least squares on these lessons."""
-        inputs, truths = [], []
-        for lessons in batches:
-            inputs += self._map_inputs(lessons)
-            truths += self._truths(lessons)
-        X, Y = (numpy.concatenate(each, axis=1) for each in (inputs, truths))
+        X, Y = self._pairs(batches)
         self.variance = float(Y.var(axis=1).sum()) or 1.0
         fitted = [_fit(X[i], y) for i, y in zip(layers_read(len(X), len(Y)), Y, strict=True)]
         ops: Any = self.model.ops
         for name, values in zip("Wb", zip(*fitted, strict=True), strict=True):
             map_in(self.model).set_param(name, ops.asarray_f(numpy.stack(values)))
+
+    def normalized_map(self, batches: Iterable[list[Doc]]) -> list[Any]:
+        """`W` and `b` of a map between the two sides' last layers, each after a layer norm."""
+        X, Y = (
+            (rows[-1] - rows[-1].mean(axis=1, keepdims=True))
+            / (rows[-1].std(axis=1, keepdims=True) + 1e-6)
+            for rows in self._pairs(batches)
+        )
+        return list(map(self.model.ops.asarray_f, _fit(X, Y)))  # type: ignore[arg-type]
+
+    def _pairs(self, batches: Iterable[list[Doc]]) -> list[numpy.ndarray]:
+        """The map's inputs and the target's vectors, `[layers, rows, width]` each."""
+        inputs, truths = [], []
+        for lessons in batches:
+            inputs += self._map_inputs(lessons)
+            truths += self._truths(lessons)
+        return [numpy.concatenate(each, axis=1) for each in (inputs, truths)]
 
     def learn(self, lessons: Sequence[Doc], weight: float) -> None:
         """Backpropagate the squared error, as a share of the variance, times `weight`."""

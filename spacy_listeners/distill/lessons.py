@@ -28,7 +28,7 @@ from ..files import write_file
 from ..listeners.layers.find import listening
 from ..training.ranks import Ranks
 from .annotations import Gold, annotate, example_of, learns_from_annotations, plain, with_hard_cats
-from .teachers import Teachers, rows_of
+from .teachers import Teachers, rows_of, run_encoders
 
 SHARD_WORDS, BATCH_WORDS = 10_000, 2000
 SHORTEST_PASSAGE, LONGEST_PASSAGE = 4, 256
@@ -139,13 +139,15 @@ class Lessons:
             }
         for nlp in self.teachers.pipelines:
             docs = [plain(nlp.vocab, lesson) for lesson in lessons]
-            for head, records in annotate(nlp, docs, self.heads):
-                for lesson, record in zip(lessons, records, strict=True):
-                    lesson.user_data["records"][head] = record
+            run_encoders(nlp, docs)
             for i, (socket, probe) in enumerate(zip(self.teachers.targets, probes, strict=True)):
                 if self.teachers.owners[socket.head] is nlp:
                     for lesson, rows in zip(lessons, rows_of(probe.predict(docs)), strict=True):
                         lesson.user_data["vectors"][i] = _in_16_bits(rows, socket.head)
+            # The heads come last, because a parser may merge tokens.
+            for head, records in annotate(nlp, docs, self.heads):
+                for lesson, record in zip(lessons, records, strict=True):
+                    lesson.user_data["records"][head] = record
         return lessons
 
 
@@ -156,7 +158,7 @@ def example_for(lesson: Doc, nlp: Language, head: str) -> Example:
     if head in lesson.user_data["gold_for"]:
         (reference,) = DocBin().from_bytes(lesson.user_data["gold"]).get_docs(nlp.vocab)
     else:
-        reference = with_hard_cats(example.reference, factory)
+        reference = with_hard_cats(example.reference, nlp, head)
     # An ner cannot learn a gold entity that crosses a sentence boundary which a parser predicted.
     return Example(lesson if factory in ("ner", "beam_ner") else example.predicted, reference)
 

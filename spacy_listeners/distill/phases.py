@@ -4,7 +4,7 @@ In the first, the encoder learns to give the teachers' vectors. In the second it
 while the heads learn with it from gold data and from their teachers' annotations.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,8 @@ def train(
     phases = [("match", MATCH, n_matching, []), ("tune", TUNE, steps - n_matching, student.tuned)]
     for seed, (name, pace, n_steps, heads) in enumerate(phases):
         if heads:
-            student.hand_over(tuned=True)
+            lessons = list(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
+            student.hand_over(tuned=True, lessons=lessons)
         if not n_steps:
             continue
         width = student.engine.snapshot.encoder.config.width
@@ -100,10 +101,14 @@ class Tutor(Trainer):
         output: Path,
         say: Callable[[str], None],
     ) -> None:
-        super().__init__(student.nlp, ranks, output)
         self.imitators, self.heads, self.say = student.imitators, heads, say
+        super().__init__(student.nlp, ranks, output)
         self.evaluate = self._explained
         self.settings["logger"] = self._logger
+
+    def examples_for(self, head: str) -> Iterable[Example]:
+        lessons = ShardedCorpus(self.corpus.path, 0, 0).read_docbin(self.nlp.vocab, [])
+        return (example_for(lesson, self.nlp, head) for lesson in lessons)
 
     def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
         nlp: Any = self.nlp

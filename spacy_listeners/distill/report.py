@@ -41,9 +41,8 @@ def score_heads(teachers: Teachers, student: Teachers, aside: Path, dev: Path | 
         before: dict[str, float | None] = {}
         n_words = sum(map(len, lessons))
         if head in unscored:
-            factory = nlp.get_pipe_meta(head).factory
             records = (example_of(each.user_data["records"][head], nlp.vocab) for each in lessons)
-            truths = [with_hard_cats(each.reference, factory) for each in records]
+            truths = [with_hard_cats(each.reference, nlp, head) for each in records]
             after = _scores(nlp, head, on_lessons[head], truths)
             after.pop("cats_score", None)  # It counts 0 for each label that the sample lacks.
         elif head in heads:
@@ -77,7 +76,9 @@ def _predict(nlp: Language, docs: list[Doc], heads: list[str]) -> dict[str, list
     for batch in (
         minibatch_by_words(docs, BATCH_WORDS) if set(heads) & set(nlp.component_names) else ()
     ):
-        for head, records in annotate(nlp, [plain(nlp.vocab, doc) for doc in batch], heads):
+        copies = [plain(nlp.vocab, doc) for doc in batch]
+        run_encoders(nlp, copies)
+        for head, records in annotate(nlp, copies, heads):
             found[head] += [example_of(record, nlp.vocab).reference for record in records]
     return found
 

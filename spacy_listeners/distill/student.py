@@ -1,17 +1,21 @@
 """The new pipeline: the teachers' components, with every head moved onto one encoder."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens import Doc
 from spacy.util import set_dot_to_object
 
 from ..engine.origin import Parts
+from ..heads import dense
 from ..listeners.blocks import build, inline_variables
 from ..listeners.configure import configure
 from ..listeners.layers.find import listening
 from ..listeners.layers.link import link_of
 from ..listeners.layers.listener import map_in
-from ..listeners.layers.transformer import get_engine
+from ..listeners.layers.transformer import get_engine, nodes_of
 from ..listeners.replace import swap
 from ..listeners.wiring import wire
 from ..repack.joining import blank_like
@@ -26,6 +30,8 @@ START_WITH_A_LINEAR_LAYER = (
     "spacy-listeners.TextClassifier.v1",
 )
 """Architectures whose first layer can absorb a linear map, so that it costs nothing."""
+START_WITH_A_NORM = ("spacy-listeners.TokenTagger.v1", "spacy-listeners.GraphParser.v1")
+"""These can absorb a map between normalized vectors."""
 LEARN_RATE_FACTOR = 0.1
 """For a student that is trained on later: with spaCy's default rate, its encoder's is 1e-4."""
 
@@ -60,22 +66,27 @@ class Student:
         ]:
             model.initialize()
             link_of(model).saved.state = None  # It is to follow the encoder, and needs no copy.
+        for _, pipe in nlp.components:
+            dense.widen_to_fp32(nodes_of(pipe))
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
         """The heads that learn in the second phase. Any other reads what its imitator learned."""
 
-    def hand_over(self, *, tuned: bool) -> None:
-        """Give each of the tuned heads, or each of the others, the map that its imitator has."""
+    def hand_over(self, *, tuned: bool, lessons: Sequence[list[Doc]] = ()) -> None:
+        """Give each of the tuned heads, or each of the others, the map that its imitator has.
+
+        lessons: For tuned heads, some batches to fit a map on.
+        """
+        normalized_map = cache(lambda target: self.imitators[target].normalized_map(lessons))
         for socket in self.sockets:
             if (socket.head in self.tuned) == tuned:
                 learned = map_in(self.imitators[socket.target].model)
                 W, b = (learned.get_param(name).copy() for name in "Wb")
                 model = self.nlp.get_pipe_config(socket.head)["model"]
-                if (
-                    tuned
-                    and socket.path == "model.tok2vec"
-                    and model["@architectures"] in START_WITH_A_LINEAR_LAYER
-                ):
+                first = tuned and socket.path == "model.tok2vec" and model["@architectures"]
+                if first in START_WITH_A_LINEAR_LAYER:
                     self._absorb(socket, W[0], b[0])
+                elif first in START_WITH_A_NORM:
+                    self._absorb(socket, *normalized_map(socket.target))
                 else:
                     map_in(socket.node).set_param("W", W)
                     map_in(socket.node).set_param("b", b)
@@ -103,10 +114,12 @@ class Student:
         message = head.model.to_dict()
         for i, node in enumerate(head.model.walk()):
             if first in node.walk() and node.has_dim("nI"):
-                message["nodes"][i]["dims"]["nI"] = W.shape[1]
+                message["nodes"][i]["dims"]["nI"] += W.shape[1] - len(W)
             if node is first:
                 own = message["params"][i]
-                own.update(W=own["W"] @ W, b=own["b"] + own["W"] @ b)
+                mapped, rest = own["W"][:, : len(W)], own["W"][:, len(W) :]
+                own["W"] = node.ops.xp.concatenate([mapped @ W, rest], axis=1)
+                own["b"] = own["b"] + mapped @ b
         head.model = build(self.nlp.get_pipe_config(socket.head)["model"]).from_dict(message)
         socket.node = listening(head)[0].layer
         wire(self.nlp)

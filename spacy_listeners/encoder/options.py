@@ -13,6 +13,7 @@ MAX_LORA_RANK = 1024
 class Options:
     precision: str = "auto"
     dropout: float | None = None
+    piece_dropout: float = 0.0
     frozen: bool = False
     frozen_layers: int | None = None
     learn_rate_factor: float = 1.0
@@ -31,6 +32,7 @@ class Options:
         check_flag("gradient_checkpointing", self.gradient_checkpointing)
         check_number("learn_rate_factor", self.learn_rate_factor, 0, 1e6)
         check_number("layer_decay", self.layer_decay, 0, 1)
+        check_number("piece_dropout", self.piece_dropout, 0, 0.99)
         if self.dropout is not None:
             check_number("dropout", self.dropout, 0, 0.99)
         if self.frozen_layers is not None:

@@ -42,11 +42,21 @@ class Plan:
             self.lengths.append(lengths)
             n_pieces += int(lengths.sum())
         self.packs = list(pack(windows, budget))
+        self._unknown_id = windower.splitter.unknown_id
         self._per_token = _joined(self.lengths)
         self._token_of_piece = numpy.arange(len(self._per_token)).repeat(self._per_token)
         self._n_windows = numpy.bincount(_joined([window.rows for window in windows]))
         self._owners = numpy.array(owners, numpy.int64)
         self._sizes = numpy.array([len(window.ids) for window in windows], numpy.int64)
+
+    def with_unknowns(self, packed: Pack, rate: float) -> Ints:
+        """A pack's ids for training: each piece of text is the unknown piece at this rate."""
+        if not rate or self._unknown_id is None:
+            return packed.ids
+        ends = numpy.cumsum(packed.lengths)
+        is_hidden = numpy.random.random(len(packed.ids)) < rate
+        is_hidden[ends - packed.lengths] = is_hidden[ends - 1] = False  # The markers stay.
+        return numpy.where(is_hidden, self._unknown_id, packed.ids)
 
     def sizes(self, view: View) -> list[int]:
         """How many rows each document has in this view."""

@@ -77,7 +77,8 @@ def run(
         for height, each in new.items():
             each.append(states[height])
         if learning:
-            arguments = pack.ids, pack.lengths, states.get(trunk), trunk, learning
+            ids = plan.with_unknowns(pack, encoder.options.piece_dropout)
+            arguments = ids, pack.lengths, states.get(trunk), trunk, learning
             found = encoder.torch_runtime.run(*arguments, train=True)
             states.update(zip(learning, found, strict=True))
         yield pack, [states[height] for height in heights]

@@ -15,6 +15,7 @@ from thinc.api import Model, Optimizer
 
 from ..errors import ListenersError
 from ..files import check_format
+from .calibration import MOST_TOKENS, Judge, fit_temperature
 from .outputs import grow_outputs
 
 PART_TOKENS = 4000
@@ -23,15 +24,19 @@ PART_TOKENS = 4000
 class Head(TrainablePipe):
     """A component with a listener in its model.
 
-    This class skips documents without the head's annotation, takes new labels, and checks the
-    version of what it loads. A subclass writes spaCy's `predict`, `set_annotations` and
-    `get_loss`, and `is_annotated`. If it has labels, it writes `labels_in` too.
+    This class skips documents without the head's annotation, takes new labels, calibrates scores
+    and checks the version of what it loads. A subclass writes spaCy's `predict`, `set_annotations`
+    and `get_loss`, and `is_annotated`. With labels it writes `labels_in`, and with scores `judge`.
     """
 
     FORMAT = 1
     """The version of the saved `cfg`."""
     OUTPUTS = "labels"
     """The key in `cfg` of the list that names the model's outputs."""
+    needs_calibration = False
+    """Whether it has learned since its temperature was fitted. `nlp.evaluate` then fits that."""
+    keeps_temperature = False
+    """For a training whose development set lacks some of the head's labels."""
 
     def __init__(
         self, vocab: Vocab, model: Model, name: str, scorer: Callable | None = None, **cfg: Any
@@ -151,7 +156,20 @@ class Head(TrainablePipe):
         validate_examples(examples, f"{type(self).__name__}.update")
         annotated = [each for each in examples if self.is_annotated(each.reference)]
         self.add_labels_from(annotated)
+        self.needs_calibration |= bool(annotated) and not self.keeps_temperature
         return super().update(annotated, drop=drop, sgd=sgd, losses=losses)  # type: ignore[arg-type]
+
+    def calibrate(self, examples: Iterable[Example]) -> None:
+        """Fit the temperature on examples that the head has not learned from."""
+        annotated = [each for each in examples if len(each) and self.is_annotated(each.reference)]
+        every = sum(map(len, annotated)) // MOST_TOKENS + 1
+        if annotated and (judge := self.judge(annotated[::every])):
+            self.cfg["temperature"] = fit_temperature(judge)
+            self.needs_calibration = False
+
+    def judge(self, examples: list[Example]) -> Judge | None:
+        """Predict, and compare with the references. A head that sets no scores gives `None`."""
+        return None
 
     # Loading. The version is checked first, as a newer model might fail in a less clear way.
 

@@ -125,10 +125,19 @@ def round_to_int8(layers: Sequence[Model]) -> None:
             layer.set_param(f"{name}_scales", layer.ops.xp.asarray(scales))
 
 
+def widen_to_fp32(layers: Sequence[Model]) -> None:
+    """Undo `round_to_int8`, but for its rounding, so that the layers can learn again."""
+    for layer in layers:
+        for name in "WE" if layer.name == "dense" else ():
+            layer.set_param(name, _in_fp32(layer, name))
+            layer.set_param(f"{name}_scales", None)
+
+
 def _in_fp32(layer: Model, name: str) -> Any:
     values: Any = layer.get_param(name)
     if layer.has_param(f"{name}_scales"):
-        return values * layer.get_param(f"{name}_scales")[:, None]
+        scales: Any = layer.get_param(f"{name}_scales")
+        return values * scales[:, None]
     return values
 
 

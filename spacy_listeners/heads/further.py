@@ -27,6 +27,8 @@ def extend_heads(
     examples, held = list(corpus(nlp)), {}
     for name, owner in heads.items():
         lacking = compare_labels(nlp, name, examples)[1]
+        if isinstance(pipe := nlp.get_pipe(name), Head):
+            pipe.keeps_temperature = bool(lacking - {"ROOT", "dep"})
         if lacking and kind_to_train(nlp, name).reads_documents:
             held[name], settings[owner] = lacking, {"frozen": True}
             if owner == name and listening(nlp.get_pipe(name)):

@@ -21,6 +21,8 @@ class Pace:
     encoder_rate: float
     """For an encoder up to width 384. Wider ones need less."""
     epochs: int
+    piece_dropout: float = 0.0
+    """For a schedule that sees its corpus often enough to learn it by heart."""
 
     def rate_factor(self, width: int, lora: bool = False) -> float:
         """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
@@ -32,7 +34,7 @@ class Pace:
 CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
 """A classifier is one layer that starts at zero, and sees few labels."""
 TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
-PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10)
+PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10, piece_dropout=0.1)
 """A parser's own layers are slow to learn."""
 PACES = [CLASSIFIER_PACE, TOKEN_PACE, PARSER_PACE]
 """Heads that train together take the last of their paces in this list."""
@@ -70,6 +72,8 @@ class Kind:
     pace: Pace = TOKEN_PACE
     config: dict[str, Any] = field(default_factory=dict)
     """What differs from its factory's defaults. Its `factory` is its name, unless this has one."""
+    grad_factor: float = 1.0
+    """How much say it has in what the encoder learns, beside the other heads."""
     has_labels: bool = True
     """Whether its labels are the values of its annotation, which a lemmatizer's are not."""
     exports_with: str | None = None
@@ -111,7 +115,7 @@ OURS = [
     _token_tagger("morphologizer", "morph"),
     _token_tagger("trainable_lemmatizer", "lemma", has_labels=False),
     _token_tagger("senter", "sent_start"),
-    Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser", "learn_tokens": True}),
+    Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser", "learn_tokens": True}, 3.0),
     _classifier("textcat", exclusive=True, factory="text_classifier"),
     _classifier("textcat_multilabel", exclusive=False, factory="text_classifier"),
     Kind("entity_tagger", "ents", exports_with="spacy.Tagger.v2"),

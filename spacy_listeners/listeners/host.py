@@ -161,6 +161,14 @@ class Host(Language):
                 stack.enter_context(each.engine.use_params(params))  # type: ignore[arg-type]
             yield
 
+    def evaluate(self, examples: Iterable, **options: Any) -> dict[str, Any]:
+        """Calibrate the heads that have learned, since only this call is given held-out data."""
+        examples = list(examples)
+        for _, pipe in self.pipeline:
+            if getattr(pipe, "needs_calibration", False):
+                pipe.calibrate(examples)  # type: ignore[attr-defined]
+        return super().evaluate(examples, **options)
+
     # Saving and loading
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:

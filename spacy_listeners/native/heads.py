@@ -69,17 +69,17 @@ def run_dense(
 
 
 def find_trees(
-    queries: NDArray,
-    keys: NDArray,
+    roles: Sequence[NDArray],
     rows: NDArray,
     starts: NDArray,
-    offset_scores: NDArray,
     given: NDArray,
+    scale: float,
     bonus: float,
     temperature: float,
 ) -> tuple[NDArray, NDArray]:
     """Each word's head and its probability, as `heads/graph_parser/trees.py` describes."""
-    lengths, width = numpy.diff(starts), queries.shape[1]
+    queries, keys, to_head, to_dependent = roles
+    lengths, width, reach = numpy.diff(starts), queries.shape[1], to_head.shape[1] // 2
     _check(starts[0] == 0 and starts[-1] == len(rows) == len(given) and lengths.min() > 0)
     longest, n_threads = int(lengths.max()), _n_threads(len(rows))
     heads, probabilities = given.astype(numpy.int64), numpy.empty(len(rows), numpy.float32)
@@ -87,14 +87,16 @@ def find_trees(
         n_sentences=len(lengths),
         n_threads=n_threads,
         width=width,
-        reach=(len(offset_scores) - 1) // 2,
+        reach=reach,
         longest=longest,
         temperature=temperature,
+        scale=scale,
         bonus=bonus,
         starts=starts.astype(numpy.int64),
         queries=_addresses(queries, rows, width),
         keys=_addresses(keys, rows, width),
-        offset_scores=offset_scores.astype(numpy.float32),
+        to_head=_addresses(to_head, rows, 2 * reach + 1),
+        to_dependent=_addresses(to_dependent, rows, 2 * reach + 1),
         heads=heads,
         probabilities=probabilities,
         scores=numpy.empty((n_threads, 2 * longest, longest), numpy.float64),

@@ -90,9 +90,9 @@ class Dense(Struct):
 class Trees(Struct):
     _fields_ = [
         *_fields(ctypes.c_int64, "n_sentences n_threads width reach longest"),
-        *_fields(ctypes.c_double, "temperature bonus"),
-        *_fields(ctypes.c_void_p, "starts queries keys offset_scores heads probabilities"),
-        *_fields(ctypes.c_void_p, "scores numbers"),
+        *_fields(ctypes.c_double, "scale bonus temperature"),
+        *_fields(ctypes.c_void_p, "starts queries keys to_head to_dependent"),
+        *_fields(ctypes.c_void_p, "heads probabilities scores numbers"),
     ]
 
 

@@ -19,7 +19,7 @@ from ..errors import ListenersError, ListenersWarning
 from ..heads.kinds import PACES, SPANS_KEY, Kind, Pace, kind_of, kinds_by_name
 from ..listeners.component import shared_encoders
 from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
-from .schedule import fit_schedule, fixed_schedule
+from .schedule import Schedule, fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
 ENCODER = "transformer"
@@ -94,7 +94,7 @@ def make_config(
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
-        _add_encoder(config, list(kinds), checkpoint, pace, shared=not source)
+        _add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
     elif kinds:
         _add_copies(config, list(kinds), base, pace, copy)
     if further:
@@ -204,7 +204,8 @@ def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span
     block: dict[str, Any] = {"factory": name}
     if kind:
         rows = "Document" if kind.reads_documents else "LastLayer"
-        listener = {"@architectures": f"spacy-listeners.{rows}Listener.v1"}
+        listener: dict[str, Any] = {"@architectures": f"spacy-listeners.{rows}Listener.v1"}
+        listener |= {"grad_factor": kind.grad_factor}
         block |= kind.config | {"model": kind.config.get("model", {}) | {"tok2vec": listener}}
     if block["factory"] == "textcat":
         block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
@@ -246,7 +247,7 @@ def _order(components: dict[str, Any], kinds: dict[str, Kind], base: Language) -
 
 
 def _add_encoder(
-    config: dict[str, Any], heads: Sequence[str], checkpoint: str, pace: Pace, shared: bool
+    config: dict[str, Any], heads: Sequence[str], checkpoint: str, schedule: Schedule, shared: bool
 ) -> None:
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
     family, width, _ = Checkpoint(checkpoint).read_outline()
@@ -258,7 +259,8 @@ def _add_encoder(
     encoder = {
         "@architectures": "spacy-listeners.PretrainedTransformer.v1",
         "name": "${paths.checkpoint}",
-        "learn_rate_factor": pace.rate_factor(width),
+        "learn_rate_factor": schedule.pace.rate_factor(width),
+        "piece_dropout": schedule.piece_dropout,
     }
     if shared:
         block = {"factory": "shared_encoder", "model": encoder}

@@ -18,6 +18,7 @@ the encoder to give that label to everything, so a batch has room for this many 
 WORDS_AT_ONCE = 2000
 """A larger batch goes through the encoder in parts, which bounds the memory."""
 FEWEST_STEPS, MOST_STEPS = 100, 20_000
+MANY_EPOCHS = 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Schedule:
     warmup_steps: int
     eval_frequency: int
     batch_words: int
+    piece_dropout: float = 0.0
 
     def to_config(self) -> dict[str, Any]:
         """Its part of the `[training]` block."""
@@ -69,4 +71,6 @@ def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None
         epoch = survey.n_words / words
         wanted = max(min(pace.epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS)
         steps = pace.epochs * math.ceil(wanted / pace.epochs)  # So the last step is evaluated.
-    return Schedule(pace, steps, min(steps // 10, 1000), max(1, steps // pace.epochs), words)
+    dropout = pace.piece_dropout if steps * words > MANY_EPOCHS * survey.n_words else 0.0
+    warmup_steps, eval_frequency = min(steps // 10, 1000), max(1, steps // pace.epochs)
+    return Schedule(pace, steps, warmup_steps, eval_frequency, words, dropout)

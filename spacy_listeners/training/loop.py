@@ -1,17 +1,18 @@
 """spaCy's training loop, with the gradients summed across ranks, and checkpoints to resume from."""
 
+import copy
 import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
-from spacy.training import Example, loop
+from spacy.training import Corpus, Example, loop
 from spacy.util import registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
@@ -19,6 +20,7 @@ from ..data.finding import is_linked
 from ..data.training import files_of
 from ..errors import ListenersError
 from ..files import recover, replacing
+from ..heads.base import Head
 from ..listeners.copies import give_encoders_to_learners
 from . import saving
 from .batches import batches_of, seed_for
@@ -45,6 +47,9 @@ class Trainer:
         give_encoders_to_learners(nlp, self.frozen)
         seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
         self.progress = saving.Progress(seed=ranks.gather(seed)[0])
+        for name, pipe in nlp.pipeline:  # All ranks, and a resumed job, must have the same sizes.
+            if isinstance(pipe, Head) and name not in self.frozen:
+                pipe.add_labels_from(self.examples_for(name))
         self.job = self._describe_job()
         for what, value in self.job.items():
             if what != "settings" and ranks.gather(value)[0] != value:
@@ -52,6 +57,10 @@ class Trainer:
                     f"Rank {ranks.rank} has other {what} than rank 0. Give every node the same "
                     "config and the same corpus."
                 )
+
+    def examples_for(self, head: str) -> Iterable[Example]:
+        """One pass over what a head will learn from. None from a custom reader: it may not end."""
+        return copy.copy(self.corpus)(self.nlp) if isinstance(self.corpus, Corpus) else ()
 
     @property
     def parameters(self) -> Parameters:

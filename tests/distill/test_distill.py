@@ -18,6 +18,7 @@ from spacy_listeners.listeners.layers.transformer import engines_in
 
 from ..support.commands import run, write_corpus
 from ..support.corpus import SENTENCES, examples
+from ..support.heads import with_heads
 from ..support.observing import annotations, same, snapshot_of, vectors, weights
 from ..support.pipelines import (
     TEXTS,
@@ -103,6 +104,19 @@ def test_an_unrelated_student_learns_two_pipelines_from_raw_text(data, wide, tmp
     train(nlp, 1)  # It is an ordinary pipeline.
     replace_listeners(nlp, "ner")
     assert annotations(reload(nlp, tmp_path / "again")) == annotations(nlp)
+
+
+def test_our_own_heads_and_their_temperatures_carry_over(data, bert, wide, tmp_path):
+    teacher = with_heads(bert, dropout=0.0)
+    train(teacher, 30, adam(0.005))
+    teacher.evaluate(examples(teacher))
+    run("compact", saved(teacher, tmp_path / "teacher"), tmp_path / "int8", "--precision", "int8")
+    options = "--student", wide, "--dev", data / "gold.spacy", "--steps", 40
+    nlp, report = distill(data, tmp_path / "out", tmp_path / "int8", *options)
+    assert not any(each.layer.layers for _, pipe in nlp.pipeline for each in listening(pipe))
+    for key in [("tagger", "tag_acc"), ("lemmatizer", "lemma_acc"), ("parser", "dep_las")]:
+        assert report[key]["student"] > 0.9
+    assert nlp.get_pipe("parser").temperature == teacher.get_pipe("parser").temperature != 1
 
 
 def test_more_steps_bring_a_smaller_student_nearer_to_its_teacher(data, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from spacy_listeners.heads.graph_parser import decoding
-from spacy_listeners.heads.graph_parser.trees import find_trees
+from spacy_listeners.heads.graph_parser.trees import ARC_SCALE, find_trees
 from spacy_listeners.heads.token_tagger.lemmas import apply_edit, edit_between
 from spacy_listeners.native.extension import VARIABLE
 
@@ -38,12 +38,14 @@ def test_the_decoder_against_brute_force(monkeypatch, kernel, n):
     trees = numpy.array([h for h in itertools.product(range(n), repeat=n) if is_tree(h)])
     generator, words, count = numpy.random.default_rng(n), numpy.arange(n), 100
     queries, keys = generator.normal(size=(2, count * n, 19)).astype("float32")
-    offsets = generator.normal(size=5).astype("float32")
+    up, down = generator.normal(size=(2, count * n, 5)).astype("float32")
+    offsets = (words - words[:, None]).clip(-2, 2) + 2
     rows, starts = numpy.arange(count * n), numpy.arange(count + 1) * n
-    heads, chances = find_trees(queries, keys, rows, starts, offsets, rows * 0 - 1, 2.0)
+    heads, chances = find_trees([queries, keys, up, down], rows, starts, rows * 0 - 1, 2.0)
     for start in starts[:-1]:
         own = slice(start, start + n)
-        scores = queries[own] @ keys[own].T + offsets[(words - words[:, None]).clip(-2, 2) + 2]
+        scores = queries[own] @ keys[own].T * ARC_SCALE
+        scores += up[own][words[:, None], offsets] + down[own][words, offsets]
         best = trees[scores[words, trees].sum(axis=1).argmax()]
         assert (heads[own] - start).tolist() == best.tolist()
         odds = numpy.exp(scores / 2)

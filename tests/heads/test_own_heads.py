@@ -1,5 +1,8 @@
 """What all of this package's heads do alike."""
 
+import json
+import shutil
+
 import numpy
 import pytest
 import spacy
@@ -13,7 +16,8 @@ from spacy_listeners.native.extension import KERNELS, VARIABLE
 
 from ..support.commands import run
 from ..support.corpus import examples
-from ..support.heads import HEADS, output, with_heads
+from ..support.heads import HEADS, labels_and_scores, output, with_heads
+from ..support.paths import FIXTURES
 from ..support.pipelines import TEXTS, adam, reload, train
 
 MORE_TEXTS = [*TEXTS, "", " ", "\n\nYork  is\nbig. ", "a"]
@@ -168,3 +172,20 @@ def test_mistakes(nlp):
     batch[0].reference.cats = {"ANIMAL": 1, "PLACE": 1}
     with pytest.raises(ListenersError, match="exclusive_classes = false"):
         nlp.update(batch)
+
+
+def test_piece_dropout_changes_training_alone(bert):
+    def run_with(rate):
+        nlp = with_heads(bert, ["tagger"], dropout=0.0, piece_dropout=rate)
+        return nlp(TEXTS[0]).tensor.tolist(), train(nlp, 1)[0]["tagger"]
+
+    (vectors, loss), (same_vectors, other_loss) = run_with(0.0), run_with(0.5)
+    assert vectors == same_vectors and loss != other_loss
+
+
+@pytest.mark.parametrize("form, tolerance", [("fp32", 1e-4), ("int8", 0.05)])
+def test_format_1_loads(tmp_path, form, tolerance):
+    shutil.unpack_archive(FIXTURES / "heads-1.tar.xz", tmp_path)
+    texts, labels, scores = json.loads((tmp_path / "expected.json").read_text())
+    found = labels_and_scores(spacy.load(tmp_path / form), texts)
+    assert found == (labels, pytest.approx(scores, abs=tolerance))

@@ -17,6 +17,7 @@ from thinc.types import Floats2d
 from ...errors import ListenersError
 from ...pipeline.scores import drop_overruled
 from ..base import Head
+from ..calibration import Judge, tempered
 from ..losses import cross_entropy
 from ..outputs import output_layer
 from ..words import UNKNOWN
@@ -102,7 +103,7 @@ class EntityTagger(Head):
         From zeros, the first steps only learn that most tokens are `O`. They move all other tags
         alike, and it then takes hundreds of steps to tell those apart.
         """
-        if layer.param_names == ("W", "b") and not layer.get_param("W").any():
+        if not layer.get_param("W").any():
             bias = layer.ops.alloc1f(len(self.tags))
             bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
             layer.set_param("b", bias)
@@ -145,8 +146,31 @@ class EntityTagger(Head):
         results = list(map(cross_entropy, scores, map(self._truths, examples)))
         return sum(loss for loss, _ in results), [gradient for _, gradient in results]
 
-    def _truths(self, example: Example) -> NDArray:
-        """Each token's tag, or `UNKNOWN` if it is invisible, unannotated or misaligned."""
+    def judge(self, examples: list[Example]) -> Judge:
+        """An entity is right if the reference has it too. One among unknown tags doesn't count."""
+        docs = [example.predicted for example in examples]
+        tokens = Tokens(docs)
+        found = numpy.concatenate(self.predict(docs))[tokens.tagged]
+        truths = numpy.concatenate([self._truths(each, strict=False) for each in examples])
+        truths = truths[tokens.tagged]
+        tags = numpy.where(truths == UNKNOWN, self.tags.index(OUTSIDE), truths)
+        gold = self._tag_set.decode(numpy.eye(len(self.tags))[tags], tokens.breaks)
+        right = set(zip(gold.firsts, gold.lasts, gold.labels, strict=True))
+        fitted = self.temperature
+
+        def at(temperature: float) -> tuple[NDArray, NDArray]:
+            entities = self._tag_set.decode(tempered(found, temperature / fitted), tokens.breaks)
+            keys = zip(entities.firsts, entities.lasts, entities.labels, strict=True)
+            is_known = truths[entities.firsts] != UNKNOWN
+            return entities.scores[is_known], numpy.array([key in right for key in keys])[is_known]
+
+        return at
+
+    def _truths(self, example: Example, strict: bool = True) -> NDArray:
+        """Each token's tag, or `UNKNOWN` if it is invisible, unannotated or misaligned.
+
+        strict: Whether a tag that the head lacks is an error, and not unknown.
+        """
         doc, index, scheme = example.predicted, self._tag_set.index, get_scheme(self.cfg["scheme"])
         truths = numpy.full(len(doc), UNKNOWN)
         if not len(doc):
@@ -160,11 +184,11 @@ class EntityTagger(Head):
             for word, tag in zip(words, scheme.tags_for(entity.label_, len(words)), strict=False):
                 if tag not in index and not scheme.strict:  # Some checkpoints lack a few B- tags.
                     tag = scheme.inner + tag[1:]
-                if tag not in index:
+                if tag not in index and strict:
                     raise ListenersError(
                         f"{self.name!r} has no tag {tag!r} for the entity {entity.text!r}. Its "
                         f"labels are: {', '.join(self.labels)}. Rename the label in the corpus, "
                         "or train a new entity_tagger."
                     )
-                truths[word] = index[tag]
+                truths[word] = index.get(tag, UNKNOWN)
         return truths

@@ -5,6 +5,7 @@ from itertools import accumulate, compress, groupby, pairwise
 from typing import Any
 
 import numpy
+from numpy.typing import NDArray
 from spacy.attrs import DEP, HEAD, IDX, SENT_START
 from spacy.tokens import Doc, Token
 from spacy.training import Example
@@ -13,8 +14,9 @@ from thinc.api import Model
 
 from ...errors import ListenersError, check_flag
 from ..base import Head
+from ..calibration import Judge
 from .decoding import NO_RELATION, ROOT, Parse, decode
-from .learning import parser_loss
+from .learning import gold_of_all, parser_loss
 
 if not Token.has_extension("dep_score"):
     Token.set_extension("dep_score", default=None)
@@ -48,7 +50,25 @@ class GraphParser(Head):
         return (token.dep_ for token in example.reference if token.dep and token.head != token)
 
     def predict(self, docs: Iterable[Doc]) -> Parse:
-        return decode(self.model, list(docs), self.outputs, self.learn_tokens, self.temperature)
+        docs = list(docs)
+        output = self.model.predict(docs) if any(map(len, docs)) else None
+        return decode(self.model, docs, output, self.outputs, self.learn_tokens, self.temperature)
+
+    def judge(self, examples: list[Example]) -> Judge:
+        """An arc is right if it has the gold head and label."""
+        docs = [example.predicted for example in examples]
+        output, gold = self.model.predict(docs), gold_of_all(examples)
+        hashes = numpy.array([self.vocab.strings[label] for label in self.outputs], "uint64")
+        tokens = numpy.arange(len(gold.offsets))
+
+        def at(temperature: float) -> tuple[NDArray, NDArray]:
+            parse = decode(self.model, docs, output, self.outputs, self.learn_tokens, temperature)
+            has_label = (hashes[parse.labels] == gold.relations) | (gold.offsets == 0)
+            is_right = (parse.heads == tokens + gold.offsets) & has_label
+            is_known = (gold.relations != 0) & ~numpy.isnan(parse.scores)
+            return parse.scores[is_known], is_right[is_known]
+
+        return at
 
     def set_annotations(self, docs: Sequence[Doc], parse: Parse) -> None:
         if not len(parse.joins):
@@ -66,7 +86,7 @@ class GraphParser(Head):
         scores = parse.scores[kept]
         # These are the keys under which spaCy keeps a token's extensions.
         keys = [("._.", "dep_score", character, None) for character in characters.tolist()]
-        entries = list(zip(keys, scores.tolist(), strict=True))
+        entries: list = list(zip(keys, scores.tolist(), strict=True))
         is_scored = (~numpy.isnan(scores)).tolist()
         for doc, ends in zip(docs, pairwise([0, *accumulate(map(len, docs))]), strict=True):
             if len(doc):

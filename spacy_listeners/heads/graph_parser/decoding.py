@@ -35,8 +35,14 @@ class Parse(NamedTuple):
 
 
 def decode(
-    model: Model, docs: Sequence[Doc], labels: list[str], learn_tokens: bool, temperature: float
+    model: Model,
+    docs: Sequence[Doc],
+    output: Any,
+    labels: list[str],
+    learn_tokens: bool,
+    temperature: float,
 ) -> Parse:
+    """`output` is the model's for these documents."""
     words = Words(docs, SENT_START, HEAD, DEP, ENT_IOB)
     marks, offsets, deps, iob = words.columns
     tokens = numpy.arange(len(marks))
@@ -50,7 +56,7 @@ def decode(
         scores=numpy.full(len(tokens), numpy.nan),
     )
     if len(words.rows):
-        roles = Roles.of(model, model.predict(list(docs)))
+        roles = Roles.of(model, output)
         logits = to_numpy(score_boundaries(model, roles, words, False)[0])
         if learn_tokens:
             wanted = logits.argmax(axis=1) == JOINS
@@ -116,9 +122,7 @@ def _add_trees(
     is_first[parts[:-1]] |= numpy.isfinite(odds[parts[:-1]])
     parse.starts[rows[is_first & ~changes(parse.starts.cumsum()[rows])]] = True
 
-    arrays = map(to_numpy, (roles.query, roles.key))
-    offset_scores = to_numpy(model.get_param("offset_scores"))
-    heads, scores = find_trees(*arrays, rows, parts, offset_scores, fixed, temperature)  # type: ignore[call-arg]
+    heads, scores = find_trees(list(map(to_numpy, roles[:4])), rows, parts, fixed, temperature)
     logits: Any = to_numpy(score_relations(model, roles, rows, heads, False)[0])
     logits[:, labels.index(ROOT)] = -numpy.inf
     best = logits.argmax(axis=1)

@@ -27,7 +27,11 @@ class Gold(NamedTuple):
     """The hash of the label, or 0 if it is unknown."""
 
 
-def gold_of(example: Example) -> Gold:
+def gold_of_all(examples: Sequence[Example]) -> Gold:
+    return Gold(*map(numpy.concatenate, zip(*map(_gold_of, examples), strict=True)))
+
+
+def _gold_of(example: Example) -> Gold:
     """Carry a gold parse over to the predicted tokens, as far as it goes.
 
     The first part of a gold word takes its place in the tree, and further parts attach to that.
@@ -47,9 +51,8 @@ def gold_of(example: Example) -> Gold:
     is_part[1:] = first[rows[1:]] == last[rows[:-1]]
     whole = numpy.maximum.accumulate(numpy.where(is_part, 0, rows))
 
-    gold = Gold(
-        gold_starts(example), *numpy.zeros((2, len(first)), int), 0 * first.astype("uint64")
-    )
+    sentences, offsets = numpy.zeros((2, len(first)), int)
+    gold = Gold(gold_starts(example), sentences, offsets, numpy.zeros(len(first), "uint64"))
     gold.boundaries[rows[is_part]] = JOINS
     gold.sentences[rows] = (marks == 1).cumsum()[first[rows]]
     gold.offsets[rows] = numpy.where(is_part, whole, token_of) - rows
@@ -64,7 +67,7 @@ def parser_loss(
     """The loss of boundaries, arcs and relations, and its gradient for the model's `output`."""
     ops: Any = model.ops
     words = Words([example.predicted for example in examples])
-    gold = Gold(*map(numpy.concatenate, zip(*map(gold_of, examples), strict=True)))
+    gold = gold_of_all(examples)
     gradient = ops.alloc2f(*output.shape)
     if not len(words.rows):
         return 0.0, gradient
@@ -83,11 +86,12 @@ def parser_loss(
     has_head = (gold.relations[rows] != 0) & (sentences[heads] == sentences)
     for start, end in _blocks(sentences):
         own, block = ops.xp.asarray(rows[start:end]), slice(start, end)
-        logits, backprop = score_arcs(model, roles.query[own], roles.key[own], sentences[block])
+        logits, backprop = score_arcs(Roles.of(model, output[own]), sentences[block])
         is_known = has_head[block] & (start <= heads[block]) & (heads[block] < end)
         truths = numpy.where(is_known, heads[block] - start, UNKNOWN)
         arc_loss, d_logits = cross_entropy(ops.softmax(logits), truths)
-        d_roles.query[own], d_roles.key[own] = backprop(d_logits)
+        for d_role, d_own in zip(d_roles, backprop(d_logits), strict=False):
+            d_role[own] = d_own
         loss += arc_loss
 
     index = {examples[0].reference.vocab.strings[label]: i for i, label in enumerate(labels)}

@@ -1,19 +1,20 @@
-"""The parser's network. One layer gives each token six vectors, and three scorers read those."""
+"""The parser's network: one layer gives each token its `Roles`, which three scorers read."""
 
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
 from spacy.tokens import Doc
-from thinc.api import Model
+from thinc.api import Model, get_array_module
 
 from ...encoder.config import MAX_SIZES
 from ...errors import check_int
 from ..dense import Inputs, dense, native_way, product
 from ..token_tagger.model import FEATURE_TABLE, init_reader, read_tokens
 from ..words import N_GAPS, Words
-from .trees import offset_ids
+from .trees import ARC_SCALE, arc_logits, offset_ids
 
 N_OFFSETS = 49
 """Offsets from -24 to 24 between a word and its head each have their own parameters."""
@@ -26,16 +27,24 @@ class Roles(NamedTuple):
 
     query: Any
     key: Any
+    to_head: Any
+    to_dependent: Any
+    """These four score arcs: see `find_trees`."""
     dependent: Any
     head: Any
+    """These two score relations."""
     after: Any
     before: Any
+    """These two score the boundary between two words."""
 
     @classmethod
     def of(cls, model: Model, rows: Any) -> "Roles":
-        width = model.get_dim("width")
-        ends = [width, 2 * width, 3 * width, 4 * width, 4 * width + width // 2]
-        return cls(*model.ops.xp.split(rows, ends, axis=1))
+        ends = list(accumulate(_widths(model.get_dim("width"))))
+        return cls(*model.ops.xp.split(rows, ends[:-1], axis=1))
+
+
+def _widths(width: int) -> list[int]:
+    return [width, width, N_OFFSETS, N_OFFSETS, width, width, width // 2, width // 2]
 
 
 def graph_parser(tok2vec: Model, width: int) -> Model[list[Doc], Any]:
@@ -43,12 +52,11 @@ def graph_parser(tok2vec: Model, width: int) -> Model[list[Doc], Any]:
     check_int("hidden_width", width, 2, MAX_SIZES["intermediate_width"])
     layers = [
         tok2vec,
-        dense(FEATURE_TABLE, 4 * width + width // 2 * 2),
+        dense(FEATURE_TABLE, sum(_widths(width))),
         dense((N_GAPS, width // 2), 3),
         dense((N_OFFSETS, width)),
     ]
-    dims, params = {"width": width}, {"offset_scores": None}
-    return Model("graph_parser", forward, init=init, layers=layers, dims=dims, params=params)
+    return Model("graph_parser", forward, init=init, layers=layers, dims={"width": width})
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
@@ -58,15 +66,15 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callabl
 def init(model: Model, X: list[Doc], Y: list[Any]) -> None:
     tok2vec, reader, boundaries, relations = model.layers
     init_reader(tok2vec, reader, X)
-    # Queries and keys start small, so that no arc starts as all but certain.
-    weights: Any = reader.get_param("W")
-    weights[: 2 * model.get_dim("width")] *= model.get_dim("width") ** -0.25 / 2
     relations.set_dim("nO", Y[0].shape[1])
     for layer in (boundaries, relations):
         layer.initialize().set_param("W", layer.get_param("W") * 0.1)
     boundaries.set_param("b", model.ops.asarray1f([0, -2.5, -4]))
-    distances = abs(numpy.arange(N_OFFSETS) - N_OFFSETS // 2)
-    model.set_param("offset_scores", model.ops.asarray1f(-numpy.log1p(distances)))
+    start = Roles.of(model, reader.get_param("W").T)
+    start.to_head[...] = start.to_dependent[...] = 0
+    bias: Any = reader.get_param("b")
+    nearness: Any = -numpy.log1p(abs(numpy.arange(N_OFFSETS) - N_OFFSETS // 2))
+    Roles.of(model, bias[None]).to_head[0] = model.ops.asarray1f(nearness)
 
 
 def score_boundaries(
@@ -102,21 +110,25 @@ def _score_pairs(
     return logits, lambda d_logits: backprop(d_logits)[1]
 
 
-def score_arcs(model: Model, queries: Any, keys: Any, sentences: NDArray) -> tuple[Any, Callable]:
+def score_arcs(roles: Roles, sentences: NDArray) -> tuple[Any, Callable]:
     """Logits `[words, words]` for each word's head, among some whole sentences. For training.
 
+    roles: With a row for each of those words.
     sentences: The number of each word's sentence.
-    The callback takes the logits' gradient, and gives those of `queries` and `keys`.
+    The callback takes the logits' gradient, and gives those of the first four roles.
     """
-    ops: Any = model.ops
-    words, numbers = ops.xp.arange(len(sentences)), ops.xp.asarray(sentences)
-    ids = offset_ids(words - words[:, None], N_OFFSETS)
-    logits = product(queries, keys.T) + model.get_param("offset_scores")[ids]
+    xp: Any = get_array_module(roles.query)
+    logits, numbers = arc_logits(*roles[:4]), xp.asarray(sentences)
     logits[numbers != numbers[:, None]] = -1e4
 
-    def backprop(d_logits: Any) -> tuple[Any, Any]:
-        d_offsets = ops.xp.bincount(ids.ravel(), d_logits.ravel(), N_OFFSETS)
-        model.inc_grad("offset_scores", d_offsets.astype("float32"))
-        return product(d_logits, keys), product(d_logits.T, queries)
+    def backprop(d_logits: Any) -> list[Any]:
+        words, scaled = xp.arange(len(numbers)), d_logits * ARC_SCALE
+        ids, size = offset_ids(words - words[:, None], N_OFFSETS), len(words) * N_OFFSETS
+        d_offsets = [
+            xp.bincount((owners * N_OFFSETS + ids).ravel(), d_logits.ravel(), size)
+            for owners in (words[:, None], words)
+        ]
+        d_vectors = product(scaled, roles.key), product(scaled.T, roles.query)
+        return [*d_vectors, *(each.reshape(-1, N_OFFSETS) for each in d_offsets)]
 
     return logits, backprop

@@ -1,48 +1,57 @@
 """Finding each sentence's best tree. native/c/heads.c does the same, faster."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
+from thinc.api import get_array_module
 
 from ...native import heads as native
 from ...native.extension import kernel_name
+from ..dense import product
 
+ARC_SCALE = 1 / 16
+"""Without it, one step of a head's usual rate would move an arc's score by several units."""
 BONUS = 1e6
 """Added to the score of an arc that is given, so that the best tree has it."""
 
 
 def find_trees(
-    queries: NDArray,
-    keys: NDArray,
-    rows: NDArray,
-    starts: NDArray,
-    offset_scores: NDArray,
-    given: NDArray,
-    temperature: float,
+    roles: Sequence[NDArray], rows: NDArray, starts: NDArray, given: NDArray, temperature: float
 ) -> tuple[NDArray, NDArray]:
     """Each word's head, as a word's number, and the probability of that head.
 
-    queries, keys: `[tokens, width]`. An arc scores its dependent's query times its head's key.
+    roles: The arguments of `arc_logits`, with a row for each token.
     rows: `[words]`, each word's token.
     starts: Each sentence's first word, and then the number of words.
-    offset_scores: What each offset of a head from its dependent adds, with 0 in the middle.
     given: `[words]`, a head that the word has already, or -1.
     """
     if kernel_name():
-        arguments = queries, keys, rows, starts, offset_scores, given, BONUS, temperature
-        return native.find_trees(*arguments)
+        return native.find_trees(roles, rows, starts, given, ARC_SCALE, BONUS, temperature)
     heads, probabilities = numpy.empty(len(rows), numpy.int64), numpy.empty(len(rows), "float32")
     for start, end in pairwise(starts.tolist()):
         own, words = rows[start:end], numpy.arange(end - start)
-        scores = queries[own] @ keys[own].T
-        scores += offset_scores[offset_ids(words - words[:, None], len(offset_scores))]
+        scores = arc_logits(*(each[own] for each in roles))
         scores = scores + BONUS * (given[start:end, None] == start + words)
         best = best_tree(scores)
         odds = numpy.exp(((scores - scores[words, best, None]) / temperature).clip(-80, 80))
         heads[start:end], probabilities[start:end] = start + best, 1 / odds.sum(axis=1)
     return heads, probabilities
+
+
+def arc_logits(queries: Any, keys: Any, to_head: Any, to_dependent: Any) -> Any:
+    """`[words, words]`: the score of each word, in the row, having each other as its head.
+
+    queries, keys: `[words, width]`. An arc scores its dependent's query times its head's key.
+    to_head, to_dependent: `[words, offsets]`. What the arc's dependent and its head each add for
+        the offset from the one to the other.
+    """
+    words = get_array_module(queries).arange(len(queries))
+    ids = offset_ids(words - words[:, None], to_head.shape[1])
+    by_offset = to_head[words[:, None], ids] + to_dependent[words, ids]
+    return product(queries, keys.T) * ARC_SCALE + by_offset
 
 
 def offset_ids(offsets: Any, n_ids: int) -> Any:

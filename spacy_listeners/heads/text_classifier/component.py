@@ -15,6 +15,7 @@ from thinc.types import Floats2d
 
 from ...errors import ListenersError
 from ..base import Head
+from ..calibration import Judge, tempered
 
 TINY = 1e-30
 
@@ -60,17 +61,26 @@ class TextClassifier(Head):
     def predict(self, docs: Iterable[Doc]) -> NDArray:
         """The probabilities, `[documents, labels]`."""
         self.check_labels()
-        return self.tempered(to_numpy(self.model.predict(list(docs))), self.temperature)
+        return self._tempered(to_numpy(self.model.predict(list(docs))), self.temperature)
 
-    def tempered(self, probabilities: NDArray, temperature: float) -> NDArray:
-        """The probabilities that the logits give when they are divided by the temperature."""
-        if temperature == 1:
-            return probabilities
-        values = probabilities.astype("float64")
-        weights = values.clip(TINY) ** (1 / temperature)
+    def _tempered(self, probabilities: NDArray, temperature: float) -> NDArray:
+        if not self.is_multilabel:
+            return tempered(probabilities, temperature)
+        # fp32 rounds a sure label to 1, and so loses how sure it was.
+        pairs = numpy.stack([probabilities, (1 - probabilities).clip(1e-8)], axis=-1)
+        return tempered(pairs, temperature)[..., 0]
+
+    def judge(self, examples: list[Example]) -> Judge:
+        """On the best label of each document, or with several labels on all that are known."""
+        found = to_numpy(self.model.predict([example.predicted for example in examples]))
+        truths = numpy.stack([self._truths(example.reference) for example in examples])
+        chosen: Any = numpy.arange(len(found)), found.argmax(axis=1)
         if self.is_multilabel:
-            return weights / (weights + (1 - values).clip(1e-8) ** (1 / temperature))
-        return weights / weights.sum(axis=1, keepdims=True)
+            chosen = ~numpy.isnan(truths)
+        return lambda temperature: (
+            self._tempered(found, temperature)[chosen],
+            truths[chosen] > 0.5,
+        )
 
     def set_annotations(self, docs: Sequence[Doc], probabilities: NDArray) -> None:
         for doc, row in zip(docs, probabilities.tolist(), strict=True):

@@ -54,9 +54,9 @@ def init_reader(tok2vec: Model, layer: Model, docs: list[Doc]) -> None:
             '"spacy-listeners.LastLayerListener.v1" in its `tok2vec` block.'
         )
     layer.initialize(X=Inputs(feature_ids(docs, FEATURE_TABLE[0]), vectors))
-    table: Any = layer.ops.asarray2f(numpy.random.normal(0, 0.2, FEATURE_TABLE))
+    table: Any = numpy.random.normal(0, 0.2, FEATURE_TABLE)
     table[:N_GAPS] = 0  # So a kind of gap that the corpus lacks has no effect.
-    layer.set_param("E", table)
+    layer.set_param("E", layer.ops.asarray2f(table))
 
 
 def _split(rows: Any, docs: Sequence[Doc]) -> list[Floats2d]:

@@ -131,10 +131,11 @@ static void parse_sentence(const void *job, Int sentence, Int member) {
     int32_t *numbers = trees->numbers + member * 2 * longest * (longest + 4);
     for (Int word = 0; word < n; word++) {
         for (Int head = 0; head < n; head++) {
-            Int offset = -min(reach, -min(reach, head - word));
+            Int i = first + word, j = first + head, offset = reach - min(reach, -min(reach, j - i));
             scores[word * n + head] =
-                dot_product(trees->queries[first + word], trees->keys[first + head], trees->width) +
-                trees->offset_scores[reach + offset] + (first + head == heads[word]) * trees->bonus;
+                trees->scale * dot_product(trees->queries[i], trees->keys[j], trees->width) +
+                trees->to_head[i][offset] + trees->to_dependent[j][offset] +
+                (j == heads[word]) * trees->bonus;
         }
     }
     best_tree(&(Search){n, scores, numbers + 5 * n, numbers, numbers + n, numbers + 3 * n}, heads);

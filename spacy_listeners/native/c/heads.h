@@ -21,15 +21,15 @@ typedef struct {
     Linear linear;
 } Dense;
 
-/* The best tree of each sentence. The arc to word i from word j scores queries[i] . keys[j], plus
- * the score of the offset j - i. The arc from a word to itself makes it the root. */
+/* The best tree of each sentence. The arc to word i from word j scores scale * queries[i] .
+ * keys[j], plus to_head[i] and to_dependent[j] at the offset j - i. The arc from a word to itself
+ * makes it the root. */
 typedef struct {
     Int n_sentences, n_threads, width, reach, longest;
-    double temperature, bonus;
+    double scale, bonus, temperature;
     const Int *starts;           /* [n_sentences + 1] Each sentence's first word. */
-    const float *const *queries; /* [words] */
-    const float *const *keys;    /* [words] */
-    const float *offset_scores;  /* [2 * reach + 1] */
+    const float *const *queries, *const *keys;         /* [words][width] */
+    const float *const *to_head, *const *to_dependent; /* [words][2 * reach + 1] */
     Int *heads;                  /* [words] In: a head that gets the bonus, or -1. Out: the head. */
     float *probabilities;        /* [words] Out: that of the head. */
     double *scores;              /* Scratch: [n_threads][2 * longest][longest] */
