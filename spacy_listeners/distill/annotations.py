@@ -30,7 +30,8 @@ class Gold:
 
     def __init__(self, nlp: Language, head: str) -> None:
         self.pipe = nlp.get_pipe(head)
-        self.kind: Any = kind_of(nlp, head)
+        kind: Any = kind_of(nlp, head)
+        self.kind = kind
         labels = getattr(self.pipe, "labels", ())
         is_joined = self.kind.needs == "morph"
         self.known = set("|".join(labels).split("|") if is_joined else labels)

@@ -157,7 +157,7 @@ class Head(TrainablePipe):
         annotated = [each for each in examples if self.is_annotated(each.reference)]
         self.add_labels_from(annotated)
         self.needs_calibration |= bool(annotated) and not self.keeps_temperature
-        return super().update(annotated, drop=drop, sgd=sgd, losses=losses)  # type: ignore[arg-type]
+        return super().update(annotated, drop=drop, sgd=sgd, losses=losses)
 
     def calibrate(self, examples: Iterable[Example]) -> None:
         """Fit the temperature on examples that the head has not learned from."""

@@ -109,14 +109,14 @@ def test_an_unrelated_student_learns_two_pipelines_from_raw_text(data, wide, tmp
 def test_our_own_heads_and_their_temperatures_carry_over(data, bert, wide, tmp_path):
     teacher = with_heads(bert, dropout=0.0)
     train(teacher, 30, adam(0.005))
-    teacher.evaluate(examples(teacher))
+    teacher.get_pipe("parser").cfg["temperature"] = 1.5
     run("compact", saved(teacher, tmp_path / "teacher"), tmp_path / "int8", "--precision", "int8")
     options = "--student", wide, "--dev", data / "gold.spacy", "--steps", 40
     nlp, report = distill(data, tmp_path / "out", tmp_path / "int8", *options)
     assert not any(each.layer.layers for _, pipe in nlp.pipeline for each in listening(pipe))
     for key in [("tagger", "tag_acc"), ("lemmatizer", "lemma_acc"), ("parser", "dep_las")]:
         assert report[key]["student"] > 0.9
-    assert nlp.get_pipe("parser").temperature == teacher.get_pipe("parser").temperature != 1
+    assert nlp.get_pipe("parser").temperature == 1.5
 
 
 def test_more_steps_bring_a_smaller_student_nearer_to_its_teacher(data, tmp_path, monkeypatch):

@@ -93,7 +93,7 @@ class TextClassifier(Head):
         losses = truths * numpy.log(found.clip(TINY))
         if self.is_multilabel:
             losses += (1 - truths) * numpy.log((1 - found).clip(TINY))
-        gradient = numpy.where(numpy.isnan(truths), 0, found - truths) / len(truths)
+        gradient: Any = numpy.where(numpy.isnan(truths), 0, found - truths) / len(truths)
         return -float(numpy.nansum(losses)) / len(truths), self.model.ops.asarray2f(gradient)
 
     def _truths(self, reference: Doc) -> NDArray:
