@@ -1,16 +1,17 @@
 """Train the text classifier and the entity tagger from `listeners init --train`, and score them.
 
-python -m benchmarks.heads banking77 train.csv
+python -m benchmarks.heads banking77 train.csv [--rows 1500]
 python -m benchmarks.heads onestop onestop.jsonl
-python -m benchmarks.heads entities train.spacy dev.spacy --head entity_tagger --steps 400
+python -m benchmarks.heads entities train.spacy dev.spacy --steps 400
 """
 
 import argparse
 import csv
-import itertools
+import random
 import time
 from pathlib import Path
 
+import numpy
 import spacy
 import srsly
 from spacy.cli.train import train
@@ -20,7 +21,7 @@ from spacy.training import Corpus
 from spacy_listeners.cli import app
 
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
-BANDS = [0, 0.3, 0.5, 0.7, 0.9, 0.99, 1.01]
+N_BINS = 10
 
 
 def banking77(path):
@@ -51,19 +52,33 @@ def write_corpora(rows, folder):
     return paths
 
 
-def print_bands(nlp, dev):
-    """The precision of the entities in each band of scores."""
-    examples = list(Corpus(dev)(nlp))
-    found = []
-    for example, doc in zip(examples, nlp.pipe(each.predicted for each in examples), strict=True):
-        gold = {(ent.start_char, ent.end_char, ent.label_) for ent in example.reference.ents}
+def judged(nlp, examples):
+    """Each entity's or best category's score, and whether it is right."""
+    docs = nlp.pipe(example.predicted.copy() for example in examples)
+    for gold, doc in zip((example.reference for example in examples), docs, strict=True):
+        entities = {(ent.start_char, ent.end_char, ent.label_) for ent in gold.ents}
         for ent in doc.ents:
-            found.append((ent._.score, (ent.start_char, ent.end_char, ent.label_) in gold))
-    for low, high in itertools.pairwise(BANDS):
-        if band := [right for score, right in found if low <= score < high]:
-            print(
-                f"{low} to {min(high, 1)}: {len(band)} entities, {sum(band) / len(band):.1%} right"
-            )
+            yield ent._.score, (ent.start_char, ent.end_char, ent.label_) in entities
+        if doc.cats:
+            best = max(doc.cats, key=doc.cats.get)
+            yield doc.cats[best], gold.cats.get(best, 0)
+
+
+def calibration_error(pairs):
+    """The mean gap between the score and the share that is right, over bins of equal width."""
+    scores, right = numpy.array(list(pairs)).T
+    bins = (scores * N_BINS).astype(int).clip(max=N_BINS - 1)
+    return abs(numpy.bincount(bins, scores - right)).sum() / len(scores)
+
+
+def print_calibration(nlp, head, examples):
+    """Each half of the examples is scored with the temperature that the other half gives."""
+    head.cfg["temperature"] = 1.0
+    before, pairs = calibration_error(judged(nlp, examples)), []
+    for half in (0, 1):
+        head.calibrate(examples[half::2])
+        pairs += judged(nlp, examples[1 - half :: 2])
+    print(f"Calibration error {calibration_error(pairs):.3f}, from {before:.3f}")
 
 
 def main():
@@ -73,14 +88,19 @@ def main():
     parser.add_argument("--output", type=Path, default=Path("training/heads"))
     parser.add_argument("--head", help="By default `init` chooses")
     parser.add_argument("--steps", help="By default `init` chooses")
+    parser.add_argument("--rows", type=int, help="Train on a sample of the texts")
     args = parser.parse_args()
-    folder = args.output / f"{args.task}-{args.head or 'default'}"
+    folder = args.output / f"{args.task}-{args.head or args.rows or 'default'}"
     folder.mkdir(parents=True, exist_ok=True)
     if args.task == "entities":
         corpus, dev = args.paths
     else:
         read = banking77 if args.task == "banking77" else onestop
-        corpus, dev = write_corpora(read(*args.paths), folder)
+        rows = read(*args.paths)
+        if args.rows:
+            sample = random.Random(0).sample([row for row in rows if not row[2]], args.rows)
+            rows = sample + [row for row in rows if row[2]]
+        corpus, dev = write_corpora(rows, folder)
 
     config = folder / "config.cfg"
     options = ["--checkpoint", CHECKPOINT, "--train", str(corpus), "--force"]
@@ -101,8 +121,7 @@ def main():
         print(", ".join(f"{name} {scores[name]:.1%}" for name in ("ents_p", "ents_r", "ents_f")))
     else:
         print(f"Accuracy {scores['cats_micro_f']:.1%}")
-    if head == "entity_tagger":
-        print_bands(nlp, dev)
+    print_calibration(nlp, nlp.get_pipe(head), list(Corpus(dev)(nlp)))
 
 
 if __name__ == "__main__":
