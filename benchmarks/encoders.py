@@ -50,7 +50,7 @@ def batches(windows, budget):
 
 
 def run_ours(runtime, windows):
-    stops = [runtime.config.n_layers]
+    stops = [getattr(runtime, "network", runtime).config.n_layers]
     return [
         runtime.run(numpy.concatenate(batch), list(map(len, batch)), None, FROM_IDS, stops)[0]
         for batch in batches(windows, PIECE_BUDGET)
