@@ -27,6 +27,13 @@ from .student import Student
 from .teachers import ENCODER
 
 BATCH_WORDS = 500
+BATCHER = {
+    "@batchers": "spacy.batch_by_words.v1",
+    "size": BATCH_WORDS,
+    "tolerance": 0.2,
+    "discard_oversize": False,
+}
+"""A job's checkpoint records it, so a job that has begun could not resume with another."""
 EPOCHS = 4
 MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
 TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
@@ -77,6 +84,7 @@ def train(
         nlp.config["corpora"] = {k: reader | {"path": f"${{paths.{k}}}"} for k in ("train", "dev")}
         nlp.config["training"].update(
             schedule.to_config(),
+            batcher=dict(BATCHER),
             patience=0,
             dropout=0.0,
             frozen_components=[each for each in nlp.pipe_names if each not in learning],
