@@ -11,11 +11,14 @@ from ..errors import ListenersError
 from ..listeners.configure import configure_components
 from ..listeners.layers.find import listening
 from .base import Head
+from .entity_tagger.tag_set import OUTSIDE
 from .kinds import ANNOTATIONS, Kind, kind_of
+from .outputs import output_layer
 from .text_classifier.holding import hold_labels
 
 GROWING = ("cats", "ents", "dep")
 """The annotations for which spaCy's own heads can take new labels after training."""
+NEW_TAG_MARGIN = 3.0
 
 
 def extend_heads(
@@ -65,7 +68,10 @@ def add_labels(nlp: Language, name: str, examples: Sequence[Example]) -> None:
     """Give the head the labels of the examples, or say why it cannot take them."""
     pipe: Any = nlp.get_pipe(name)
     if isinstance(pipe, Head):
+        n_old = len(pipe.outputs)
         pipe.add_labels_from(examples)
+        if kind_to_train(nlp, name).needs == "ents" and OUTSIDE in pipe.outputs[:n_old]:
+            _start_as_outside(pipe, n_old)
         return
     new = sorted(compare_labels(nlp, name, examples)[0])
     can_grow = kind_to_train(nlp, name).needs in GROWING and "resize_output" in pipe.model.attrs
@@ -76,3 +82,12 @@ def add_labels(nlp: Language, name: str, examples: Sequence[Example]) -> None:
         )
     for label in new:
         pipe.add_label(label)
+
+
+def _start_as_outside(tagger: Head, n_old: int) -> None:
+    """Let the new tags start just below "O". From zero, so rare a tag takes long to catch up."""
+    layer, outside = output_layer(tagger.model), tagger.outputs.index(OUTSIDE)
+    for name, margin in (("W", 0), ("b", NEW_TAG_MARGIN)):
+        values = layer.get_param(name).copy()
+        values[n_old:] = values[outside] - margin
+        layer.set_param(name, values)

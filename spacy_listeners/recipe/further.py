@@ -100,6 +100,7 @@ def add_further(
         "heads": owners,
         "components": components | dict(zip(owners.values(), settings, strict=True)),
     }
+    training["patience"] = 0  # The score starts high, and dips before the new labels raise it.
     learners = {*owners, *owners.values()}
     training["frozen_components"] = [n for n in training["frozen_components"] if n not in learners]
     config["nlp"]["disabled"] = [n for n in config["nlp"]["disabled"] if n not in learners]
