@@ -1,6 +1,7 @@
 """Runs each page's code, config and command blocks in order, on a tiny encoder."""
 
 import ast
+import inspect
 import json
 import os
 import re
@@ -9,13 +10,18 @@ import shutil
 import subprocess
 import sys
 from http.client import HTTPConnection
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 import spacy
+import typer
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 from thinc.api import Config
+
+import spacy_listeners
+from spacy_listeners.cli import app
 
 from ..support.commands import run, spacy_run, write_corpus
 from ..support.fine_tuned import write_classifier, write_sentence_model
@@ -173,3 +179,15 @@ def test_troubleshooting_quotes_real_messages():
     ours = PAGES[ROOT / "docs/troubleshooting.md"].split("## Other")[0]
     quotes = re.findall(r"^\| `(.*?)` \|", ours, re.MULTILINE)
     assert quotes and not [quote for quote in quotes if not any(quote in text for text in texts)]
+
+
+def test_every_name_option_and_setting_is_documented():
+    manual = " ".join(text for page, text in PAGES.items() if page.parent.name == "docs")
+    names = set(spacy_listeners.__all__)
+    for entry in distribution("spacy-listeners").entry_points:
+        names.add(entry.name.removeprefix("spacy-listeners."))
+        if entry.group != "spacy_cli":
+            names |= inspect.signature(entry.load()).parameters.keys()
+    for name, command in typer.main.get_command(app).commands.items():
+        names |= {name, *(each for p in command.params for each in p.opts if each[0] == "-")}
+    assert not [name for name in names if not re.search(rf"(?<!\w){name}(?!\w)", manual)]
