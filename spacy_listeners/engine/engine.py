@@ -190,12 +190,9 @@ class Engine:
 
     def __reduce__(self) -> tuple:
         """Pickle writes each object once, and so each `Weight`, however many copies hold it."""
-        contents = self.contents()
-        return (
-            Engine,
-            (self.settings,),
-            contents and contents._replace(splitter=contents.splitter.json),
-        )
+        contents: Any = self.contents()
+        state = contents and contents._replace(splitter=contents.splitter.json)
+        return Engine, (self.settings,), state
 
     def __setstate__(self, contents: Any) -> None:
         self.restore(contents._replace(splitter=get_splitter(contents.splitter)))

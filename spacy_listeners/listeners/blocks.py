@@ -88,7 +88,7 @@ def encoder_block(settings: Settings) -> dict[str, Any]:
 
 
 def build(block: Mapping[str, Any]) -> Model:
-    return registry.resolve({"model": block})["model"]
+    return registry.resolve({"model": dict(block)})["model"]
 
 
 def inline_variables(nlp: Language, head: str) -> None:

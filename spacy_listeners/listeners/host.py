@@ -62,7 +62,7 @@ class Host(Language):
 
     def replace_listeners(self, tok2vec_name: str, pipe_name: str, listeners: Iterable) -> None:
         self._link_components()
-        enabled = dict(self.pipeline)
+        enabled: dict[str, Any] = dict(self.pipeline)
         if listeners and source_of(enabled.get(tok2vec_name)) and pipe_name in enabled:
             enabled[tok2vec_name].source.engine.contents()  # It may still owe a step.
             check_for_spacy(self, pipe_name)

@@ -7,13 +7,12 @@ lost its settings, `AutoTokenizer` takes a class's defaults. Here the other file
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from tokenizers import Tokenizer, models, normalizers
 
-from ..errors import ListenersError, ListenersWarning
+from ..errors import ListenersError
 from .auto_tokenizer import (
     AS_SAVED_ADVICE,
     PYTHON_ONLY,
@@ -69,11 +68,10 @@ def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> S
             f"Download them again{also}."
         ) from error
     if "tokenizer_config.json" in files.unseen and not overrides:
-        warnings.warn(
+        raise ListenersError(
             "The Hub cannot be reached, and the cache has no tokenizer_config.json for "
-            f"{files.name!r}. If there is one, the pieces may differ. Load it once while online.",
-            ListenersWarning,
-            stacklevel=2,
+            f"{files.name!r}, which may change its pieces. Load it once while online, or name a "
+            "folder that holds the checkpoint."
         )
     return splitter
 

@@ -35,7 +35,7 @@ from ..support.jobs import (
     write_records,
 )
 from ..support.paths import FIXTURES
-from ..support.pipelines import trained
+from ..support.steps import trained
 
 pytestmark = pytest.mark.usefixtures("without_ray")
 HOOKS = []

@@ -17,7 +17,7 @@ from spacy_listeners.compat.cores import n_cores
 
 from ..support.commands import run
 from ..support.jobs import check_equals_pipe, read_docs, write_records
-from ..support.pipelines import trained
+from ..support.steps import trained
 
 pytestmark = pytest.mark.slow
 SABOTAGE = """

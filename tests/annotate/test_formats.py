@@ -20,7 +20,8 @@ from spacy_listeners.data.gold import read_gold
 
 from ..support.commands import run
 from ..support.jobs import without_ray, write_records  # noqa: F401
-from ..support.pipelines import build, trained
+from ..support.pipelines import build
+from ..support.steps import trained
 
 FORMATS = ["jsonl", "csv", "parquet", "conllu", "html"]
 RECORDS = [

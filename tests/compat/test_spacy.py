@@ -12,7 +12,8 @@ from spacy_listeners.compat.stack import component_being_added
 from spacy_listeners.listeners.host import Host
 
 from ..support.observing import annotations
-from ..support.pipelines import TEXTS, trained
+from ..support.pipelines import TEXTS
+from ..support.steps import trained
 
 
 def test_a_factory_and_a_source_see_the_pipeline_that_adds_a_component():

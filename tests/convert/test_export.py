@@ -8,7 +8,8 @@ from ..support.checkpoints import OTHER_TOKENIZERS, TOKENIZERS
 from ..support.commands import run
 from ..support.observing import close, vectors
 from ..support.parity import TEXTS, our_ids, reference, their_ids
-from ..support.pipelines import build, train, trained
+from ..support.pipelines import build
+from ..support.steps import train, trained
 
 
 def exported_vectors(folder):

@@ -38,7 +38,8 @@ from ..support.corpus import examples
 from ..support.fine_tuned import CATS, TAGS, edit, embed, write_classifier, write_sentence_model
 from ..support.observing import close, snapshot_of
 from ..support.paths import FIXTURES, ROOT
-from ..support.pipelines import PATHS, adam, add_encoder, add_head, build, reload, train
+from ..support.pipelines import PATHS, add_encoder, add_head, build
+from ..support.steps import adam, reload, train
 
 TEXTS = ["the cats eat fish", "Won't dogs visit New York?!!", "Unbelievably  green\nbread"]
 MULTI_LABEL = "multi_label_classification"

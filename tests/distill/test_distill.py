@@ -20,19 +20,8 @@ from ..support.commands import run, write_corpus
 from ..support.corpus import SENTENCES, examples
 from ..support.heads import with_heads
 from ..support.observing import annotations, same, snapshot_of, vectors, weights
-from ..support.pipelines import (
-    TEXTS,
-    adam,
-    add_encoder,
-    add_head,
-    build,
-    encoder,
-    initialize,
-    listener,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import TEXTS, add_encoder, add_head, build, encoder, initialize, listener
+from ..support.steps import adam, reload, train, trained
 
 
 @pytest.fixture(scope="module")

@@ -16,7 +16,8 @@ from spacy_listeners.encoder.modules.dropout import Dropout
 from ..support.checkpoints import make_model, make_tokenizer
 from ..support.observing import close, same, vectors
 from ..support.parity import TEXTS, tiny_reference
-from ..support.pipelines import build, train
+from ..support.pipelines import build
+from ..support.steps import train
 
 
 @pytest.fixture

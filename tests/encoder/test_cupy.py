@@ -8,7 +8,8 @@ from thinc.api import to_numpy
 from ..support.cupy import cupy
 from ..support.observing import annotations, close, same
 from ..support.paths import FIXTURES
-from ..support.pipelines import TEXTS, adam, build, train
+from ..support.pipelines import TEXTS, build
+from ..support.steps import adam, train
 
 
 def tensor_of(nlp):

@@ -17,7 +17,8 @@ from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.weights.weight import Weight
 
 from ..support.observing import close, vectors
-from ..support.pipelines import PATHS, TEXTS, build, reload, train
+from ..support.pipelines import PATHS, TEXTS, build
+from ..support.steps import reload, train
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", *["cuda:0"][: torch.cuda.device_count()]])
 

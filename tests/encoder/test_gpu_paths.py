@@ -28,7 +28,8 @@ from spacy_listeners.weights.weight import Weight
 
 from ..support.corpus import examples
 from ..support.observing import close, same, shim_of, vectors, weights
-from ..support.pipelines import adam, build, train
+from ..support.pipelines import build
+from ..support.steps import adam, train
 
 TEXTS = [" ".join(["the cats eat fish"] * n) + " big" * (n % 3) for n in (9, 8, 5, 3, 2, 1, 1)] + [
     ""

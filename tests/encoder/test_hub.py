@@ -10,7 +10,7 @@ import pytest
 import spacy
 from huggingface_hub import constants, file_download
 
-from spacy_listeners import ListenersError, ListenersWarning
+from spacy_listeners import ListenersError
 
 from ..support.commands import run
 from ..support.fine_tuned import write_classifier
@@ -105,7 +105,7 @@ def test_offline_with_a_cache_that_lacks_files(hub, tmp_path, monkeypatch):
     our_ids(NAME)
     next(tmp_path.glob("cache/*/snapshots/*/tokenizer_config.json")).unlink()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.warns(ListenersWarning, match="once while online"):
+    with pytest.raises(ListenersError, match="once while online"):
         our_ids(NAME)
     next(tmp_path.glob("cache/*/snapshots/*/tokenizer.json")).unlink()
     with pytest.raises(ListenersError, match="no tokenizer.json.*only cached files"):

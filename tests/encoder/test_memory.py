@@ -15,7 +15,8 @@ from spacy_listeners.weights.weight import Weight
 
 from ..support.corpus import examples
 from ..support.observing import close, same, shim_of, tensors, vectors
-from ..support.pipelines import TEXTS, build, train
+from ..support.pipelines import TEXTS, build
+from ..support.steps import train
 
 SIZES = {rows.filled_size(n) for n in range(1, 2049)}
 

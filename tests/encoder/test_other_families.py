@@ -13,7 +13,8 @@ from ..support.checkpoints import OTHER_TOKENIZERS, byte_bpe, make_model, wordpi
 from ..support.observing import close, same, vectors
 from ..support.parity import TEXTS as PLAIN_TEXTS
 from ..support.parity import tiny_reference
-from ..support.pipelines import TEXTS, build, listener, reload, train, trained
+from ..support.pipelines import TEXTS, build, listener
+from ..support.steps import reload, train, trained
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,8 @@ from ..support.marks import x86
 from ..support.observing import close, same, vectors, weights
 from ..support.parity import TEXTS as PLAIN_TEXTS
 from ..support.parity import tiny_reference
-from ..support.pipelines import PATHS, TEXTS, build, reload, train
+from ..support.pipelines import PATHS, TEXTS, build
+from ..support.steps import reload, train
 
 
 def cosines(a, b):

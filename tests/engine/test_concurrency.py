@@ -16,7 +16,8 @@ from spacy_listeners.engine import optimizer, store
 from ..support.checkpoints import WORDS
 from ..support.commands import training_config
 from ..support.observing import close, same, vectors, weights
-from ..support.pipelines import PATHS, TEXTS, adam, build, examples, listener, train, trained
+from ..support.pipelines import PATHS, TEXTS, build, examples, listener
+from ..support.steps import adam, train, trained
 
 MANY = [" ".join(WORDS[i % 20 : i % 20 + 1 + i % 9]) for i in range(160)]
 

@@ -11,7 +11,8 @@ from spacy_listeners import ListenersError, replace_listeners
 from spacy_listeners.engine.plan import tokens_of
 
 from ..support.observing import close, same, snapshot_of, weights
-from ..support.pipelines import TEXTS, add_encoder, initialize, listener, reload, train
+from ..support.pipelines import TEXTS, add_encoder, initialize, listener
+from ..support.steps import reload, train
 
 
 @spacy.registry.architectures("test.DocumentSoftmax.v1")

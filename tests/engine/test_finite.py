@@ -14,17 +14,8 @@ from spacy_listeners.weights.weight import Weight
 
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, shim_of, tensors, vectors, weights
-from ..support.pipelines import (
-    TEXTS,
-    adam,
-    add_encoder,
-    build,
-    examples,
-    initialize,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import TEXTS, add_encoder, build, examples, initialize
+from ..support.steps import adam, reload, train, trained
 
 
 def poison(nlp, value=numpy.nan, when=lambda: True):

@@ -11,7 +11,8 @@ from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.modules import kernels
 
 from ..support.observing import annotations, same, snapshot_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, build, encoder, listener, reload, train, trained
+from ..support.pipelines import TEXTS, build, encoder, listener
+from ..support.steps import reload, train, trained
 
 HEADS = ["tagger", "morphologizer", "parser"]
 

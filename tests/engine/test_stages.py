@@ -12,17 +12,8 @@ from thinc.api import SGD
 from spacy_listeners import configure, replace_listeners
 
 from ..support.observing import close, same, tensors, vectors
-from ..support.pipelines import (
-    TEXTS,
-    add_encoder,
-    add_head,
-    build,
-    examples,
-    initialize,
-    listener,
-    reload,
-    train,
-)
+from ..support.pipelines import TEXTS, add_encoder, add_head, build, examples, initialize, listener
+from ..support.steps import reload, train
 
 COPIES = {
     "top1": {"frozen_layers": 3},

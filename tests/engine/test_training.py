@@ -11,19 +11,8 @@ from thinc.api import SGD, Adam, Optimizer, RAdam
 
 from ..support.commands import training_config
 from ..support.observing import close, same, vectors, weights
-from ..support.pipelines import (
-    PATHS,
-    adam,
-    add_encoder,
-    add_head,
-    build,
-    examples,
-    initialize,
-    listener,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import PATHS, add_encoder, add_head, build, examples, initialize, listener
+from ..support.steps import adam, reload, train, trained
 
 
 def plain_sgd():

@@ -12,7 +12,8 @@ from spacy_listeners import ListenersError, configure, replace_listeners
 
 from ..support.commands import training_config
 from ..support.observing import annotations, close, same, snapshot_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, adam, build, examples, listener, reload, train, trained
+from ..support.pipelines import TEXTS, build, examples, listener
+from ..support.steps import adam, reload, train, trained
 
 
 def changed(before, after):

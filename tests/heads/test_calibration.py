@@ -11,7 +11,7 @@ from spacy_listeners.heads.calibration import fit_temperature, tempered
 from ..support.commands import run
 from ..support.corpus import examples
 from ..support.heads import with_heads
-from ..support.pipelines import adam, train
+from ..support.steps import adam, train
 
 SCORED = ["ner", "textcat", "parser"]
 

@@ -16,16 +16,8 @@ from ..support.commands import spacy_run, training_config
 from ..support.corpus import examples
 from ..support.observing import annotations
 from ..support.paths import FIXTURES
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    add_encoder,
-    build,
-    initialize,
-    listener,
-    reload,
-    train,
-)
+from ..support.pipelines import PATHS, TEXTS, add_encoder, build, initialize, listener
+from ..support.steps import reload, train
 
 
 def tagger_for(tags, scheme):

@@ -14,7 +14,7 @@ from spacy_listeners.heads.token_tagger.lemmas import apply_edit, edit_between
 from spacy_listeners.native.extension import VARIABLE
 
 from ..support.heads import with_heads
-from ..support.pipelines import adam, train
+from ..support.steps import adam, train
 
 PARTS = ["cats", " eat", " York", "-", "fish", ".", " ", "  ", "\n", "\n\n", " won't", " a", "\t"]
 

@@ -18,7 +18,8 @@ from ..support.commands import run
 from ..support.corpus import examples
 from ..support.heads import HEADS, labels_and_scores, output, with_heads
 from ..support.paths import FIXTURES
-from ..support.pipelines import TEXTS, adam, reload, train
+from ..support.pipelines import TEXTS
+from ..support.steps import adam, reload, train
 
 MORE_TEXTS = [*TEXTS, "", " ", "\n\nYork  is\nbig. ", "a"]
 SCORES = "tag_acc pos_acc lemma_acc sents_f ents_f cats_score dep_las"

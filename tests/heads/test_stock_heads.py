@@ -10,16 +10,8 @@ import spacy
 
 from ..support.observing import annotations, close, same, vectors, weights
 from ..support.paths import ROOT
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    adam,
-    add_encoder,
-    add_head,
-    initialize,
-    listener,
-    train,
-)
+from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, initialize, listener
+from ..support.steps import adam, train
 
 # Each case trains the encoder without the head "other", which is rightly warned about.
 pytestmark = pytest.mark.filterwarnings("ignore:The component 'other' was trained on another")

@@ -10,18 +10,8 @@ from spacy_listeners import ListenersError
 
 from ..support.corpus import examples
 from ..support.observing import annotations, close
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    adam,
-    add_encoder,
-    add_head,
-    encoder,
-    initialize,
-    listener,
-    reload,
-    train,
-)
+from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, encoder, initialize, listener
+from ..support.steps import adam, reload, train
 
 
 def classifier(checkpoint, factory="textcat", tok2vec=None, **settings):

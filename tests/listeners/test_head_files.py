@@ -21,17 +21,8 @@ from spacy_listeners.weights import weight
 
 from ..support.commands import run
 from ..support.observing import annotations, close, same, shim_of, tensors, vectors, weights
-from ..support.pipelines import (
-    TEXTS,
-    add_head,
-    build,
-    encoder,
-    examples,
-    listener,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import TEXTS, add_head, build, encoder, examples, listener
+from ..support.steps import reload, train, trained
 
 COPIES = {
     "listening": None,

@@ -17,7 +17,6 @@ from ..support.observing import annotations, same, vectors, weights
 from ..support.pipelines import (
     PATHS,
     TEXTS,
-    adam,
     add_encoder,
     add_head,
     build,
@@ -25,10 +24,8 @@ from ..support.pipelines import (
     examples,
     initialize,
     listener,
-    reload,
-    train,
-    trained,
 )
+from ..support.steps import adam, reload, train, trained
 
 
 def spacys(nlp, head):

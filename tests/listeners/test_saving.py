@@ -20,7 +20,8 @@ from spacy_listeners.weights import storage
 
 from ..support.commands import run
 from ..support.observing import annotations, close, same, vectors, weights
-from ..support.pipelines import PATHS, TEXTS, build, reload, train, trained
+from ..support.pipelines import PATHS, TEXTS, build
+from ..support.steps import reload, train, trained
 
 SHARED = "transformer/encoder.safetensors"
 

@@ -9,6 +9,7 @@ from spacy_listeners import ListenersError, replace_listeners
 from spacy_listeners.engine import plan
 
 from ..support.commands import training_config
+from ..support.corpus import examples
 from ..support.observing import annotations, same, vectors, weights
 from ..support.pipelines import (
     PATHS,
@@ -17,13 +18,10 @@ from ..support.pipelines import (
     add_head,
     build,
     encoder,
-    examples,
     initialize,
     listener,
-    reload,
-    train,
-    trained,
 )
+from ..support.steps import reload, train, trained
 
 HEADS = ["tagger", "parser", "textcat"]
 

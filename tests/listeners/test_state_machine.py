@@ -19,7 +19,8 @@ from spacy_listeners.repack.compact import write_compact
 from spacy_listeners.report.inspect import describe
 
 from ..support.observing import close, same
-from ..support.pipelines import adam, examples, listener, trained
+from ..support.pipelines import examples, listener
+from ..support.steps import adam, trained
 
 NEEDS = {"tagger": "TAG", "morphologizer": "POS", "senter": "SENT_START"}
 TEXT = "the cats eat green fish"  # Each word is one piece.

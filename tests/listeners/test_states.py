@@ -12,17 +12,8 @@ from spacy_listeners import ListenersError, ListenersWarning, configure, replace
 
 from ..support.commands import run, training_config
 from ..support.observing import annotations, close, same, vectors, weights
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    adam,
-    build,
-    examples,
-    listener,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import PATHS, TEXTS, build, examples, listener
+from ..support.steps import adam, reload, train, trained
 
 
 def mismatch(head):

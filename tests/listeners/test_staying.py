@@ -19,7 +19,8 @@ from spacy_listeners.listeners.layers.find import listeners_of
 from ..support import pipelines
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, snapshot_of, vectors, weights
-from ..support.pipelines import PATHS, adam, build, examples, reload, train, trained
+from ..support.pipelines import PATHS, build, examples
+from ..support.steps import adam, reload, train, trained
 
 
 def only_entities(nlp):

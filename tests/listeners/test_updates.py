@@ -9,7 +9,8 @@ from spacy.training.loop import train as train_loop
 
 from ..support.commands import run, training_config
 from ..support.observing import same, weights
-from ..support.pipelines import build, examples, reload, trained
+from ..support.pipelines import build, examples
+from ..support.steps import reload, trained
 
 
 @pytest.mark.parametrize("resume", [False, True])

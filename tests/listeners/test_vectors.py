@@ -10,7 +10,8 @@ from spacy_listeners import ListenersError, ListenersWarning, get_output
 
 from ..support.checkpoints import N_LAYERS, WIDTH
 from ..support.observing import close, same
-from ..support.pipelines import build, reload, train
+from ..support.pipelines import build
+from ..support.steps import reload, train
 
 
 @pytest.mark.filterwarnings("error")

@@ -8,18 +8,8 @@ from spacy.tokens import Doc
 from spacy_listeners import ListenersError
 
 from ..support.observing import annotations, close, same, vectors
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    add_encoder,
-    add_head,
-    build,
-    initialize,
-    listener,
-    reload,
-    train,
-    trained,
-)
+from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, build, initialize, listener
+from ..support.steps import reload, train, trained
 
 
 def tensors(nlp, texts=TEXTS):

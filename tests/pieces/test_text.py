@@ -12,7 +12,8 @@ from spacy_listeners.engine.plan import tokens_of
 
 from ..support.checkpoints import MAX_WINDOW, make_tokenizer, write_checkpoint
 from ..support.observing import close, own_ids, pieces_of, same, snapshot_of, vectors, weights
-from ..support.pipelines import TEXTS, adam, add_encoder, build, examples, listener, reload, train
+from ..support.pipelines import TEXTS, add_encoder, build, examples, listener
+from ..support.steps import adam, reload, train
 
 BLANK = ["", "  ", "\n\n", "\u200b"]
 CONTROL = ["a [SEP] b", "<s>old</s> price", "<pad>", "<mask>", "[CLS]"]

@@ -23,7 +23,8 @@ from ..support.commands import run
 from ..support.observing import pieces_of, same, vectors
 from ..support.parity import HARD_TEXTS as TEXTS
 from ..support.parity import REAL, explicit, our_ids, their_ids
-from ..support.pipelines import build, reload
+from ..support.pipelines import build
+from ..support.steps import reload
 
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "[CLS]", "[SEP]", "[UNK]", "[PAD]", "[MASK]"]
 

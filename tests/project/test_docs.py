@@ -26,7 +26,7 @@ from spacy_listeners.cli import app
 from ..support.commands import run, spacy_run, write_corpus
 from ..support.fine_tuned import write_classifier, write_sentence_model
 from ..support.paths import ROOT
-from ..support.pipelines import trained
+from ..support.steps import trained
 
 PAGES = {
     page: page.read_text("utf-8")

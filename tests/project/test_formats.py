@@ -18,7 +18,7 @@ from ..fixtures.write import distill_arguments
 from ..support.commands import run
 from ..support.observing import annotations, close, shim_of, vectors
 from ..support.paths import FIXTURES
-from ..support.pipelines import train
+from ..support.steps import train
 
 
 def each(pattern):

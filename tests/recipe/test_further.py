@@ -9,7 +9,8 @@ from spacy_listeners import replace_listeners
 
 from ..support.commands import run
 from ..support.observing import same, vectors
-from ..support.pipelines import build, train
+from ..support.pipelines import build
+from ..support.steps import train
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from spacy_listeners.recipe.config import DEFAULT_COPY
 
 from ..support.commands import run, write_corpus
 from ..support.observing import same, tensors, vectors, weights
-from ..support.pipelines import build, knowledge_base, trained
+from ..support.pipelines import build, knowledge_base
+from ..support.steps import trained
 
 
 def train_config(folder, steps=2, copies=4, **overrides):

@@ -10,7 +10,7 @@ from spacy_listeners import ListenersError, configure, replace_listeners
 
 from ..support.commands import run, spacy_run
 from ..support.observing import annotations, close, same, vectors, weights
-from ..support.pipelines import reload, train, trained
+from ..support.steps import reload, train, trained
 
 HEADS = ["tagger", "morphologizer", "parser", "senter"]
 

@@ -7,7 +7,8 @@ from spacy_listeners.listeners.component import shared_encoders
 
 from ..support.commands import run
 from ..support.observing import annotations, same, vectors
-from ..support.pipelines import TEXTS, trained
+from ..support.pipelines import TEXTS
+from ..support.steps import trained
 
 
 @pytest.fixture(scope="module")

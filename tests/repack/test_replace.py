@@ -7,7 +7,8 @@ from spacy_listeners.weights.weight import Weight
 
 from ..support.commands import run, write_corpus
 from ..support.observing import annotations, same, vectors
-from ..support.pipelines import add_head, initialize, trained
+from ..support.pipelines import add_head, initialize
+from ..support.steps import trained
 
 HEADS = ["tagger", "parser", "ner"]
 

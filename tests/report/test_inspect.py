@@ -7,7 +7,8 @@ from spacy_listeners import replace_listeners
 
 from ..support.commands import run
 from ..support.observing import weights
-from ..support.pipelines import add_encoder, add_head, build, listener, trained
+from ..support.pipelines import add_encoder, add_head, build, listener
+from ..support.steps import trained
 
 
 def components(*arguments):

@@ -1,8 +1,8 @@
-"""Building and training small pipelines."""
+"""Building small pipelines."""
 
 import spacy
 from spacy.kb import InMemoryLookupKB
-from thinc.api import Adam, Model, Softmax_v2, chain, concatenate, with_array
+from thinc.api import Model, Softmax_v2, chain, concatenate, with_array
 
 from .corpus import examples
 
@@ -73,24 +73,3 @@ def build(checkpoint, heads=("tagger",), tok2vec=None, **settings):
 def initialize(nlp):
     nlp.initialize(lambda: examples(nlp))
     return nlp
-
-
-def adam(rate=0.01, **settings):
-    return Adam(rate, **{"use_averages": False, "L2": 0.01, **settings})
-
-
-def train(nlp, steps=3, sgd=None, batch=None, **options):
-    """The losses of each step."""
-    sgd = sgd or adam()
-    return [nlp.update(batch or examples(nlp), sgd=sgd, **options) for _ in range(steps)]
-
-
-def trained(checkpoint, heads=("tagger",), tok2vec=None, **settings):
-    nlp = build(checkpoint, heads, tok2vec, **settings)
-    train(nlp)
-    return nlp
-
-
-def reload(nlp, path, **options):
-    nlp.to_disk(path)
-    return spacy.load(path, **options)

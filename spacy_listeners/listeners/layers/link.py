@@ -84,7 +84,7 @@ class Link(Dependent):
     def attach(self, source: Source | None) -> None:
         """Learn with this shared encoder from now on, or with none."""
         if self.wiring.source not in (None, source):
-            self.wiring.source.engine.readers.pop(self, None)  # type: ignore[union-attr]
+            self.wiring.source.engine.readers.pop(self, None)
         self.wiring.source = source
         if source is not None:
             source.engine.readers[self] = self.stated.view

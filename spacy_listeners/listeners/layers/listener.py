@@ -80,6 +80,7 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callabl
     source = link.resolve(is_train=is_train)
     engine, ops, view = source.engine, source.model.ops, link.stated.view
     check_fit(model, engine.snapshot.encoder.config)
+    backprop: Backprop
     if source is link.wiring.held:
         link.announce_copy()
         outputs, backprop = engine.predict(ops, docs, view, engine), discard
