@@ -236,8 +236,10 @@ def test_sentence_models_agree_before_and_after_training(options, lowercase, pro
     edit(source / "config_sentence_transformers.json", **whole)
     nlp = reload(load(source), tmp_path / "pipeline")
     check_parity(nlp, source, [*TEXTS, "", " "])
-    add_head(nlp, "tagger").initialize(lambda: examples(nlp), nlp=nlp)
-    train(nlp)
+    batch = examples(nlp)
+    for example in batch:
+        example.reference._.text_vector = -nlp(example.text).vector[::-1]
+    train(nlp, batch=batch)
     assert not close(outputs(nlp, "text_embedder"), embed(source, TEXTS), 1e-3)
     export(nlp, tmp_path)
     check_parity(nlp, tmp_path / "exported")

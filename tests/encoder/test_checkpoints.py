@@ -196,7 +196,7 @@ def test_modernbert_rotary_bases(checkpoint, tmp_path, stated, local_base):
 
 
 @pytest.mark.parametrize("key", ["embedding_dropout", "mlp_dropout", "attention_dropout"])
-def test_modernbert_drops_where_transformers_does(checkpoint, monkeypatch, key):
+def test_modernbert_drops_where_transformers_does(checkpoint, monkeypatch, key, on_torch):
     """With dropout that halves every value in place of drawing, both give the same output."""
     folder = checkpoint("modernbert", **{key: 0.5})
 

@@ -117,7 +117,7 @@ def test_frozen_layers_apply_dropout_on_apples_gpu(checkpoint, family, as_gpu, m
     nlp = build(checkpoint(family), frozen_layers=1, frozen_dropout=True)
     before = weights(nlp)
     with LikeApple():
-        train(nlp, 1)
+        train(nlp, 2)  # The tagger starts at zero, so its first step teaches the encoder nothing.
     assert not same(weights(nlp), before)
 
 

@@ -172,5 +172,5 @@ def test_the_first_step_frees_the_loaded_weights_before_adam_allocates(checkpoin
         step(*arguments)
 
     monkeypatch.setattr(stepping, "step", watched_step)
-    train(nlp, steps=1)
+    train(nlp, steps=2)  # The tagger starts at zero, so the encoder steps only in the second.
     assert alive == [False]

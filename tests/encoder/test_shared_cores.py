@@ -15,8 +15,9 @@ pytestmark = pytest.mark.skipif(not openmp.is_supported(), reason="needs Linux a
 
 
 @pytest.fixture
-def watch(monkeypatch):
+def watch(monkeypatch, request):
     """A new watch that looks before each pass. Its `share` is how much threads wait."""
+    request.getfixturevalue("on_torch")
     watch, totals = shared_cores.CoreWatch(), [0, 0]
     watch.share = 0.0
 
