@@ -35,7 +35,7 @@ class Schedule:
         return {
             "max_steps": self.steps,
             "eval_frequency": self.eval_frequency,
-            "patience": self.steps // 2 + 1,
+            "patience": max(self.steps // 2, self.eval_frequency) + 1,
             "accumulate_gradient": min(BATCH_DOCUMENTS, -(-self.batch_words // WORDS_AT_ONCE)),
             "batcher": {
                 "@batchers": "spacy-listeners.batch_by_words.v1",
@@ -58,7 +58,7 @@ class Schedule:
 
 def fixed_schedule(pace: Pace, steps: int) -> Schedule:
     """The schedule for a corpus that is unknown."""
-    return Schedule(pace, steps, steps // 20, max(1, steps // 10), BATCH_WORDS)
+    return Schedule(pace, steps, steps // 20, _evaluate_every(steps, 10), BATCH_WORDS)
 
 
 def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None) -> Schedule:
@@ -72,5 +72,11 @@ def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None
         wanted = max(min(pace.epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS)
         steps = pace.epochs * math.ceil(wanted / pace.epochs)  # So the last step is evaluated.
     dropout = pace.piece_dropout if steps * words > MANY_EPOCHS * survey.n_words else 0.0
-    warmup_steps, eval_frequency = min(steps // 10, 1000), max(1, steps // pace.epochs)
+    warmup_steps, eval_frequency = min(steps // 10, 1000), _evaluate_every(steps, pace.epochs)
     return Schedule(pace, steps, warmup_steps, eval_frequency, words, dropout)
+
+
+def _evaluate_every(steps: int, times: int) -> int:
+    """A divisor of `steps`, since `model-best` can only come from a step that is evaluated."""
+    counts = (count for count in range(1, 2 * times + 1) if steps % count == 0)
+    return steps // min(counts, key=lambda count: abs(count - times))

@@ -140,7 +140,7 @@ def _has_frozen_dropout(component: dict[str, Any]) -> bool:
     """
     blocks = [block for _, block in our_blocks(component, "Transformer")]
     for block in blocks:
-        if block.keys() >= set(SETTING_NAMES) - {"frozen_dropout", "prompt"}:
+        if block.keys() >= set(SETTING_NAMES) - {"frozen_dropout", "piece_dropout", "prompt"}:
             block.setdefault("frozen_dropout", True)
     return bool(blocks) and all(block.get("frozen_dropout") is True for block in blocks)
 

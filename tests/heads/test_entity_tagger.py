@@ -104,20 +104,27 @@ def test_decoding_finds_the_likeliest_valid_tags(scheme, prefixes, entity):
     def spell(path):
         return "".join(tags[i].replace("-", "").ljust(2, "_") for i in path)
 
+    def found_in(path):
+        return [(m.start() // 2, m.end() // 2, m[0][1]) for m in re.finditer(entity, spell(path))]
+
     paths = [itertools.product(range(len(tags)), repeat=n) for n in range(5)]
     valid = [[p for p in each if re.fullmatch(f"(?:O_|{entity})*", spell(p))] for each in paths]
     for doc, table in zip(docs, tables, strict=True):
-        best = max(valid[len(doc)], key=lambda path: table[range(len(doc)), path].prod())
-        matches = re.finditer(entity, spell(best))
-        expected = [(m.start() // 2, m.end() // 2, m[0][1]) for m in matches]
+        chances = {path: table[range(len(doc)), path].prod() for path in valid[len(doc)]}
+        expected = found_in(max(chances, key=chances.get))
         assert [(e.start, e.end, e.label_) for e in doc.ents] == expected
+        for ent, key in (
+            zip(doc.ents, expected, strict=True) if scheme in ("BILOU", "BIOES", "IOB2") else ()
+        ):
+            share = sum(chance for path, chance in chances.items() if key in found_in(path))
+            assert ent._.score == pytest.approx(share / sum(chances.values()), abs=0.003)
 
 
 def test_a_score_is_the_probability_of_the_tags_and_of_ending_there():
     tagger = tagger_for(["O", "B-X", "I-X"], "IOB2")
     doc = Doc(tagger.vocab, ["a", "\n", "b", "c", "d", "\n", "e"], [False] * 7)
     rows = [{"B-X": 0.9}, {}, {"I-X": 0.8}, {"I-X": 0.25}, {}, {"B-X": 1}, {"B-X": 0.6}]
-    assert decode(tagger, doc, rows) == [("a\nb", "X", 0.54), ("e", "X", 0.6)]
+    assert decode(tagger, doc, rows) == [("a\nb", "X", 0.6207), ("e", "X", 0.6)]
 
 
 def test_entities_that_are_set_and_blocked_tokens_are_kept():

@@ -36,7 +36,8 @@ def test_each_sentence_gets_a_tree(rng):
     words, width = numpy.arange(starts[-1]), int(rng.integers(1, 40))
     queries, keys = rng.normal(size=(2, len(words), width)).astype("f")
     given = numpy.full(len(words), -1)
-    found, _ = heads.find_trees(queries, keys, words, starts, rng.normal(size=7), given, 0.0, 1.0)
+    roles = [queries, keys, *rng.normal(size=(2, len(words), 7)).astype("f")]
+    found, _ = heads.find_trees(roles, words, starts, given, 1.0, 0.0, 1.0)
     roots = words
     for _ in range(40):
         roots = found[roots]

@@ -100,42 +100,62 @@ class TagSet:
         breaks: `[rows]`, true where no entity may continue from the row before, as in the first.
 
         An entity's score is the probability that its tokens have these tags and that the next
-        token doesn't continue it.
+        token doesn't continue it, given that the sequence of tags is valid.
         """
-        tags = self._search(probabilities, breaks)
+        rows = (probabilities[:, self._outside] <= SURELY_OUTSIDE).nonzero()[0]
+        is_first = breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)
+        tags = numpy.full(len(probabilities), self._outside)
+        tags[rows] = self._search(probabilities[rows], is_first)
         inside = tags != self._outside
         joined = self._joins[numpy.roll(tags, 1), tags] & ~breaks
         firsts = (inside & ~joined).nonzero()[0]
         lasts = (inside & ~numpy.roll(joined, -1)).nonzero()[0]
-        chosen = numpy.where(inside, probabilities[numpy.arange(len(tags)), tags], 1)
-        nexts = (lasts + 1) % max(1, len(tags))
-        goes_on = (probabilities[nexts] * self._joins[tags[lasts]]).sum(axis=1) * ~breaks[nexts]
-        scores = numpy.multiply.reduceat(chosen, firsts) * (1 - goes_on).clip(0, 1)
+        chosen, goes_on = numpy.ones(len(tags)), numpy.zeros(len(tags))
+        chosen[rows], goes_on[rows] = self._chances(
+            probabilities[rows], is_first, tags[rows], joined[rows]
+        )
+        chosen[~inside] = 1
+        scores = numpy.multiply.reduceat(chosen, firsts) * (1 - goes_on[lasts]).clip(0, 1)
         return Entities(firsts, lasts, self._labels[tags[firsts]], scores)
 
-    def _search(self, probabilities: NDArray, breaks: NDArray) -> NDArray:
-        """A tag for each row. Most runs of doubtful rows need no more than each row's best tag."""
-        tags = numpy.full(len(probabilities), self._outside)
-        rows = (probabilities[:, self._outside] <= SURELY_OUTSIDE).nonzero()[0]
-        is_first = breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)
-        tags[rows] = best = probabilities[rows].argmax(axis=1)
+    def _chances(
+        self, probabilities: NDArray, is_first: NDArray, tags: NDArray, joined: NDArray
+    ) -> tuple[NDArray, NDArray]:
+        """For runs of rows: the chance of each row's tag, and that the next row continues it.
+
+        Only valid sequences count (the forward-backward algorithm). A row that is `joined` to the
+        one before it takes that row's tag as given.
+        """
+        own, follows = probabilities.astype("float64").clip(1e-30), self._may_follow * 1.0
+        # before[row, tag] weighs all ways to come to the tag, and onward[row, tag] all ways on.
+        before, onward = numpy.empty_like(own), own.copy()
+        before[is_first] = follows[self._outside]
+        is_last = numpy.roll(is_first, -1)
+        onward[is_last] *= follows[:, self._outside]
+        steps = _steps(is_first)[1:]
+        for step in steps:
+            before[step] = _shares((before[step - 1] * own[step - 1]) @ follows)
+        for step in reversed(steps):
+            onward[step - 1] *= _shares(onward[step] @ follows.T)
+        given_last = _shares(onward * follows[numpy.roll(tags, 1)])
+        chances = numpy.where(joined[:, None], given_last, _shares(before * onward))
+        goes_on = (numpy.roll(given_last, -1, axis=0) * self._joins[tags]).sum(axis=1)
+        return chances[numpy.arange(len(tags)), tags], goes_on * ~is_last
+
+    def _search(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
+        """A tag for each row of some runs. Most runs need no more than each row's best tag."""
+        best = probabilities.argmax(axis=1)
         before = numpy.where(is_first, self._outside, numpy.roll(best, 1))
         is_open = numpy.roll(is_first, -1) & ~self._may_follow[best, self._outside]
         runs = is_first.cumsum()
         if (is_invalid := is_open | ~self._may_follow[before, best]).any():
             again = numpy.bincount(runs, is_invalid)[runs] > 0
-            tags[rows[again]] = self._viterbi(probabilities[rows[again]], is_first[again])
-        return tags
+            best[again] = self._viterbi(probabilities[again], is_first[again])
+        return best
 
     def _viterbi(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
         """The likeliest valid tags, for all runs of rows at once. `is_first` marks their starts."""
-        starts = is_first.nonzero()[0]
-        lengths = numpy.diff(starts, append=len(is_first))
-        # steps[i] has the i-th row of each run that is long enough.
-        order = numpy.argsort(-lengths)
-        starts, counts = starts[order], len(starts) - numpy.bincount(lengths).cumsum()[:-1]
-        steps = [starts[:count] + i for i, count in enumerate(counts)]
-
+        steps = _steps(is_first)
         # totals[row, tag] is the log-probability of the best path in the run that ends so.
         n_tags = len(self.index)
         totals = numpy.full((len(is_first), n_tags + 2), -numpy.inf)
@@ -155,3 +175,16 @@ class TagSet:
             best = ways[numpy.arange(len(step)), totals[step[:, None] - 1, ways].argmax(axis=1)]
             path[step - 1] = numpy.where(best == self._ended, path[step - 1], best)
         return path
+
+
+def _steps(is_first: NDArray) -> list[NDArray]:
+    """The i-th array has the i-th row of each run that is long enough, the longest runs first."""
+    starts = is_first.nonzero()[0]
+    lengths = numpy.diff(starts, append=len(is_first))
+    order = numpy.argsort(-lengths)
+    starts, counts = starts[order], len(starts) - numpy.bincount(lengths).cumsum()[:-1]
+    return [starts[:count] + i for i, count in enumerate(counts)]
+
+
+def _shares(weights: NDArray) -> NDArray:
+    return weights / weights.sum(axis=1, keepdims=True).clip(1e-300)
