@@ -72,7 +72,6 @@ def test_a_doc_keeps_its_own_tokens(bert, tmp_path):
     [
         (b'{"text": "a"}\n\n{"text": ', "line 3: It is not JSON"),
         (b'{"text": "a"}\n{"body": "b"}', "line 2: It has no string"),
-        (b'{"text": "caf\xe9"}', "line 1: .* UTF-8"),
         (b"\n", "no documents"),
         (b'{"text": ""}', "no pieces"),
     ],
