@@ -26,6 +26,7 @@ def edit_between(form: str, lemma: str) -> str:
     return json.dumps(parts, ensure_ascii=False)
 
 
+@lru_cache(maxsize=2**16)
 def apply_edit(edit: str, form: str) -> str:
     """The lemma, or "" if the form lacks the letters that the edit cuts."""
     casing, front, new_front, end, new_end = _parse(edit)
