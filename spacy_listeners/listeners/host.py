@@ -142,12 +142,12 @@ class Host(Language):
         start_anew(self)
         return optimizer
 
-    def update(self, examples: Any, _: Any = None, **options: Any) -> dict[str, float]:
+    def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
         if options.get("losses") is None:
             options["losses"] = {}
         before = dict(options["losses"])
         with updating(self, options.get("exclude", ()), options["losses"]):
-            losses = super().update(examples, _, **options)
+            losses = super().update(*arguments, **options)
         learned = {name for name, loss in losses.items() if loss != before.get(name, 0)}
         self._sourced_scores = {n: s for n, s in self._sourced_scores.items() if n not in learned}
         return losses
