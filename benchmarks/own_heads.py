@@ -23,7 +23,7 @@ from spacy_listeners.files import megabytes
 
 from .conll import raw_texts
 
-ROUNDS = 5
+ROUNDS = 3
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 
 
