@@ -11,16 +11,7 @@ from spacy_listeners.engine import plan
 from ..support.commands import training_config
 from ..support.corpus import examples
 from ..support.observing import annotations, same, vectors, weights
-from ..support.pipelines import (
-    PATHS,
-    TEXTS,
-    add_encoder,
-    add_head,
-    build,
-    encoder,
-    initialize,
-    listener,
-)
+from ..support.pipelines import TEXTS, add_encoder, add_head, build, encoder, initialize, listener
 from ..support.steps import reload, train, trained
 
 HEADS = ["tagger", "parser", "textcat"]
@@ -31,7 +22,7 @@ def nlp(request, bert):
     nlp = trained(bert, HEADS, listener(upstream="transformer"))
     if request.param == "replaced":
         for head in HEADS:
-            nlp.replace_listeners("transformer", head, PATHS)
+            nlp.replace_listeners("transformer", head, ["model.tok2vec"])
     return nlp
 
 
@@ -56,7 +47,7 @@ def test_rename_pipe(nlp, tmp_path):
     loaded = reload(reload(nlp, tmp_path / "once"), tmp_path / "twice")
     assert annotations(loaded) == expected
     for head in loaded.get_pipe("encoder").listening_components:
-        loaded.replace_listeners("encoder", head, PATHS)
+        loaded.replace_listeners("encoder", head, ["model.tok2vec"])
     assert annotations(reload(loaded, tmp_path / "alone", exclude=["encoder"])) == expected
 
 
