@@ -11,7 +11,7 @@ demo: .venv/installed
 test: .venv/installed
 	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not hub and not slow" -n 2 --dist loadfile
 
-test-all: test
+test-all: test .models/en_core_web_trf
 	$(BIN)/python -m pytest -m "hub or slow"
 
 # This needs torch's CUDA build and CuPy, so it runs in the environment of $(PYTHON).
@@ -51,6 +51,11 @@ limits: .venv/installed
 	.venv-curated/bin/pip install --quiet --constraint constraints-dev.txt \
 		psutil spacy spacy-curated-transformers==0.3.1 'transformers<5' 'numpy<2.4'
 	touch $@
+
+# spaCy's own pipelines, for the slow tests and the benchmarks.
+.models/en_core_web_trf:
+	micromamba create --yes --quiet --prefix ./.models --no-deps --channel conda-forge \
+		spacy-model-en_core_web_trf=3.8.0 spacy-model-en_core_web_sm=3.8.0
 
 .venv/installed: setup.cfg setup.py constraints-dev.txt $(wildcard spacy_listeners/native/c/*)
 	$(PYTHON) -m venv .venv

@@ -17,20 +17,21 @@ from spacy_listeners.annotate.results import PLAIN_TEXT, find_results
 from spacy_listeners.data.corpus import read_texts
 from spacy_listeners.data.finding import find_sources
 
-from .report import table
+from .report import machine, publish, table
 from .scale import run, write_texts
 
 FORMATS = ["jsonl", "csv", "parquet", "conllu", "html"]
 
 
 def time_pipe(pipeline, source):
-    """Seconds for `nlp.pipe` on texts in memory, after loading, and the number of words."""
+    """Seconds for `nlp.pipe` on texts in memory, after loading."""
     nlp = spacy.load(pipeline)
     texts = [json.loads(line)["text"] for line in source.read_text().splitlines()]
     nlp(PLAIN_TEXT)
     start = time.perf_counter()
-    n_words = sum(map(len, nlp.pipe(texts)))
-    return time.perf_counter() - start, n_words
+    for _ in nlp.pipe(texts):
+        pass
+    return time.perf_counter() - start
 
 
 def time_annotate(pipeline, source, suffix):
@@ -48,21 +49,20 @@ def compare_speed(pipeline, source, formats, rounds):
     """The two take turns, and each one's best time counts."""
     best = dict.fromkeys(["pipe", *formats], float("inf"))
     for _ in range(rounds):
-        seconds, n_words = time_pipe(pipeline, source)
-        best["pipe"] = min(best["pipe"], seconds)
+        best["pipe"] = min(best["pipe"], time_pipe(pipeline, source))
         for suffix in formats:
             best[suffix] = min(best[suffix], time_annotate(pipeline, source, suffix))
-    rows = [[name, f"{n_words / s:,.0f}", f"{best['pipe'] / s:.2f}"] for name, s in best.items()]
-    print(table(["Output", "Words a second", "Of `nlp.pipe`"], rows))
+    ratios = [f"{best['pipe'] / best[suffix]:.2f}" for suffix in formats]
+    return table(["Output", *formats], [["Speed, to `nlp.pipe`", *ratios]])
 
 
 def compare_memory(pipeline, folder, texts, n_texts, suffix):
-    rows = []
+    peaks = []
     for n in (n_texts, 10 * n_texts):
         source = write_texts(folder / "many.jsonl", texts, n)
         _, peak = run("annotate", pipeline, source, folder / f"{n}.{suffix}")
-        rows.append([f"{n:,}", f"{peak:,.0f}"])
-    print(table([f"Texts, to .{suffix}", "Peak, MiB"], rows))
+        peaks.append(peak)
+    return f"Ten times the input takes the peak from {peaks[0]:,.0f} to {peaks[1]:,.0f} MiB."
 
 
 if __name__ == "__main__":
@@ -70,14 +70,14 @@ if __name__ == "__main__":
     parser.add_argument("pipeline")
     parser.add_argument("texts", type=Path, help="Any file that `annotate` reads")
     parser.add_argument("--words", type=int, default=30_000, help="For each timed run")
-    parser.add_argument("--rounds", type=int, default=2, help="With 0, only memory is measured")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--formats", nargs="+", default=FORMATS, choices=FORMATS)
     arguments = parser.parse_args()
     every = read_texts(arguments.texts)
     n_texts = max(1, arguments.words * len(every) // sum(len(text.split()) for text in every))
     texts = list(islice(cycle(every[:: max(1, len(every) // n_texts)]), n_texts))
     with tempfile.TemporaryDirectory() as name:
-        if arguments.rounds:
-            source = write_texts(Path(name, "in.jsonl"), texts, n_texts)
-            compare_speed(arguments.pipeline, source, arguments.formats, arguments.rounds)
-        compare_memory(arguments.pipeline, Path(name), texts, n_texts, arguments.formats[0])
+        source = write_texts(Path(name, "in.jsonl"), texts, n_texts)
+        speeds = compare_speed(arguments.pipeline, source, arguments.formats, arguments.rounds)
+        peaks = compare_memory(arguments.pipeline, Path(name), texts, n_texts, arguments.formats[0])
+    publish("annotate", f"{speeds}\n\n{peaks} {machine()}")

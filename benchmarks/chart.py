@@ -1,75 +1,74 @@
-"""Draw the charts, as SVG."""
+"""Draw accuracy against speed, as SVG."""
 
 import math
+from html import escape
+from typing import NamedTuple
 
-WIDTH, LEFT, LONGEST, ROW = 720, 220, 370, 22
-MARKS = {
-    "peer": ("#7d8790", "The two peers"),
-    "fp32": ("#0b7fab", "Ours in fp32"),
-    "int8": ("#d9730d", "Ours in int8"),
-}
-
-
-def draw(title, groups):
-    """`groups` maps a heading to its bars: a name, a ratio, a note, and whether it is a peer's."""
-    scale = LONGEST / max(ratio for bars in groups.values() for _, ratio, _, _ in bars)
-    y = 26
-    parts = [f'<text x="12" y="{y}" font-size="15" font-weight="bold">{title}</text>']
-    for heading, bars in groups.items():
-        y += ROW + 8
-        parts.append(f'<text x="12" y="{y}" font-weight="bold">{heading}</text>')
-        for name, ratio, note, is_peer in bars:
-            y += ROW
-            length, colour = round(ratio * scale), "#9aa4ae" if is_peer else "#0b7fab"
-            parts += [
-                f'<text x="{LEFT - 8}" y="{y}" text-anchor="end">{name}</text>',
-                f'<rect x="{LEFT}" y="{y - 13}" width="{length}" height="17" fill="{colour}"/>',
-                f'<text x="{LEFT + length + 6}" y="{y}">{ratio:.1f}× ({note})</text>',
-            ]
-    return _svg(parts, y + 18)
+WIDTH, HEIGHT = 760, 400
+LEFT, RIGHT, TOP, BOTTOM = 56, 740, 70, 350
+OURS, OTHERS, GRID = "#0b6fa4", "#66707a", "#e9ecef"
 
 
-def scatter(title, series):
-    """`series` maps a name to its points: a ratio, a score, and a key of `MARKS`."""
-    ratios, scores, _ = zip(*sum(series.values(), []), strict=True)
+class Point(NamedTuple):
+    name: str
+    speed: float
+    score: float
+    is_ours: bool
+
+
+def scatter(title, subtitle, points, levels, paces):
+    """`levels` maps names to scores that have no speed, and `paces` to speeds without a score."""
+    scores = [*(each.score for each in points), *levels.values()]
+    speeds = [*(each.speed for each in points), *paces.values()]
     low, high = math.floor(min(scores) - 0.3), math.ceil(max(scores) + 0.3)
-    first, last = min(ratios) / 1.3, max(ratios) * 1.3
+    first, last = min(speeds) / 1.4, max(speeds) * 1.5
 
-    def place(ratio, score):
-        x = 50 + 650 * math.log(ratio / first) / math.log(last / first)
-        return round(x), round(330 - 260 * (score - low) / (high - low))
+    def x_of(speed):
+        return round(LEFT + (RIGHT - LEFT) * math.log(speed / first) / math.log(last / first))
 
-    parts = [f'<text x="12" y="26" font-size="15" font-weight="bold">{title}</text>']
-    for i, (colour, name) in enumerate(MARKS.values()):
-        parts.append(f'<text x="{12 + 150 * i}" y="48" fill="{colour}">● {name}</text>')
+    def y_of(score):
+        return round(BOTTOM - (BOTTOM - TOP) * (score - low) / (high - low))
+
+    parts = [
+        _text(12, 24, title, 'font-size="15" font-weight="bold"'),
+        _text(12, 44, subtitle, f'fill="{OTHERS}"'),
+        _text((LEFT + RIGHT) // 2, HEIGHT - 12, "Words a second", 'text-anchor="middle"'),
+        _text(12, TOP - 8, "LAS"),
+    ]
     for score in range(low, high + 1):
-        _, y = place(first, score)
-        parts += [
-            f'<path d="M50 {y}H700" stroke="#e6e9ec"/>',
-            f'<text x="24" y="{y + 4}">{score}</text>',
-        ]
-    for ratio in (r for r in (1, 2, 5, 10, 20, 50, 100) if first < r < last):
-        parts.append(
-            f'<text x="{place(ratio, low)[0]}" y="350" text-anchor="middle">{ratio}×</text>'
-        )
-    for name, points in series.items():
-        places = [place(ratio, score) for ratio, score, _ in points]
-        line = " ".join(f"{x},{y}" for x, y in sorted(places))
-        parts.append(f'<polyline points="{line}" fill="none" stroke="#9aa4ae"/>')
-        for (x, y), (_, _, kind) in zip(places, points, strict=True):
-            parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="{MARKS[kind][0]}"/>')
-        x, y = min(places)
-        parts.append(f'<text x="{x - 5}" y="{y - 10}">{name}</text>')
-    return _svg(parts, 364)
-
-
-def _svg(parts, height):
+        parts.append(f'<path d="M{LEFT} {y_of(score)}H{RIGHT}" stroke="{GRID}"/>')
+        parts.append(_text(LEFT - 8, y_of(score) + 4, str(score), 'text-anchor="end"'))
+    for speed in (n * 10**power for power in range(1, 7) for n in (1, 3)):
+        if first < speed < last:
+            parts.append(_text(x_of(speed), BOTTOM + 18, f"{speed:,}", 'text-anchor="middle"'))
+    dashed, grey = f'stroke="{OTHERS}" stroke-dasharray="4 4"', f'fill="{OTHERS}"'
+    for name, score in levels.items():
+        parts.append(f'<path d="M{LEFT} {y_of(score)}H{RIGHT}" {dashed}/>')
+        parts.append(_text(LEFT + 4, y_of(score) + 15, name, grey))
+    for name, speed in paces.items():
+        parts.append(f'<path d="M{x_of(speed)} {TOP}V{BOTTOM}" {dashed}/>')
+        parts.append(_text(x_of(speed) - 6, BOTTOM - 8, name, f'{grey} text-anchor="end"'))
+    placed = []
+    for point in sorted(points, key=lambda each: -each.speed):
+        x, y, colour = x_of(point.speed), y_of(point.score), OURS if point.is_ours else OTHERS
+        fill = colour if point.is_ours else "white"
+        parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="{fill}" stroke="{colour}"/>')
+        half = round(3.5 * len(point.name))
+        x, y = min(max(x, LEFT + half), WIDTH - half), y - 10
+        if any(abs(x - a) < half + size and abs(y - b) < 14 for a, b, size in placed):
+            y += 29  # Below the point, where the place above it is taken.
+        placed.append((x, y, half))
+        parts.append(_text(x, y, point.name, f'fill="{colour}" text-anchor="middle"'))
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '
             f'width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#1f2328">',
             '<rect width="100%" height="100%" fill="white"/>',
             *parts,
             "</svg>\n",
         ]
     )
+
+
+def _text(x, y, text, style=""):
+    return f'<text x="{x}" y="{y}" {style}>{escape(text)}</text>'

@@ -9,7 +9,6 @@ import resource
 import statistics
 import sys
 import time
-from importlib.metadata import version
 from itertools import cycle
 from pathlib import Path
 
@@ -18,9 +17,8 @@ from huggingface_hub import hf_hub_download
 from spacy.tokens import DocBin
 from spacy.training import Example
 
-from .measure import MIB, added_peak, read_workloads
+from .measure import ROOT, read_workloads
 
-ROOT = Path(__file__).parent.parent
 MEAN = {"@layers": "reduce_mean.v1"}
 
 
@@ -91,18 +89,17 @@ class Contender:
         self.batches = cycle(spacy.training.batchers.minibatch_by_words(examples, 1000))
 
         self.texts = read_workloads()
-        self.words = " ".join(self.texts["all"]).split()
-        self.versions = {name: version(name) for name in (plugin, "torch", "spacy", "thinc")}
         list(nlp.pipe(self.texts["documents"][:2]))
         nlp("A first call, so that no timed one is the first.")
 
-    def describe(self):
-        return self.versions
+    def is_ready(self):
+        return True
 
-    def pipe(self, workload, batch_size):
+    def pipe(self, workload, batch_size, n_texts=None):
         """Words a second."""
         start = time.perf_counter()
-        n_words = sum(map(len, self.nlp.pipe(self.texts[workload], batch_size=batch_size)))
+        texts = self.texts[workload][:n_texts]
+        n_words = sum(map(len, self.nlp.pipe(texts, batch_size=batch_size)))
         return n_words / (time.perf_counter() - start)
 
     def latency(self):
@@ -125,23 +122,6 @@ class Contender:
 
     def peak_mib(self):
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-    def long_document_mib(self, disable):
-        doc = self.nlp.make_doc(" ".join(self.words * 3))[:50_000].as_doc()
-        return added_peak(lambda: self.nlp(doc, disable=disable)) / MIB
-
-    def flops_per_word(self, workload):
-        """In the linear layers, for each text's own pieces and two markers. Ours only."""
-        snapshot = self.nlp.get_pipe("transformer").source.engine.snapshot
-        from spacy_listeners.engine.plan import tokens_of
-
-        docs = list(map(self.nlp.make_doc, self.texts[workload]))
-        n_pieces = sum(
-            len(snapshot.windower.splitter(doc.text, tokens_of(doc).ends).ids) + 2 for doc in docs
-        )
-        c = snapshot.encoder.config
-        per_piece = 2 * c.n_layers * c.width * (4 * c.width + 2 * c.intermediate_width)
-        return per_piece * n_pieces / sum(map(len, docs))
 
 
 if __name__ == "__main__":

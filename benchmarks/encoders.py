@@ -10,6 +10,7 @@ from statistics import median
 
 import ctranslate2
 import numpy
+import torch
 from tokenizers import Tokenizer
 
 from spacy_listeners.encoder.checkpoint import Checkpoint
@@ -18,7 +19,7 @@ from spacy_listeners.encoder.runtimes.native.runtime import thread_limit
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.weights.weight import Weight
 
-from .measure import read_workloads
+from .measure import in_turns, read_workloads
 
 CHECKPOINTS = ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base")
 OURS, PEER = "spacy-listeners", "CTranslate2"
@@ -78,11 +79,6 @@ def latency(run, windows):
     return median(1000 * len(window) / speed(run, [window]) for window in windows)
 
 
-def in_turns(jobs, n_rounds):
-    rounds = [{name: job() for name, job in jobs.items()} for _ in range(n_rounds)]
-    return {name: median(each[name] for each in rounds) for name in jobs}
-
-
 def served(run, requests, n_processes, seconds=1.5):
     """The pieces a second that so many processes serve between them, on the same cores."""
 
@@ -111,13 +107,15 @@ def compare(runtime, peer_folder, workloads, n_rounds, throughput_only):
         "one worker": make_peer(inter_threads=1, intra_threads=n_threads),
         "a worker for each core": make_peer(inter_threads=n_threads, intra_threads=1),
     }
+    # Loading the peer changes OpenMP's number of threads, which torch reports and ours follows.
+    torch.set_num_threads(n_threads)
     tries = {
         f"{name}, {budget} pieces": partial(run_peer, peers[name], budget)
         for name, budget in product(peers, PEER_BUDGETS)
     }
     for run in (ours, *tries.values()):
         run(workloads["sentences"][:4])
-    results = {"kernel": runtime.kernel.name, "threads": n_threads}
+    results = {"kernel": runtime.kernel.name, "threads": thread_limit()}
     for name, windows in workloads.items():
         best = max(tries, key=lambda each: speed(tries[each], windows[::4]))
         jobs = {OURS: partial(speed, ours, windows), PEER: partial(speed, tries[best], windows)}

@@ -6,19 +6,34 @@ import random
 import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from statistics import median
 
 MIB = 2**20
+ROOT = Path(__file__).parent.parent
+DEV = ROOT / "assets/en_ewt-ud-dev.conllu"
+WEB_SM, WEB_TRF = (ROOT / f".models/en_core_web_{n}/en_core_web_{n}-3.8.0" for n in ("sm", "trf"))
+
+
+def read_documents():
+    """The sentences of each document of EWT dev."""
+    documents = DEV.read_text("utf-8").split("# newdoc")[1:]
+    return [re.findall(r"^# text = (.*)", each, re.M) for each in documents]
 
 
 def read_workloads():
     """Shuffled sentences and documents of EWT dev, as texts, and all its sentences in order."""
-    conllu = (Path(__file__).parent.parent / "assets/en_ewt-ud-dev.conllu").read_text("utf-8")
-    documents = [re.findall(r"^# text = (.*)", d, re.M) for d in conllu.split("# newdoc")[1:]]
+    documents = read_documents()
     return {
         "sentences": random.Random(0).sample(sum(documents, []), 384),
         "documents": random.Random(0).sample(list(map(" ".join, documents)), 64),
         "all": sum(documents, []),
     }
+
+
+def in_turns(jobs, n_rounds):
+    """The median of what each job gives. They take turns, so that a slow spell hits them all."""
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(n_rounds)]
+    return {name: median(each[name] for each in rounds) for name in jobs}
 
 
 def memory(field="VmRSS"):

@@ -1,10 +1,10 @@
 """This package's heads beside spaCy's, in turns in one run.
 
-`python -m benchmarks.own_heads serve PIPELINE SMALL DEV.conllu` times `nlp.pipe` beside
-SMALL, such as en_core_web_sm, both at their defaults. `SPACY_LISTENERS_KERNEL=avx2` and
-`OMP_NUM_THREADS=1` give the other rows. `train CORPUS` times a step beside `--stock-heads`.
+`python -m benchmarks.own_heads serve PIPELINE` times `nlp.pipe` beside en_core_web_sm, both at
+their defaults. `train CORPUS` times a step beside `--stock-heads`.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,6 +13,7 @@ from collections import Counter
 from itertools import islice
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import spacy
 from spacy.training.initialize import init_nlp
@@ -22,9 +23,16 @@ from spacy.util import minibatch, registry, resolve_dot_names
 from spacy_listeners.files import megabytes
 
 from .conll import raw_texts
+from .measure import DEV, WEB_SM, in_new_process
+from .report import machine, publish, table
 
 ROUNDS = 3
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
+SETTINGS = {
+    "By default": {},
+    "One thread": {"OMP_NUM_THREADS": "1"},
+    "Held to AVX2": {"SPACY_LISTENERS_KERNEL": "avx2"},
+}
 
 
 def seconds(action, *arguments):
@@ -43,18 +51,28 @@ def seconds_by_component(nlp, texts):
     return times
 
 
-def serve(folder, peer, conllu):
-    ours, theirs, texts = spacy.load(folder), spacy.load(peer), raw_texts(conllu)
+def beside_small(folder):
+    """The cells of a row: our speed, its ratio to the peer's, and the heads' share of our time."""
+    ours, theirs, texts = spacy.load(folder), spacy.load(WEB_SM), raw_texts(DEV)
     n_words = sum(len(theirs.make_doc(text)) for text in texts)
     rounds = [[seconds(list, nlp.pipe(texts)) for nlp in (ours, theirs)] for _ in range(ROUNDS + 1)]
     mine, other = map(median, zip(*rounds[1:], strict=True))
-    print(f"{n_words / mine:,.0f} words/s against {n_words / other:,.0f}: {other / mine:.2f}x")
     times = sum((seconds_by_component(ours, texts) for _ in range(ROUNDS)), Counter())
     print(
         "Microseconds a word:", {k: round(1e6 * t / ROUNDS / n_words, 2) for k, t in times.items()}
     )
     share = 1 - (times["tokenizer"] + times["transformer"]) / times.total()
-    print(f"Heads: {share:.1%} of the time. Size: {megabytes(Path(folder)):.1f} MB")
+    return f"{n_words / mine:,.0f}", f"{other / mine:.1f}×", f"{share:.0%}"
+
+
+def serve(folder):
+    rows = []
+    for name, variables in SETTINGS.items():
+        with mock.patch.dict(os.environ, variables):
+            rows.append([name, *in_new_process(beside_small, folder)])
+    header = ["", "Words a second", "To en_core_web_sm", "The heads' share of the time"]
+    size = f"The pipeline takes {megabytes(Path(folder)):.1f} MB."
+    publish("own_heads", f"{table(header, rows)}\n\n{size} {machine()}")
 
 
 def steps_of(corpus, *options):

@@ -1,6 +1,6 @@
 """The native runtime beside its peers, each pair in turns in one run.
 
-It times fp32 beside torch, int8 beside CTranslate2 with both held to AVX2, and the start of a
+It times fp32 beside torch, int8 beside CTranslate2, also with both held to AVX2, and the start of a
 process without torch beside a blank pipeline. It needs the assets of `project.yml`.
 """
 
@@ -20,9 +20,9 @@ from spacy_listeners.encoder.runtimes.on_torch import TorchRuntime
 from spacy_listeners.files import megabytes
 
 from . import encoders
-from .measure import in_new_process
+from .measure import ROOT, in_new_process, in_turns
+from .report import machine, publish, table
 
-ROOT = Path(__file__).parent.parent
 ENVIRONMENT = ROOT / "training/serving"
 ONLY_AVX2 = {
     "SPACY_LISTENERS_KERNEL": "avx2",
@@ -39,18 +39,19 @@ STARTS = {
 
 def beside_torch(checkpoint, n_rounds):
     config, weights = encoders.read_encoder(checkpoint)
+    ratios = []
     runtimes = {
         "ours": NativeRuntime(config, weights, "fp32"),
         "torch": TorchRuntime(config, weights, Options(precision="fp32"), "cpu", []),
     }
     runs = {name: partial(encoders.run_ours, each) for name, each in runtimes.items()}
-    print(f"{checkpoint} in fp32, {runtimes['ours'].kernel.name}")
-    for workload, windows in encoders.read_windows(checkpoint).items():
+    for windows in encoders.read_windows(checkpoint).values():
         for run in runs.values():
             run(windows[:4])
         jobs = {name: partial(encoders.speed, run, windows) for name, run in runs.items()}
-        ours, theirs = encoders.in_turns(jobs, n_rounds).values()
-        print(f"  {workload}: {ours:,.0f} pieces/s, {ours / theirs:.2f}x torch")
+        ours, theirs = in_turns(jobs, n_rounds).values()
+        ratios.append(ours / theirs)
+    return ratios
 
 
 def plain_python():
@@ -83,14 +84,23 @@ def beside_blank(pipeline, n_rounds=7):
         ]
         size = megabytes(small)
     ours, blank = (median(each[i][0] for each in rounds) for i in (0, 1))
-    print(
-        f"First result from {size:.1f} MB in int8: {ours / blank:.2f}x a blank pipeline "
-        f"({ours:.2f} s and {blank:.2f} s), in {rounds[-1][0][1]:.0f} MiB"
+    return (
+        f"A new process gives its first result from {size:.0f} MB in int8 in {ours / blank:.2f} "
+        f"times the time of a blank pipeline, and in {rounds[-1][0][1]:.0f} MiB."
     )
 
 
 def beside_ctranslate2(checkpoint, n_rounds):
-    encoders.report(checkpoint, encoders.measure(checkpoint, n_rounds, throughput_only=True))
+    results = encoders.measure(checkpoint, n_rounds, throughput_only=True)
+    encoders.report(checkpoint, results)
+    speeds = results["sentences"], results["documents"]
+    return [each[encoders.OURS] / each[encoders.PEER] for each in speeds]
+
+
+def row(title, compare, args):
+    """Each checkpoint's two ratios, from a new process, since libraries read settings only once."""
+    found = (in_new_process(compare, each, args.rounds) for each in args.checkpoints)
+    return [title, *(" / ".join(f"{ratio:.2f}×" for ratio in ratios) for ratios in found)]
 
 
 if __name__ == "__main__":
@@ -99,9 +109,12 @@ if __name__ == "__main__":
     parser.add_argument("--checkpoints", nargs="*", default=encoders.CHECKPOINTS)
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
-    beside_blank(args.pipeline)
-    for checkpoint in args.checkpoints:
-        beside_torch(checkpoint, args.rounds)
-    os.environ.update(ONLY_AVX2)  # The libraries read these as they load.
-    for checkpoint in args.checkpoints:
-        in_new_process(beside_ctranslate2, checkpoint, args.rounds)
+    start = beside_blank(args.pipeline)
+    rows = [
+        row("fp32, to torch", beside_torch, args),
+        row("int8, to CTranslate2", beside_ctranslate2, args),
+    ]
+    os.environ.update(ONLY_AVX2)
+    rows.append(row("The same, both held to AVX2", beside_ctranslate2, args))
+    header = ["Sentences / documents", *(each.split("/")[-1] for each in args.checkpoints)]
+    publish("serving", f"{table(header, rows)}\n\n{start} {machine()}")

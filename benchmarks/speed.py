@@ -1,25 +1,19 @@
-"""Time this plugin and its peers in turns, and write the results and the docs' tables."""
+"""Time this plugin and its peers in turns, and write the docs' table."""
 
 import argparse
 import json
-import re
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
-from statistics import median
 
 import torch
 
-from spacy_listeners.encoder.modules.kernels import NO_ACTIVATION, make_kernel
 from spacy_listeners.encoder.precision import has_bf16
-from spacy_listeners.native.extension import kernel_name
 
-from .report import RESULTS, write_tables
+from .measure import ROOT, in_turns
+from .report import machine, publish, table
 
-ROOT = Path(__file__).parent.parent
 OURS = "spacy-listeners"
 PYTHONS = {
     OURS: sys.executable,
@@ -29,6 +23,8 @@ PYTHONS = {
 PEERS = list(PYTHONS)[1:]
 ROBERTA, MINILM = "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L6-v2"
 PEER_BATCH_SIZES = (4, 16, 64)
+TRIED = {"sentences": 128, "documents": 20}
+"""How many texts choose a peer's batch size."""
 VECTORS = torch.backends.cpu.get_cpu_capability()
 BF16 = has_bf16("cpu") and VECTORS != "AVX2"  # A CPU that is held to AVX2 still reports bf16.
 
@@ -52,83 +48,49 @@ def contenders(checkpoint, variants):
             process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, text=True, **pipes))
             asks[name] = partial(ask, process)
         for each in asks.values():
-            each("describe")  # Nothing is timed until all are ready.
+            each("is_ready")  # Nothing is timed until all are ready.
         yield asks
 
 
-def in_turns(jobs, n_rounds):
-    rounds = [{name: job() for name, job in jobs.items()} for _ in range(n_rounds)]
-    runs = {name: [each[name] for each in rounds] for name in jobs}
-    return {name: {"median": median(v), "min": min(v), "max": max(v)} for name, v in runs.items()}
-
-
-def matmul_limit():
-    """The best fp32 rate of any of our kernels on a large product, in FLOP/s."""
-    x, weight, bias = torch.randn(2048, 3072), torch.randn(768, 3072), torch.randn(768)
-    kernel = make_kernel(weight, "fp32")
-    seconds = []
-    for multiply in [lambda: kernel(x, bias, NO_ACTIVATION), lambda: x @ weight.T] * 15:
-        start = time.perf_counter()
-        multiply()
-        seconds.append(time.perf_counter() - start)
-    return 2 * x.numel() * len(weight) / min(seconds)
+def best_batch_size(ask, workload):
+    """A peer's fastest, tried on a part of the workload."""
+    return max(PEER_BATCH_SIZES, key=lambda size: ask("pipe", workload, size, TRIED[workload]))
 
 
 def measure(checkpoint, n_rounds):
+    """For each column, each contender's figure."""
     floats = ["fp32", "bf16"] if BF16 else ["fp32"]
     variants = {name: {"precision": name} for name in [*floats, "int8"]}
-    # The peers' windows hold 128 tokens and overlap by 32. On EWT, a token is 1.1 pieces.
-    variants["fp32, the peers' windows"] = {"precision": "fp32", "window": 143, "overlap": 35}
-    variants["fp32, batch_size 4"] = {"precision": "fp32"}
-    speeds, extras = {}, {"batch_sizes": {}, "flops_per_word": {}}
+    columns = {}
     with contenders(checkpoint, variants) as asks:
-        extras["versions"] = {name: asks[name]("describe") for name in ["fp32", *PEERS]}
         for workload in ("sentences", "documents"):
-            sizes = {"fp32, batch_size 4": 4} | {
-                peer: max(PEER_BATCH_SIZES, key=partial(asks[peer], "pipe", workload))
-                for peer in PEERS
-            }
-            jobs = {
-                name: partial(ask, "pipe", workload, sizes.get(name))
-                for name, ask in asks.items()
-                if workload == "documents" or "windows" not in name  # A sentence fits any window.
-            }
-            speeds[workload] = in_turns(jobs, n_rounds)
-            extras["batch_sizes"][workload] = sizes
-            extras["flops_per_word"][workload] = asks["fp32"]("flops_per_word", workload)
-        jobs = {name: partial(ask, "latency") for name, ask in asks.items() if "," not in name}
-        speeds["latency"] = in_turns(jobs, n_rounds)
-    if checkpoint == MINILM:  # In new processes, which have no freed memory to reuse.
-        with contenders(checkpoint, dict.fromkeys(["fp32", "no parser"], variants["fp32"])) as asks:
-            extras["long_document_mib"] = {
-                name: ask("long_document_mib", ["parser"] if name == "no parser" else [])
-                for name, ask in asks.items()
-            }
+            sizes = {peer: best_batch_size(asks[peer], workload) for peer in PEERS}
+            jobs = {name: partial(asks[name], "pipe", workload, sizes.get(name)) for name in asks}
+            columns[workload] = in_turns(jobs, n_rounds)
+        columns["latency"] = in_turns({n: partial(asks[n], "latency") for n in asks}, n_rounds)
     with contenders(checkpoint, {name: variants[name] for name in floats}) as asks:
         jobs = {name: partial(ask, "training") for name, ask in asks.items()}
         in_turns(jobs, 1)  # The first step allocates the optimizer's state.
-        speeds["training"] = in_turns(jobs, n_rounds + 2)
-        extras["training_peak_mib"] = {name: ask("peak_mib") for name, ask in asks.items()}
-    return {"speeds": speeds, **extras}
+        columns["training"] = in_turns(jobs, n_rounds)
+        return columns, {name: ask("peak_mib") for name, ask in asks.items()}
+
+
+def rows_of(checkpoint, columns, peaks):
+    """The better peer's figures, and then each of ours as a ratio to them."""
+    best = {key: max(speeds[peer] for peer in PEERS) for key, speeds in columns.items()}
+    peak = min(peaks[peer] for peer in PEERS)
+    figures = [f"{1000 / x:.0f} ms" if key == "latency" else f"{x:,.0f}" for key, x in best.items()]
+    yield [f"**{checkpoint.split('/')[-1]}**, peer", *figures, f"{peak:,.0f} MiB"]
+    for name in (name for name in columns["documents"] if name not in PEERS):
+        ratios = [f"{x[name] / best[key]:.1f}×" if name in x else "" for key, x in columns.items()]
+        yield [name, *ratios, f"{peaks[name] / peak:.2f}×" if name in peaks else ""]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoints", nargs="*", default=[MINILM, ROBERTA])
+    parser.add_argument("checkpoints", nargs="*", default=[ROBERTA, MINILM])
     parser.add_argument("--rounds", type=int, default=3)
-    model_name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[1]
-    parser.add_argument("--cpu", default=model_name, help="The results replace those of this name")
-    arguments = parser.parse_args()
-    results = json.loads(RESULTS.read_bytes())
-    results[arguments.cpu] = {
-        "cpu": {
-            "threads": torch.get_num_threads(),
-            "vectors": VECTORS,
-            "bf16": BF16,
-            "vnni": "vnni" in str(kernel_name()),
-            "fp32_flops": matmul_limit(),
-        },
-        "encoders": {each: measure(each, arguments.rounds) for each in arguments.checkpoints},
-    }
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    write_tables(results)
+    args = parser.parse_args()
+    rows = [row for each in args.checkpoints for row in rows_of(each, *measure(each, args.rounds))]
+    header = ["", "Sentences", "Documents", "Latency", "Training", "Training's peak"]
+    publish("speed", f"{table(header, rows)}\n\n{machine()} Rounds: {args.rounds}.")

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from itertools import filterfalse
@@ -31,6 +31,14 @@ def find_pipeline(name: str) -> Path:
 def megabytes(folder: Path) -> float:
     """The size of all files below a folder."""
     return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file()) / 1e6
+
+
+def carry_licences(sources: Sequence[Path], target: Path) -> None:
+    """Give a pipeline the licence files of those that it was made from, for `spacy package`."""
+    for name in ("LICENSE", "LICENSES_SOURCES"):
+        files = filter(Path.is_file, (folder / name for folder in sources))
+        if texts := dict.fromkeys(file.read_bytes() for file in files):
+            (target / name).write_bytes(b"\n\n".join(texts))
 
 
 def check_format(version: int, known: int, what: str) -> None:

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 from spacy.language import Language
-from spacy.tokens import Doc, Span, Token
+from spacy.tokens import Doc, Span
+
+from ..pipeline.scores import EXTENSION
 
 PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
 TOKEN_FIELDS = {"tag": "TAG", "pos": "POS", "morph": "MORPH", "lemma": "LEMMA", "dep": "DEP"}
@@ -95,6 +98,12 @@ def sentences(doc: Doc) -> list[Span]:
 
 def tokens(doc: Doc) -> list[dict[str, Any]]:
     """Each token with the attributes that are set. `head` is an index in this list."""
+    columns = token_columns(doc)
+    return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
+
+
+def token_columns(doc: Doc) -> dict[str, list[Any]]:
+    """The same with a list for each attribute."""
     names = {"text": "ORTH"} | {k: v for k, v in TOKEN_FIELDS.items() if doc.has_annotation(v)}
     array: Any = doc.to_array(["IDX", "LENGTH", "HEAD", *names.values()]).T
     starts, lengths, offsets = array[:3].view("int64")
@@ -110,14 +119,15 @@ def tokens(doc: Doc) -> list[dict[str, Any]]:
         columns["head"] = [i + offset for i, offset in enumerate(offsets.tolist())]
         if any(scores := dep_scores(doc)):
             columns["dep_score"] = scores
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return columns
 
 
-def dep_scores(doc: Doc) -> list[Any]:
-    if not Token.has_extension("dep_score"):
-        return [None] * len(doc)
-    getter = Token.get_extension("dep_score")[2] or (lambda token: token._.dep_score)
-    return [rounded(getter(token)) for token in doc]
+def dep_scores(doc: Doc) -> list[float | None]:
+    """Read from where spaCy keeps extensions, since `token._` would double the time of a row."""
+    data: dict = doc.user_data
+    starts = doc.to_array("IDX").tolist()
+    scores = (data.get((EXTENSION, "dep_score", start, None)) for start in starts)
+    return [None if score is None else round(score * 1e6) / 1e6 for score in scores]
 
 
 READERS: dict[str, Callable[[Doc], Any]] = {

@@ -19,7 +19,7 @@ def compact(
     code: Code = None,
 ) -> None:
     """Write a pipeline with each distinct tensor once, in a file that processes share."""
-    from ..files import find_pipeline, megabytes, new_folder
+    from ..files import carry_licences, find_pipeline, megabytes, new_folder
     from ..repack import replace as detach
     from ..repack.compact import round_to_int8, write_compact
 
@@ -34,6 +34,7 @@ def compact(
         if precision:
             round_to_int8(nlp)
         write_compact(nlp, folder)
+        carry_licences([source], folder)
         texts = detach.sample_texts(nlp)[:3]
         detach.check_unchanged(detach.record(nlp, texts), detach.record(spacy.load(folder), texts))
     say("good", f"Wrote {target}: {megabytes(target):,.1f} MB, from {megabytes(source):,.1f} MB")

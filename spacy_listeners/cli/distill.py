@@ -14,19 +14,18 @@ FEW_WORDS = 2000
 
 def distill(
     pipelines: Annotated[
-        list[str], typer.Argument(help="The teachers: saved or installed pipelines")
+        list[str],
+        typer.Argument(help="The teachers: pipelines, those of other plugins too, or Hub models"),
     ],
     output: Annotated[
         Path,
         typer.Option("--output", "-o", help="The folder for the student. It must be new or empty"),
     ],
-    texts: Annotated[
-        Path, typer.Option(help="Raw text: a .txt, .jsonl or .spacy file, or a folder of them")
-    ],
+    texts: Annotated[Path, typer.Option(help="Raw text: a file, or a folder of them")],
     student: Annotated[
         str | None,
         typer.Option(
-            help="A Hub id or folder to start from, in place of the first teacher's encoder"
+            help="A Hub id or folder to start from. By default a MiniLM, or half of a small teacher"
         ),
     ] = None,
     layers: Annotated[int | None, typer.Option(help="Keep only this many of its layers")] = None,
@@ -37,8 +36,9 @@ def distill(
     dev: Annotated[Path | None, typer.Option(help="Gold data for the report alone")] = None,
     steps: Annotated[
         int | None,
-        typer.Option(help="Batches of 500 words. By default, four passes, or 100 batches"),
+        typer.Option(help="Batches of 500 words. By default, a few passes over the texts"),
     ] = None,
+    lang: Annotated[str, typer.Option("--lang", "-l", help="The language of Hub models")] = "en",
     gpu_id: GpuId = -1,
     timeout: Timeout = 60,
     code: Code = None,
@@ -56,11 +56,15 @@ def distill(
     with join_ranks(gpu_id, timeout) as ranks:
         if gpu_id >= 0:
             set_gpu_allocator("pytorch")
-        inputs = texts, student, layers, train, dev, steps
-        report = Job(pipelines, output, *inputs, ranks, lambda line: say("info", line)).run()
-    if report:
-        _print(report)
-        say("good", f"Wrote {output}")
+        inputs = texts, student, layers, train, dev, steps, lang
+        meta = Job(pipelines, output, *inputs, ranks, lambda line: say("info", line)).run()
+    if meta:
+        _print(meta["distillation"])
+        say("info", meta["description"])
+        if new_heads := meta["distillation"]["new_heads"]:
+            say("info", f"These are now heads of spacy-listeners: {', '.join(new_heads)}")
+        say("good", f"Wrote {output}, as {meta['lang']}_{meta['name']} {meta['version']}")
+        say("info", "`listeners compact --precision int8` makes it smaller and faster still")
 
 
 def _print(report: dict[str, Any]) -> None:

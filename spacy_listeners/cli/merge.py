@@ -20,7 +20,7 @@ def merge(
     code: Code = None,
 ) -> None:
     """Put the components of several pipelines into one, and verify that they predict the same."""
-    from ..files import check_new_folder, find_pipeline, megabytes, new_folder
+    from ..files import carry_licences, check_new_folder, find_pipeline, megabytes, new_folder
     from ..repack import merge as merging
     from ..repack.replace import check_unchanged, sample_texts
 
@@ -35,6 +35,7 @@ def merge(
     nlp, names = merging.merge(pipelines, sources, rename)
     with new_folder(output) as folder:
         nlp.to_disk(folder)
+        carry_licences(list(map(find_pipeline, pipelines)), folder)
         saved = spacy.load(folder)
         for recorded, own in zip(before, names, strict=True):
             after = merging.record_with(saved, own.values(), texts)

@@ -29,7 +29,7 @@ def replace(
 ) -> None:
     """Give heads their own copies of the encoder, and verify that they predict the same."""
     from ..data.corpus import read_texts
-    from ..files import find_pipeline, new_folder
+    from ..files import carry_licences, find_pipeline, new_folder
     from ..listeners.component import shared_encoders
     from ..repack import replace as detach
 
@@ -62,6 +62,7 @@ def replace(
 
         removed = detach.detach(nlp, chosen, unwanted)
         nlp.to_disk(folder)
+        carry_licences([find_pipeline(pipeline)], folder)
         saved = spacy.load(folder)
         for name in asleep:
             saved.enable_pipe(name)

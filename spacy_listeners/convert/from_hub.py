@@ -74,8 +74,7 @@ def import_model(
     _add_head(nlp, head)
     nlp.meta["requirements"] = [f"spacy-listeners>={version('spacy-listeners')}"]
     if not checkpoint.is_folder:
-        url = f"https://huggingface.co/{source}/tree/{checkpoint.commit}"
-        nlp.meta["sources"] = [{"name": source, "url": url, "revision": checkpoint.commit}]
+        nlp.meta["sources"] = [checkpoint.credit]
         head.notes.append(f"It comes from the commit {checkpoint.commit}")
 
     name, component = nlp.pipeline[-1]

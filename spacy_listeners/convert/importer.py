@@ -35,6 +35,11 @@ FACTORIES = {module.FACTORY: module for module in PLUGINS.values()}
 Encoders = dict[str, Model]
 
 
+def needs_import(folder: Path) -> bool:
+    """Whether a saved pipeline has blocks of one of the other plugins."""
+    return any(_old_blocks(load_config(folder / "config.cfg")["components"]))
+
+
 def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
     """Fill the folder `new`. Returns a line for each thing that was converted or dropped."""
     config = load_config(folder / "config.cfg")

@@ -1,45 +1,71 @@
 """The encoder that the student starts from."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..encoder.families import FAMILIES
 from ..encoder.modules.blocks import post_norm_layer
+from ..engine.engine import Engine
 from ..engine.origin import Parts, Pretrained
 from ..errors import ListenersError
-from ..listeners.layers.transformer import engines_in
 from ..weights import lora
 from .teachers import Teachers
 
 INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
 """The settings that a student which is cut from a teacher takes over."""
+SMALL_WIDTH = 384
+ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def first_encoder(
-    teachers: Teachers, checkpoint: str | None, n_layers: int | None
-) -> tuple[Parts, dict[str, Any]]:
-    """The student's weights and its settings: a checkpoint's, or else the first teacher's."""
-    settings: dict[str, Any] = {}
+@dataclass
+class Start:
+    """The student's encoder, before it has learned anything."""
+
+    parts: Parts
+    checkpoint: str | None
+    """Where it comes from, unless that is the first teacher."""
+    n_layers_before: int
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        config, origin = self.parts[0], self.checkpoint or "the teacher's encoder"
+        cut = f" of {self.n_layers_before}" * (config.n_layers < self.n_layers_before)
+        return f"{origin} (layers: {config.n_layers}{cut}, width: {config.width})"
+
+
+def smaller(teachers: Teachers) -> tuple[str | None, int | None]:
+    """The default checkpoint and number of layers: a small encoder, or half of a small teacher."""
+    config = teachers.first_engine.snapshot.encoder.config
+    if config.width <= SMALL_WIDTH:
+        return None, max(1, config.n_layers // 2)
+    return ENGLISH_STUDENT if teachers.pipelines[0].lang == "en" else MULTILINGUAL_STUDENT, None
+
+
+def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | None) -> Start:
+    """The lowest `n_layers` of a checkpoint, or else of the first teacher's encoder."""
+    engine, settings = teachers.first_engine, {}
     if checkpoint:
         parts = Pretrained(checkpoint, None).read()
     else:
-        engine = next(
-            engine
-            for nlp in teachers.pipelines
-            for _, pipe in nlp.components
-            for engine in engines_in(pipe)
-        )
-        contents: Any = engine.contents()
-        if engine.snapshot.encoder.is_rounded:
-            raise ListenersError(
-                "The first pipeline is stored in int8, so the student cannot start from its "
-                "weights. Name the pipeline that it was made from, or set --student."
-            )
-        tensors = {name: weight.tensor for name, weight in lora.merged(contents.weights).items()}
-        parts = contents.config, tensors, contents.splitter
+        parts = _parts_of(engine)
         settings = {name: getattr(engine.settings, name) for name in INHERITED}
-    return (parts if n_layers is None else with_layers(parts, n_layers)), settings
+    n_before = parts[0].n_layers
+    if n_layers not in (None, n_before):
+        parts = with_layers(parts, n_layers)
+    return Start(parts, checkpoint, n_before, settings)
+
+
+def _parts_of(engine: Engine) -> Parts:
+    if engine.snapshot.encoder.is_rounded:
+        raise ListenersError(
+            "The first pipeline is stored in int8, so the student cannot start from its "
+            "weights. Name the pipeline that it was made from, or set --student."
+        )
+    contents: Any = engine.contents()
+    tensors = {name: weight.tensor for name, weight in lora.merged(contents.weights).items()}
+    return contents.config, tensors, contents.splitter
 
 
 def with_layers(parts: Parts, n_kept: int) -> Parts:
@@ -51,8 +77,8 @@ def with_layers(parts: Parts, n_kept: int) -> Parts:
     is_uniform = family and family.layer is post_norm_layer and config.n_groups == config.n_layers
     if not family or not is_uniform or config.backend != "packed":
         raise ListenersError(
-            f"The layers of the family {config.family!r} cannot be taken apart. Leave out "
-            "--layers, and name a smaller checkpoint with --student."
+            f"The layers of the family {config.family!r} cannot be taken apart. Name a smaller "
+            f"checkpoint with --student, and no --layers. Or keep all: --layers {config.n_layers}."
         )
     kept = {name: t for name, t in tensors.items() if config.heights_of(name)[0] <= n_kept}
     hf = json.dumps(config.hf | {family.keys["n_layers"]: n_kept})

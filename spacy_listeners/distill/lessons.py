@@ -8,7 +8,8 @@ A *lesson* is a document without annotation, whose `user_data` holds:
 
 import random
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,9 +29,11 @@ from ..files import write_file
 from ..listeners.layers.find import listening
 from ..training.ranks import Ranks
 from .annotations import Gold, annotate, example_of, learns_from_annotations, plain, with_hard_cats
+from .progress import Progress
 from .teachers import Teachers, rows_of, run_encoders
 
 SHARD_WORDS, BATCH_WORDS = 10_000, 2000
+SHARDS_PER_REPORT = 10
 SHORTEST_PASSAGE, LONGEST_PASSAGE = 4, 256
 ASIDE_WORDS, MOST_ASIDE = 10_000, 1 / 20
 """About how much raw text is set aside for the report, and the largest share that it may be."""
@@ -84,21 +87,23 @@ class Lessons:
         per_document = teachers.bytes_per_document + n_heads * RECORD_BYTES_PER_DOCUMENT
         return self.census.words * per_token + self.census.documents * per_document
 
-    def write(self, ranks: Ranks) -> None:
+    def write(self, ranks: Ranks, say: Callable[[str], None] | None) -> None:
         """Write this rank's share of the shards that are not there yet, and wait for the others."""
         # A head takes its output from the store, so each target needs a reader of its own.
         probes = [_second_reader(socket.node) for socket in self.teachers.targets]
-        hidden = True if ranks.rank else None
-        with tqdm(desc="Teachers", total=self.census.words, unit=" words", disable=hidden) as bar:
+        with closing(Progress("Teachers", "words", self.census.words, 0, say)) as progress:
             for i, (path, shard) in enumerate(self._shards()):
-                if i % ranks.size == ranks.rank and not path.exists():
+                is_new = not path.exists()
+                if i % ranks.size == ranks.rank and is_new:
                     lessons = DocBin(["ORTH"], store_user_data=True)
                     for batch in minibatch_by_words(shard, BATCH_WORDS):
                         for lesson in self._teach(batch, probes):
                             lessons.add(lesson)
                     path.parent.mkdir(exist_ok=True)
                     write_file(path, [lessons.to_bytes()], self.folder)
-                bar.update(sum(map(len, shard)))
+                progress.add(sum(map(len, shard)), did_work=is_new)
+                if i % SHARDS_PER_REPORT == 0:
+                    progress.report()
         ranks.gather(None)
 
     def _shards(self) -> Iterator[tuple[Path, list[Source]]]:

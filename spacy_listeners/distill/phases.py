@@ -1,10 +1,12 @@
 """The two phases of training, on the loop of `listeners train`.
 
 In the first, the encoder learns to give the teachers' vectors. In the second it goes on with that,
-while the heads learn with it from gold data and from their teachers' annotations.
+while the heads learn with it from gold data and from their teachers. A student that is unrelated to
+its teachers would take long to match them, and gains more from the second, so it has only that.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.training.batchers import minibatch_by_words
-from tqdm import tqdm
+from thinc.api import fix_random_seed
 
 from ..data.sharded import ShardedCorpus
 from ..heads.kinds import Pace
@@ -23,6 +25,7 @@ from ..training.loop import Trainer
 from ..training.ranks import Ranks
 from ..training.saving import FILENAME
 from .lessons import Census, example_for
+from .progress import Progress
 from .student import Student
 from .teachers import ENCODER
 
@@ -37,6 +40,7 @@ BATCHER = {
 EPOCHS = 4
 MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
 TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
+UNRELATED = Pace(heads_rate=2e-3, encoder_rate=5e-4, epochs=6)
 MATCH_SHARE = 0.5
 VECTOR_WEIGHT = 10.0
 """The weight of a target's squared error, as a share of its variance, beside the heads' losses."""
@@ -45,10 +49,11 @@ SHUFFLED_WORDS = 100_000
 CHECKPOINT_EVERY = 200
 
 
-def default_steps(census: Census, ranks: Ranks) -> int:
+def default_steps(census: Census, ranks: Ranks, is_near: bool) -> int:
     """A few passes over a small corpus, and at least one over any."""
     epoch = census.words / BATCH_WORDS / ranks.size
-    return round(max(min(EPOCHS * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
+    epochs = (TUNE if is_near else UNRELATED).epochs
+    return round(max(min(epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
 
 
 def train(
@@ -64,16 +69,24 @@ def train(
     buffer = max(1, SHUFFLED_WORDS * census.documents // census.words)
     for imitator in student.imitators:
         imitator.fit_map(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
-    n_matching = round(steps * MATCH_SHARE) if student.tuned else steps
-    phases = [("match", MATCH, n_matching, []), ("tune", TUNE, steps - n_matching, student.tuned)]
+    share, tuning = (MATCH_SHARE, TUNE) if student.is_near else (0, UNRELATED)
+    n_matching = round(steps * share) if student.tuned else steps
+    phases = [("match", MATCH, n_matching, []), ("tune", tuning, steps - n_matching, student.tuned)]
     for seed, (name, pace, n_steps, heads) in enumerate(phases):
         if heads:
             lessons = list(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
             student.hand_over(tuned=True, lessons=lessons)
+            fix_random_seed(0)
+            for head in student.new_heads:
+                pipe: Any = nlp.get_pipe(head)
+                pipe.initialize(partial(_examples, nlp, head, lessons), nlp=nlp)
         if not n_steps:
             continue
         width = student.engine.snapshot.encoder.config.width
         configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=pace.rate_factor(width))
+        if pace.piece_dropout:
+            configure(nlp, ENCODER, piece_dropout=pace.piece_dropout)
+        steps -= n_steps
         last = max(1, n_steps - 1)
         schedule = Schedule(
             pace, last, last // 20, min(CHECKPOINT_EVERY, -(-last // 2)), BATCH_WORDS
@@ -91,11 +104,14 @@ def train(
         )
         nlp.config["training"]["optimizer"]["use_averages"] = False
         (folder / name).mkdir(exist_ok=True)
-        tutor = Tutor(student, heads, ranks, folder / name, say)
+        tutor = Tutor(student, heads, ranks, folder / name, steps, say)
         if (folder / name / FILENAME).exists():
             tutor.resume(folder / name / FILENAME)
         tutor.train()
     nlp.config = config
+    aside = list(_batches(nlp, folder / "aside", 0, None))
+    for head in student.new_heads:
+        nlp.get_pipe(head).calibrate(_examples(nlp, head, aside))  # type: ignore[attr-defined]
 
 
 class Tutor(Trainer):
@@ -107,16 +123,18 @@ class Tutor(Trainer):
         heads: list[str],
         ranks: Ranks,
         output: Path,
+        n_later: int,
         say: Callable[[str], None],
     ) -> None:
-        self.imitators, self.heads, self.say = student.imitators, heads, say
+        """n_later: The steps of the next phase, which count for the time left."""
+        self.imitators, self.mentors = student.imitators, student.mentors
+        self.pupils, self.n_later, self.say = heads, n_later, say
         super().__init__(student.nlp, ranks, output)
         self.evaluate = self._explained
         self.settings["logger"] = self._logger
 
-    def examples_for(self, head: str) -> Iterable[Example]:
-        lessons = ShardedCorpus(self.corpus.path, 0, 0).read_docbin(self.nlp.vocab, [])
-        return (example_for(lesson, self.nlp, head) for lesson in lessons)
+    def examples_for(self, head: str, batch: list[Example]) -> list[Example]:
+        return [example_for(example.reference, self.nlp, head) for example in batch]
 
     def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
         nlp: Any = self.nlp
@@ -124,9 +142,12 @@ class Tutor(Trainer):
         nlp.get_pipe(ENCODER).update([Example(each, each) for each in lessons], losses=losses)
         for imitator in self.imitators:
             imitator.learn(lessons, VECTOR_WEIGHT)
-        for head in self.heads:
-            examples = [example_for(lesson, nlp, head) for lesson in lessons]
-            nlp.get_pipe(head).update(examples, drop=drop, losses=losses)
+        for head in self.pupils:
+            pipe, examples = nlp.get_pipe(head), self.examples_for(head, batch)
+            if head in self.mentors:
+                self.mentors[head].teach(pipe, lessons, examples)
+            else:
+                pipe.update(examples, drop=drop, losses=losses)
 
     def save_pipelines(self, output: Path, *, is_best: bool) -> None:
         """The student is written once, when it is finished."""
@@ -137,24 +158,27 @@ class Tutor(Trainer):
         return sum(each.explained(batches) for each in self.imitators) / len(self.imitators), {}
 
     def _logger(self, *_: Any) -> tuple[Callable, Callable]:
-        title = "Tuning heads" if self.heads else "Matching vectors"
+        title = "Training heads" if self.pupils else "Matching vectors"
         total, done = self.settings["max_steps"] + 1, self.progress.step
         if done:
             self.say(f"{title}: {done:,} of {total:,} steps are done already")
-        bar = tqdm(desc=title, total=total, initial=done, unit=" steps", disable=None, leave=False)
+        progress = Progress(title, "steps", total, done, self.say)
 
         def log(info: dict[str, Any] | None) -> None:
-            bar.update()
+            progress.add(1)
             if info:
-                bar.clear()
-                self.say(
-                    f"{title}: step {info['step'] + 1:,} of {total:,}, {info['seconds']:,} s. "
-                    f"The student explains {info['score']:.1%} of the teachers' vectors"
-                )
+                more = f". The student explains {info['score']:.1%} of the teachers' vectors"
+                progress.report(more, self.n_later)
 
-        return log, bar.close
+        return log, progress.close
 
 
-def _batches(nlp: Language, folder: Path, buffer: int, n_batches: int) -> Iterator[list[Doc]]:
+def _batches(
+    nlp: Language, folder: Path, buffer: int, n_batches: int | None
+) -> Iterator[list[Doc]]:
     lessons = ShardedCorpus(folder, buffer, 0).references(nlp)
     return islice(minibatch_by_words(lessons, BATCH_WORDS), n_batches)
+
+
+def _examples(nlp: Language, head: str, batches: list[list[Doc]]) -> list[Example]:
+    return [example_for(lesson, nlp, head) for batch in batches for lesson in batch]

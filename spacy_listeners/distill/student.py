@@ -8,8 +8,9 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import set_dot_to_object
 
-from ..engine.origin import Parts
 from ..heads import dense
+from ..heads.base import Head
+from ..heads.kinds import kind_of
 from ..listeners.blocks import build, inline_variables
 from ..listeners.configure import configure
 from ..listeners.layers.find import listening
@@ -20,7 +21,10 @@ from ..listeners.replace import swap
 from ..listeners.wiring import wire
 from ..repack.joining import blank_like
 from .annotations import learns_from_annotations
+from .encoder import Start
 from .imitator import FACTORY, Imitator
+from .mentor import Mentor
+from .own_heads import START_WITH_A_NORM, add_own_head, own_config
 from .teachers import ENCODER, Socket, Teachers, carried
 
 START_WITH_A_LINEAR_LAYER = (
@@ -30,8 +34,6 @@ START_WITH_A_LINEAR_LAYER = (
     "spacy-listeners.TextClassifier.v1",
 )
 """Architectures whose first layer can absorb a linear map, so that it costs nothing."""
-START_WITH_A_NORM = ("spacy-listeners.TokenTagger.v1", "spacy-listeners.GraphParser.v1")
-"""These can absorb a map between normalized vectors."""
 LEARN_RATE_FACTOR = 0.1
 """For a student that is trained on later: with spaCy's default rate, its encoder's is 1e-4."""
 
@@ -39,22 +41,30 @@ LEARN_RATE_FACTOR = 0.1
 class Student:
     """Takes the components out of the teachers, which cannot be used afterwards."""
 
-    def __init__(self, teachers: Teachers, parts: Parts, settings: dict[str, Any]) -> None:
+    def __init__(self, teachers: Teachers, start: Start, is_near: bool) -> None:
+        """is_near: Whether its vectors start near the teachers', so that their heads suit it."""
+        self.start, self.is_near = start, is_near
         self.nlp = nlp = blank_like(teachers.pipelines)
-        self.sockets = teachers.sockets
+        ours = {} if is_near else {h: own_config(each, h) for h, each in teachers.owners.items()}
+        self.new_heads = [head for head, config in ours.items() if config]
+        """The heads that are built anew, as ours, with their teachers' labels."""
+        self.sockets = [each for each in teachers.sockets if each.head not in self.new_heads]
         self.disabled = [
             n for each in teachers.pipelines for n in carried(each) if n in each.disabled
         ]
         block = {"@architectures": "spacy-listeners.PretrainedTransformer.v1", "name": None}
-        encoder: Any = nlp.add_pipe("shared_encoder", ENCODER, config={"model": block | settings})
+        block |= start.settings
+        encoder: Any = nlp.add_pipe("shared_encoder", ENCODER, config={"model": block})
         self.engine = get_engine(encoder.model)
-        self.engine.adopt(parts)
+        self.engine.adopt(start.parts)
         for socket in self.sockets:
             inline_variables(teachers.owners[socket.head], socket.head)
             self._swap(teachers.owners[socket.head], socket, socket.block)
         for teacher in teachers.pipelines:
             for name in carried(teacher):
-                if name not in nlp.component_names:  # Teachers may have equal ones.
+                if name in self.new_heads:
+                    add_own_head(nlp, name, ours[name], teacher)
+                elif name not in nlp.component_names:  # Teachers may have equal ones.
                     nlp.add_pipe(name, source=teacher)
         self.imitators: list[Imitator] = [
             nlp.add_pipe(FACTORY, f"{FACTORY}_{i}", config={"model": each.block, "target": i})  # type: ignore[misc]
@@ -66,10 +76,19 @@ class Student:
         ]:
             model.initialize()
             link_of(model).saved.state = None  # It is to follow the encoder, and needs no copy.
-        for _, pipe in nlp.components:
-            dense.widen_to_fp32(nodes_of(pipe))
+        for head in {socket.head for socket in self.sockets}:
+            dense.widen_to_fp32(nodes_of(nlp.get_pipe(head)))
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
         """The heads that learn in the second phase. Any other reads what its imitator learned."""
+        self.mentors = {
+            socket.head: Mentor(head, socket)
+            for socket in self.sockets
+            if isinstance(head := nlp.get_pipe(socket.head), Head)
+            and [each.head for each in self.sockets].count(socket.head) == 1
+            and "n_layers" not in socket.block
+            and socket.head in self.tuned
+        }
+        """For those of our heads that stay. Each gives its teacher's distributions."""
 
     def hand_over(self, *, tuned: bool, lessons: Sequence[list[Doc]] = ()) -> None:
         """Give each of the tuned heads, or each of the others, the map that its imitator has.
@@ -96,19 +115,23 @@ class Student:
         """The pipeline as it is to be saved: without what only distillation needed."""
         nlp = self.nlp
         self.hand_over(tuned=False)
-        for socket in self.sockets:
-            link_of(socket.node).join(self.engine)  # Even one that had nothing to learn lately.
+        for each in (each for _, pipe in nlp.components for each in listening(pipe)):
+            each.link.join(self.engine)  # Even one that had nothing to learn lately.
         for imitator in self.imitators:
             nlp.remove_pipe(imitator.name)
         for name in self.disabled:
             nlp.disable_pipe(name)
-        configure(nlp, ENCODER, dropout=None, learn_rate_factor=LEARN_RATE_FACTOR)
+        configure(
+            nlp, ENCODER, dropout=None, piece_dropout=0.0, learn_rate_factor=LEARN_RATE_FACTOR
+        )
         nlp.meta.pop("performance", None)
         return nlp
 
     def _absorb(self, socket: Socket, W: Any, b: Any) -> None:
         """Multiply a map into the head's first layer. Thinc resizes none, so it is built anew."""
-        self._swap(self.nlp, socket, socket.block | {"width": None, "linear_map": False})
+        kind: Any = kind_of(self.nlp, socket.head)
+        changes = {"width": None, "linear_map": False, "grad_factor": kind.grad_factor}
+        self._swap(self.nlp, socket, socket.block | changes)
         head: Any = self.nlp.get_pipe(socket.head)
         first = next(node for node in head.model.walk(order="dfs_pre") if "W" in node.param_names)
         message = head.model.to_dict()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -10,12 +11,16 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
+from ..engine.device import current_device
+from ..engine.engine import Engine
 from ..engine.output import TOKEN_VECTORS
 from ..errors import ListenersError
 from ..listeners.blocks import in_model_order, our_blocks
 from ..listeners.component import SharedEncoder
+from ..listeners.configure import configure
 from ..listeners.layers.find import listeners_of
-from ..listeners.layers.transformer import get_engine, is_transformer, nodes_of
+from ..listeners.layers.transformer import engines_in, get_engine, is_transformer, nodes_of
+from ..native.extension import kernel_name
 from ..repack.joining import check_alike, one_serves_both
 from ..repack.replace import FALLBACK_TEXTS
 
@@ -41,10 +46,11 @@ class Socket:
 class Teachers:
     """Loaded pipelines that fit into one, or an error that says why they don't."""
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self.pipelines = [spacy.load(path) for path in paths]
-        check_alike(paths, self.pipelines)
-        _check_names(paths, self.pipelines)
+    def __init__(self, folders: Sequence[Path], names: Sequence[str]) -> None:
+        """names: What messages call them."""
+        self.pipelines = [spacy.load(folder) for folder in folders]
+        check_alike(names, self.pipelines)
+        _check_names(names, self.pipelines)
         self.sockets: list[Socket] = []
         self.targets: list[Socket] = []
         """The first socket of each target."""
@@ -57,9 +63,23 @@ class Teachers:
                 self._add(socket, nlp)
         if not self.sockets:
             raise ListenersError(
-                "No head reads a spacy-listeners encoder, so there is nothing to distil. Convert "
-                "another plugin's pipeline or a Hub model with `listeners import` first."
+                "No head reads a transformer encoder, so there is nothing to distil. Name a "
+                "pipeline that has one, such as en_core_web_trf."
             )
+
+    @property
+    def first_engine(self) -> Engine:
+        """The engine of the first encoder."""
+        pipes = (pipe for nlp in self.pipelines for _, pipe in nlp.components)
+        return next(engine for pipe in pipes for engine in engines_in(pipe))
+
+    def hurry(self) -> None:
+        """Predict in int8 where that is faster. An unrelated student errs far more than int8."""
+        for nlp in self.pipelines if kernel_name() and current_device() == "cpu" else ():
+            for name, pipe in nlp.components:
+                configs = [engine.snapshot.encoder.config for engine in engines_in(pipe)]
+                if {config.backend for config in configs} == {"packed"}:
+                    configure(nlp, name, precision="int8")
 
     @property
     def bytes_per_token(self) -> int:

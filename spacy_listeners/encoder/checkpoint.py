@@ -24,6 +24,12 @@ QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization"
 class Checkpoint(CheckpointFiles):
     """The model in a checkpoint. Its tokenizer is read by `pieces/loading.py`."""
 
+    @property
+    def credit(self) -> dict[str, str | None]:
+        """A Hub model's entry for the `sources` in a pipeline's meta."""
+        url = f"https://huggingface.co/{self.name}/tree/{self.commit}"
+        return {"name": self.name, "url": url, "revision": self.commit}
+
     def check(self) -> None:
         """Refuse what `config.json` alone rules out, before anything large is downloaded."""
         hf = self._read_config()

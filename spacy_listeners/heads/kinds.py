@@ -83,6 +83,16 @@ class Kind:
     def factory(self) -> str:
         return self.config.get("factory", self.name)
 
+    def block(self) -> dict[str, Any]:
+        """Its block in a config, with a listener."""
+        rows = "Document" if self.reads_documents else "LastLayer"
+        listener = {
+            "@architectures": f"spacy-listeners.{rows}Listener.v1",
+            "grad_factor": self.grad_factor,
+        }
+        model = self.config.get("model", {}) | {"tok2vec": listener}
+        return {"factory": self.name, **self.config, "model": model}
+
     @property
     def reads_documents(self) -> bool:
         """Whether it takes one vector for each document, and not one for each token."""

@@ -12,23 +12,16 @@ from thinc.api import Config
 
 from ..data.options import Options
 from ..data.training import READER, GoldCorpus
-from ..encoder.checkpoint import Checkpoint
-from ..encoder.config import EncoderConfig
-from ..encoder.families import FAMILIES
 from ..errors import ListenersError, ListenersWarning
-from ..heads.kinds import PACES, SPANS_KEY, Kind, Pace, kind_of, kinds_by_name
+from ..heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
 from ..listeners.component import shared_encoders
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
 from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
-from .schedule import Schedule, fit_schedule, fixed_schedule
+from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
-ENCODER = "transformer"
 SPAN_SIZES = 8, 32
 """A span categorizer sees spans as long as the corpus's longest, within these numbers of tokens."""
-COPIES = ("frozen", "top1", "top2", "lora", "full")
-"""How much of its copy of a source's encoder a new head trains."""
-DEFAULT_COPY = "top1"
-LORA_RANK = 8
 DEFAULT_HEADS = ("tagger", "parser", "ner")
 DEFAULT_STEPS = 2000
 """These two are for a corpus that is unknown."""
@@ -94,11 +87,11 @@ def make_config(
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
-        _add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
+        add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
     elif kinds:
-        _add_copies(config, list(kinds), base, pace, copy)
+        add_copies(config, list(kinds), base, pace, copy)
     if further:
-        settings = [_copy_settings(copy, h.engine.snapshot.encoder.config, pace) for h in further]
+        settings = [copy_settings(copy, h.engine.snapshot.encoder.config, pace) for h in further]
         add_further(config, base, further, settings)
     for name, kind in trained.items():
         if survey and kind.needs not in survey.annotations:
@@ -201,12 +194,7 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
 
 def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
     components, training = config["components"], config["training"]
-    block: dict[str, Any] = {"factory": name}
-    if kind:
-        rows = "Document" if kind.reads_documents else "LastLayer"
-        listener: dict[str, Any] = {"@architectures": f"spacy-listeners.{rows}Listener.v1"}
-        listener |= {"grad_factor": kind.grad_factor}
-        block |= kind.config | {"model": kind.config.get("model", {}) | {"tok2vec": listener}}
+    block = kind.block() if kind else {"factory": name}
     if block["factory"] == "textcat":
         block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
     elif block["factory"] in ("parser", "beam_parser"):
@@ -244,71 +232,3 @@ def _order(components: dict[str, Any], kinds: dict[str, Kind], base: Language) -
     place = names.index(merging[0]) if merging else len(names)
     moved = [name for name in names[place + 1 :] if name in early]
     return [*names[:place], *moved, *(name for name in names[place:] if name not in moved)]
-
-
-def _add_encoder(
-    config: dict[str, Any], heads: Sequence[str], checkpoint: str, schedule: Schedule, shared: bool
-) -> None:
-    """Put a checkpoint's encoder before all the heads, or one inside each of them."""
-    family, width, _ = Checkpoint(checkpoint).read_outline()
-    if family not in FAMILIES:
-        from ..encoder.runtimes.padded import import_transformers  # It needs torch.
-
-        import_transformers(family)  # So that it fails now, and not in training.
-    config["paths"]["checkpoint"] = checkpoint
-    encoder = {
-        "@architectures": "spacy-listeners.PretrainedTransformer.v1",
-        "name": "${paths.checkpoint}",
-        "learn_rate_factor": schedule.pace.rate_factor(width),
-        "piece_dropout": schedule.piece_dropout,
-    }
-    if shared:
-        block = {"factory": "shared_encoder", "model": encoder}
-        config["components"] = {ENCODER: block, **config["components"]}
-        return
-    for name in heads:
-        model = config["components"][name]["model"]
-        model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
-
-
-def _add_copies(
-    config: dict[str, Any], heads: Sequence[str], base: Language, pace: Pace, copy: str | None
-) -> None:
-    """Have each head get its own copy of the source's last shared encoder, once initialized."""
-    encoders = shared_encoders(base)
-    if not encoders:
-        raise ListenersError(
-            f"{config['paths']['source']} has no shared encoder to copy. Name the pipeline from "
-            "before its listeners were replaced, or set --checkpoint."
-        )
-    upstream, shared = encoders.popitem()
-    settings = _copy_settings(copy, shared.source.engine.snapshot.encoder.config, pace)
-    for name in heads:
-        config["components"][name]["model"]["tok2vec"]["upstream"] = upstream
-    config["initialize"]["after_init"] = {
-        "@callbacks": "spacy-listeners.configure.v1",
-        "components": {name: dict(settings) for name in heads},
-    }
-
-
-def _copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict[str, Any]:
-    """The encoder settings for one of `COPIES`, or for the default that fits this encoder."""
-    n_top_layers = {"top1": 1, "top2": 2}.get(copy or DEFAULT_COPY)
-    if n_top_layers and encoder.n_groups != encoder.n_layers:
-        if copy:
-            raise ListenersError(
-                "The source's layers share their weights, so the top ones cannot learn alone. "
-                "Write --copy lora or --copy full."
-            )
-        return _copy_settings("full", encoder, pace)
-    copy = copy or DEFAULT_COPY
-    settings: dict[str, Any] = {
-        "frozen": copy == "frozen",
-        "frozen_layers": n_top_layers and max(0, encoder.n_layers - n_top_layers),
-        "learn_rate_factor": pace.rate_factor(encoder.width, lora=copy == "lora"),
-    }
-    if copy == "lora":
-        settings["lora_rank"] = LORA_RANK
-    if copy != "full":
-        settings["frozen_dropout"] = False
-    return settings

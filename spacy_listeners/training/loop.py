@@ -5,7 +5,7 @@ import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from spacy.language import Language
 from spacy.schemas import ConfigSchemaTraining
 from spacy.training import Corpus, Example, loop
-from spacy.util import registry, resolve_dot_names
+from spacy.util import minibatch, registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
 from ..data.finding import is_linked
@@ -29,6 +29,7 @@ from .ranks import Ranks
 
 MAY_CHANGE = ("max_steps", "max_epochs", "patience", "eval_frequency", "logger")
 """The keys of `[training]` that can differ when a job is resumed."""
+LABELLING_BATCH = 500
 
 
 class Trainer:
@@ -47,9 +48,12 @@ class Trainer:
         give_encoders_to_learners(nlp, self.frozen)
         seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
         self.progress = saving.Progress(seed=ranks.gather(seed)[0])
-        for name, pipe in nlp.pipeline:  # All ranks, and a resumed job, must have the same sizes.
-            if isinstance(pipe, Head) and name not in self.frozen:
-                pipe.add_labels_from(self.examples_for(name))
+        self.heads = [p for n, p in nlp.pipeline if isinstance(p, Head) and n not in self.frozen]
+        # All ranks, and a resumed job, must have the same labels. A custom reader may not end.
+        if self.heads and isinstance(self.corpus, Corpus):
+            for batch in minibatch(copy.copy(self.corpus)(nlp), LABELLING_BATCH):
+                for head in self.heads:
+                    head.add_labels_from(self.examples_for(head.name, batch))
         self.job = self._describe_job()
         for what, value in self.job.items():
             if what != "settings" and ranks.gather(value)[0] != value:
@@ -58,9 +62,9 @@ class Trainer:
                     "config and the same corpus."
                 )
 
-    def examples_for(self, head: str) -> Iterable[Example]:
-        """One pass over what a head will learn from. None from a custom reader: it may not end."""
-        return copy.copy(self.corpus)(self.nlp) if isinstance(self.corpus, Corpus) else ()
+    def examples_for(self, head: str, batch: list[Example]) -> list[Example]:
+        """What a head learns from a batch of the corpus."""
+        return batch
 
     @property
     def parameters(self) -> Parameters:
@@ -90,6 +94,11 @@ class Trainer:
         self.progress = saving.read_checkpoint(
             checkpoint, self.job, self.nlp, self.parameters, self.optimizer
         )
+        for head in self.heads:
+            head.needs_calibration = not head.keeps_temperature
+        if self.heads and self.ranks.rank == 0:  # A checkpoint has no temperatures. This fits them.
+            with self.nlp.use_params(self.optimizer.averages):
+                self.evaluate()
 
     def train(self) -> None:
         """Train until `max_steps`, `max_epochs` or `patience` is reached, and save the result."""

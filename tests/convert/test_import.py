@@ -15,10 +15,8 @@ from spacy_listeners.listeners.layers.transformer import engines_in
 
 from ..support.commands import run
 from ..support.observing import annotations, close, same, vectors
-from ..support.paths import FIXTURES
+from ..support.paths import FIXTURES, OLD
 from ..support.steps import adam, reload, train
-
-OLD = {path.name.split(".")[0]: path for path in sorted(FIXTURES.glob("spacy-*/*.tar.xz"))}
 
 
 @pytest.fixture

@@ -81,6 +81,9 @@ def test_an_unrelated_student_learns_two_pipelines_from_raw_text(data, wide, tmp
     assert nlp.pipe_names == ["transformer", "tagger", "parser", "ner"]
     assert [len(engines_in(pipe)) for _, pipe in nlp.pipeline] == [1, 0, 0, 0]
     assert snapshot_of(nlp).encoder.config.width == 48
+    factories = [nlp.get_pipe_meta(name).factory for name in nlp.pipe_names[1:]]
+    assert factories == ["token_tagger", "graph_parser", "entity_tagger"]
+    assert nlp.get_pipe("parser").temperature != 1
     assert not any(each.layer.layers for _, pipe in nlp.pipeline for each in listening(pipe))
     scores, theirs = nlp.evaluate(examples(nlp)), spacy.load(teachers[0])
     for head, measure in [("tagger", "tag_acc"), ("parser", "dep_las"), ("ner", "ents_f")]:
@@ -116,6 +119,7 @@ def test_more_steps_bring_a_smaller_student_nearer_to_its_teacher(data, tmp_path
     assert 100 - explained[-1] < (100 - explained[0]) / 2
     assert snapshot_of(spacy.load(tmp_path / "out")).encoder.config.n_layers == 1
     assert any("tag_acc, against the teacher" in line for line in lines)
+    assert any("Training heads: 20 of 20 steps, 0 min left" in line for line in lines)
 
 
 def test_gold_data_overrules_the_teacher_for_the_heads_that_it_is_meant_for(
@@ -217,10 +221,15 @@ def test_two_classifiers_each_learn_from_their_own_teacher(data, bert, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("method", "calls"), [("_teach", 2), ("backpropagate", 5), ("backpropagate", 10)]
+    ("method", "calls", "is_near"),
+    [("_teach", 2, True), ("backpropagate", 5, True), ("backpropagate", 10, True)]
+    + [("backpropagate", 8, False)],
 )
-def test_a_resumed_job_equals_an_unbroken_one(data, tmp_path, monkeypatch, method, calls):
-    arguments = data / "syntax", "--layers", 1, "--steps", 12, "--train", data / "gold.spacy"
+def test_a_resumed_job_equals_an_unbroken_one(
+    data, wide, tmp_path, monkeypatch, method, calls, is_near
+):
+    start = ("--layers", 1) if is_near else ("--student", wide)
+    arguments = data / "syntax", *start, "--steps", 12, "--train", data / "gold.spacy"
     unbroken, _ = distill(data, tmp_path / "unbroken", *arguments)
     owner = lessons.Lessons if method == "_teach" else phases.Tutor
     original, seen = getattr(owner, method), []
@@ -268,7 +277,7 @@ def test_equal_components_are_kept_once_and_credits_carry_over(data, tmp_path):
     distill(data, tmp_path / "out", first, other, fails="'sentencizer', and that name is taken")
     nlp, _ = distill(data, tmp_path / "out", first, second, "--steps", 4)
     assert nlp.pipe_names == ["transformer", "ner", "sentencizer", "tagger", "parser"]
-    assert (nlp.meta["name"], nlp.meta["license"]) == ("entities", "MIT AND CC-BY-4.0")
+    assert (nlp.meta["name"], nlp.meta["license"]) == ("entities_distilled", "MIT AND CC-BY-4.0")
 
 
 def test_the_report_says_when_its_texts_show_little(data, tmp_path):
@@ -321,6 +330,8 @@ def test_bad_arguments_are_refused_before_any_work(data, checkpoint, tmp_path, m
         ([teacher, "--train", other], "other.spacy has no annotation"),
         ([teacher, "--dev", other], "other.spacy has no annotation"),
         ([teacher, "--texts", tmp_path / "short.txt"], "too little text"),
+        ([teacher, "--student", checkpoint()], "493 words.*too little.*--steps"),
+        ([teacher, tmp_path / "absent"], "neither a folder"),
         ([teacher, "--texts", tmp_path], "lies within"),
     ]:
         distill(data, tmp_path / "out", *arguments, fails=message)
@@ -330,9 +341,9 @@ def test_bad_arguments_are_refused_before_any_work(data, checkpoint, tmp_path, m
 
 
 def test_the_stated_space_is_enough(data, tmp_path):
-    teachers = job.Teachers([str(data / "syntax")])
+    teachers = job.Teachers([data / "syntax"], ["syntax"])
     each = lessons.Lessons(tmp_path, teachers, data / "raw.txt", data / "gold.spacy")
-    each.write(job.Ranks())
+    each.write(job.Ranks(), None)
     assert 0 < job.megabytes(tmp_path) * 1e6 < each.n_bytes()
 
 
@@ -391,4 +402,4 @@ def test_targets_are_told_apart_by_their_weights_and_not_by_rounding(bert, tmp_p
     monkeypatch.setattr(
         teachers, "rows_of", lambda v: [r + numpy.random.rand() for r in rows_of(v)]
     )
-    assert [each.target for each in teachers.Teachers([str(tmp_path)]).sockets] == [0, 0, 1]
+    assert [each.target for each in teachers.Teachers([tmp_path], ["it"]).sockets] == [0, 0, 1]

@@ -3,6 +3,8 @@
 `make gpu-check` runs these where there is a GPU.
 """
 
+from contextlib import contextmanager
+
 import numpy
 import pytest
 import spacy
@@ -14,13 +16,32 @@ from spacy_listeners.encoder.checkpoint import Checkpoint
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.options import Options
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
+from spacy_listeners.listeners.layers.find import listeners_of
 from spacy_listeners.weights.weight import Weight
 
+from ..support.corpus import examples
+from ..support.heads import HEADS, labels_and_scores, with_heads
 from ..support.observing import close, vectors
 from ..support.pipelines import PATHS, TEXTS, build
-from ..support.steps import reload, train
+from ..support.steps import adam, reload, train
 
 pytestmark = pytest.mark.parametrize("device", ["cpu", *["cuda:0"][: torch.cuda.device_count()]])
+
+
+@pytest.fixture
+def on_device(device):
+    """A context in which spaCy uses the device."""
+
+    @contextmanager
+    def using():
+        if device != "cpu":
+            spacy.require_gpu()
+        try:
+            yield
+        finally:
+            spacy.require_cpu()
+
+    return using()
 
 
 @pytest.mark.parametrize(
@@ -52,20 +73,44 @@ def test_the_runtime_equals_that_of_transformers(device, bert, precision, tolera
 
 
 @pytest.mark.parametrize("replaced", [False, True])
-def test_a_pipeline_that_trained_on_the_device_runs_on_the_cpu(device, bert, replaced, tmp_path):
-    if device != "cpu":
-        spacy.require_gpu()
-    try:
+def test_a_pipeline_that_trained_on_the_device_runs_on_the_cpu(on_device, bert, replaced, tmp_path):
+    with on_device:
         nlp = build(bert, ["tagger", "parser"], precision="auto")
         if replaced:
             nlp.replace_listeners("transformer", "tagger", PATHS)
         losses = train(nlp, 10)
         layer = nlp.get_pipe("tagger").model.get_ref("tok2vec")
         expected = numpy.concatenate(list(map(to_numpy, layer.predict(list(nlp.pipe(TEXTS))))))
-    finally:
-        spacy.require_cpu()
     assert losses[-1]["tagger"] < losses[0]["tagger"]
     assert close(vectors(reload(nlp, tmp_path)), expected, 0.1)
+
+
+def test_our_heads_learn_on_the_device_and_say_the_same_on_the_cpu(on_device, bert, tmp_path):
+    with on_device:
+        nlp = with_heads(bert)
+        first, *_, last = train(nlp, 20, adam(0.005))
+        nlp.evaluate(examples(nlp))  # This fits the temperatures.
+        labels, scores = labels_and_scores(nlp, TEXTS[:2])
+        nlp.to_disk(tmp_path)
+    assert all(last[name] < first[name] for name in HEADS)
+    on_cpu = labels_and_scores(spacy.load(tmp_path), TEXTS[:2])
+    assert on_cpu == (labels, pytest.approx(scores, abs=0.02))
+
+
+def test_a_head_that_sits_out_on_the_device_keeps_its_encoder(on_device, bert, tmp_path):
+    def features(nlp, head):
+        (listener,) = listeners_of(nlp.get_pipe(head))
+        return to_numpy(listener.outer.predict([nlp(TEXTS[0])])[0])
+
+    with on_device:
+        nlp = with_heads(bert, ["tagger", "parser"])
+        train(nlp)
+        before = features(nlp, "tagger")
+        train(nlp, exclude=["tagger"])
+        assert close(features(nlp, "tagger"), before, 1e-3)
+        assert not close(features(nlp, "parser"), before, 1e-2)
+        nlp.to_disk(tmp_path)
+    assert close(features(spacy.load(tmp_path), "tagger"), before, 1e-2)
 
 
 def test_the_benchmark_of_gpu_check_runs(device):

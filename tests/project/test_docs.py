@@ -25,7 +25,7 @@ from spacy_listeners.cli import app
 
 from ..support.commands import run, spacy_run, write_corpus
 from ..support.fine_tuned import write_classifier, write_sentence_model
-from ..support.paths import ROOT
+from ..support.paths import OLD, ROOT
 from ..support.steps import trained
 
 PAGES = {
@@ -36,7 +36,7 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 HUB_IDS = (
     "sentence-transformers/all-MiniLM-L6-v2|FacebookAI/roberta-base|google-bert/bert-base-cased"
 )
-NOT_RUN = r"^(pip|make|ray|torchrun) |spacy project|-m benchmarks|HEAD:|OLD NEW"
+NOT_RUN = r"^(pip|make|ray|torchrun) |spacy (project|download)|-m benchmarks|HEAD:|OLD NEW"
 """These need a network, a cluster or a large corpus, or have tests of their own."""
 IN_LOCAL_RAY = """
 import sys
@@ -149,6 +149,9 @@ def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
     text = PAGES[page]
     if "dslim/bert-base-NER" in text:  # These folders stand in for the Hub ids of the same names.
         write_classifier(Path("dslim/bert-base-NER"), "Token")
+    if "en_core_web_trf " in text:
+        shutil.unpack_archive(OLD["web-trf"], filter="data")
+        Path("pipeline").rename("en_core_web_trf")
     if page.stem == "hub-models":
         write_sentence_model(Path("sentence-transformers/all-MiniLM-L6-v2"))
     else:

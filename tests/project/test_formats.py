@@ -99,7 +99,7 @@ def test_a_distillation_resumes(folder, tmp_path, monkeypatch):
     shutil.copytree(folder / "student.work", tmp_path / "student.work")
     text = run(*distill_arguments(folder), "--output", tmp_path / "student")
     assert "Matching vectors: 4 of 4 steps are done already" in text
-    assert "Tuning heads: 3 of 4 steps are done already" in text
+    assert "Training heads: 3 of 4 steps are done already" in text
     student = spacy.load(tmp_path / "student")
     assert student.pipe_names == ["transformer", "tagger", "full", "top", "lora"]
     assert student("The cats eat fish").has_annotation("TAG")

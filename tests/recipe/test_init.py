@@ -7,7 +7,7 @@ from spacy.cli.train import train as spacy_train
 
 from spacy_listeners import replace_listeners
 from spacy_listeners.heads.kinds import kinds_by_name
-from spacy_listeners.recipe.config import DEFAULT_COPY
+from spacy_listeners.recipe.encoders import DEFAULT_COPY
 
 from ..support.commands import run, write_corpus
 from ..support.observing import same, tensors, vectors, weights

@@ -22,6 +22,7 @@ from spacy_listeners.training.defaults import without_new_defaults
 from ..support.commands import run, training_config, write_corpus
 from ..support.corpus import examples
 from ..support.jobs import allow_warnings
+from ..support.heads import with_heads
 from ..support.observing import close, same, weights
 from ..support.pipelines import build
 
@@ -167,6 +168,15 @@ def test_one_process_resumes_exactly_and_refuses_another_job(bert, tmp_path):
     run("train", path, "-o", out, "--resume", fails="other training data")
     (out / "checkpoint.safetensors").unlink()
     run("train", path, "-o", out, "--resume", fails="a pipeline and no checkpoint")
+
+
+def test_a_resumed_job_without_another_step_keeps_its_temperature(bert, tmp_path):
+    training_config(tmp_path, with_heads(bert, ["ner"])).to_disk(tmp_path / "config.cfg")
+    temperatures = []
+    for _ in range(2):
+        run("train", tmp_path / "config.cfg", "-o", tmp_path / "out", "--resume")
+        temperatures.append(spacy.load(tmp_path / "out/model-last").get_pipe("ner").temperature)
+    assert temperatures[0] == temperatures[1] != 1
 
 
 def test_patience(bert, tmp_path):

@@ -65,8 +65,8 @@ def _csv_row(values: Iterable[Any]) -> bytes:
     """
     cells = map(to_text, values)
     safe = (f"'{c}" if FORMULA.match(c) and not NUMBER.fullmatch(c) else c for c in cells)
-    csv.writer(line := io.StringIO(), quoting=csv.QUOTE_ALL).writerow(safe)
-    return line.getvalue().encode()
+    # Python's `csv` takes ten times as long for a cell of JSON.
+    return (",".join('"' + cell.replace('"', '""') + '"' for cell in safe) + "\r\n").encode()
 
 
 class ParquetWriter(Writer):

@@ -95,7 +95,7 @@ class PackedAttention(AttentionScorer):
         if plain and len(packing.lengths) == 1 and self.rotary_base is None:
             # For one sentence, the reshaping below would take longer than the attention.
             pieces = 2, 0, packing.n_pieces
-            return scaled_dot_product_attention(query, key.narrow(*pieces), value.narrow(*pieces))
+            return _attend(query, key.narrow(*pieces), value.narrow(*pieces))
         inputs = [x.squeeze(0).transpose(0, 1) for x in (query, key, value)]
         if self.rotary_base is not None:
             inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
@@ -119,15 +119,28 @@ class PackedAttention(AttentionScorer):
                 output = _attend_locally(query, key, value, self.reach, dropout)
             elif packing.bias is not None:
                 bias = packing.bias[None, :, :length, :length].to(query.dtype)
-                output = scaled_dot_product_attention(query, key, value, bias, dropout)
+                output = _attend(query, key, value, bias, dropout)
             elif dropout:
                 output = DroppedAttention.apply(query, key, value, dropout)
             else:
-                output = scaled_dot_product_attention(query, key, value)
+                output = _attend(query, key, value)
             outputs.append(output.transpose(1, 2).flatten(0, 1))
         if n_filler:
             outputs.append(outputs[0].new_zeros(n_filler, *outputs[0].shape[1:]))
         return torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, dropout: float = 0.0
+) -> Tensor:
+    """torch's attention. A CPU trains it in fp32, which takes a fraction of the time of bf16."""
+    if not (query.is_cpu and query.requires_grad):
+        return scaled_dot_product_attention(query, key, value, mask, dropout)
+    if mask is not None and mask.is_floating_point():
+        mask = mask.float()
+    with torch.autocast("cpu", enabled=False):
+        inputs = query.float(), key.float(), value.float()
+        return scaled_dot_product_attention(*inputs, mask, dropout).to(value.dtype)
 
 
 def _rotate(inputs: list[Tensor], positions: Tensor, base: float) -> list[Tensor]:
@@ -156,5 +169,5 @@ def _attend_locally(
         near = slice(max(0, start - reach), block.stop + reach)
         mask = (positions[block, None] - positions[near]).abs() <= reach
         inputs = query[:, :, block], key[:, :, near], value[:, :, near]
-        outputs.append(scaled_dot_product_attention(*inputs, mask, dropout))
+        outputs.append(_attend(*inputs, mask, dropout))
     return torch.cat(outputs, 2)

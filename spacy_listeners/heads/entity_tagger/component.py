@@ -18,7 +18,7 @@ from ...errors import ListenersError
 from ...pipeline.scores import drop_overruled
 from ..base import Head
 from ..calibration import Judge, tempered
-from ..losses import cross_entropy
+from ..losses import Aim, at_truths, cross_entropy_by_document
 from ..outputs import output_layer
 from ..words import UNKNOWN
 from .pooling import share_classifier
@@ -103,10 +103,10 @@ class EntityTagger(Head):
         From zeros, the first steps only learn that most tokens are `O`. They move all other tags
         alike, and it then takes hundreds of steps to tell those apart.
         """
+        bias = layer.ops.alloc1f(len(self.tags))
+        bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
+        layer.set_param("b", bias)
         if not layer.get_param("W").any():
-            bias = layer.ops.alloc1f(len(self.tags))
-            bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
-            layer.set_param("b", bias)
             layer.set_param("W", glorot_uniform_init(layer.ops, layer.get_param("W").shape))
 
     # Predicting
@@ -140,11 +140,11 @@ class EntityTagger(Head):
     # Training
 
     def get_loss(
-        self, examples: Iterable[Example], scores: Sequence[Floats2d]
+        self, examples: Iterable[Example], scores: Sequence[Floats2d], aim: Aim = at_truths
     ) -> tuple[float, list[Floats2d]]:
         """The cross-entropy and its gradient, summed over the tokens whose tag is known."""
-        results = list(map(cross_entropy, scores, map(self._truths, examples)))
-        return sum(loss for loss, _ in results), [gradient for _, gradient in results]
+        truths = numpy.concatenate(list(map(self._truths, examples)))
+        return cross_entropy_by_document(scores, truths, aim)
 
     def judge(self, examples: list[Example]) -> Judge:
         """An entity is right if the reference has it too. One among unknown tags doesn't count."""

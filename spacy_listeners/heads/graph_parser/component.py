@@ -15,6 +15,7 @@ from thinc.api import Model
 from ...errors import ListenersError, check_flag
 from ..base import Head
 from ..calibration import Judge
+from ..losses import Aim, at_truths
 from .decoding import NO_RELATION, ROOT, Parse, decode
 from .learning import gold_of_all, parser_loss
 
@@ -96,8 +97,10 @@ class GraphParser(Head):
                 doc.from_array([SENT_START], marks[own])  # type: ignore[arg-type]
                 doc.user_data.update(compress(entries[own], is_scored[own]))
 
-    def get_loss(self, examples: Iterable[Example], output: Any) -> tuple[float, Any]:
-        return parser_loss(self.model, list(examples), output, self.outputs, self.learn_tokens)
+    def get_loss(
+        self, examples: Iterable[Example], output: Any, aim: Aim = at_truths
+    ) -> tuple[float, Any]:
+        return parser_loss(self.model, list(examples), output, self.outputs, self.learn_tokens, aim)
 
 
 def _merge(docs: Sequence[Doc], joins: Any) -> None:

@@ -9,7 +9,7 @@ from spacy.attrs import DEP, HEAD, SENT_START
 from spacy.training import Example
 from thinc.api import Model
 
-from ..losses import cross_entropy
+from ..losses import Aim, cross_entropy
 from ..words import NO_GAP, UNKNOWN, Words, changes, gold_ranges, gold_starts
 from .decoding import LONGEST_SENTENCE, NO_RELATION
 from .model import JOINS, Roles, score_arcs, score_boundaries, score_relations
@@ -62,7 +62,12 @@ def _gold_of(example: Example) -> Gold:
 
 
 def parser_loss(
-    model: Model, examples: Sequence[Example], output: Any, labels: list[str], learn_tokens: bool
+    model: Model,
+    examples: Sequence[Example],
+    output: Any,
+    labels: list[str],
+    learn_tokens: bool,
+    aim: Aim,
 ) -> tuple[float, Any]:
     """The loss of boundaries, arcs and relations, and its gradient for the model's `output`."""
     ops: Any = model.ops
@@ -77,7 +82,7 @@ def parser_loss(
     joins = (boundaries == JOINS) & (words.gaps == NO_GAP) & learn_tokens
     boundaries[(boundaries == JOINS) & ~joins] = 0
     logits, backprop = score_boundaries(model, roles, words, True)
-    loss, d_logits = cross_entropy(ops.softmax(logits), boundaries)
+    loss, d_logits = cross_entropy(ops.softmax(logits), boundaries, aim)
     d_roles.after[...], d_roles.before[...] = backprop(d_logits)
 
     rows = words.rows[~joins]
@@ -89,7 +94,7 @@ def parser_loss(
         logits, backprop = score_arcs(Roles.of(model, output[own]), sentences[block])
         is_known = has_head[block] & (start <= heads[block]) & (heads[block] < end)
         truths = numpy.where(is_known, heads[block] - start, UNKNOWN)
-        arc_loss, d_logits = cross_entropy(ops.softmax(logits), truths)
+        arc_loss, d_logits = cross_entropy(ops.softmax(logits), truths, aim)
         for d_role, d_own in zip(d_roles, backprop(d_logits), strict=False):
             d_role[own] = d_own
         loss += arc_loss
@@ -98,7 +103,7 @@ def parser_loss(
     truths = numpy.array([index.get(each, UNKNOWN) for each in gold.relations[rows].tolist()])
     truths[~has_head | (heads == numpy.arange(len(rows)))] = UNKNOWN
     logits, backprop = score_relations(model, roles, rows, heads, True)
-    relation_loss, d_logits = cross_entropy(ops.softmax(logits), truths)
+    relation_loss, d_logits = cross_entropy(ops.softmax(logits), truths, aim)
     d_roles.dependent[...], d_roles.head[...] = backprop(d_logits)
     return loss + relation_loss, gradient
 

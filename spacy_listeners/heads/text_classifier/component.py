@@ -16,6 +16,7 @@ from thinc.types import Floats2d
 from ...errors import ListenersError
 from ..base import Head
 from ..calibration import Judge, tempered
+from ..losses import Aim, at_truths
 
 TINY = 1e-30
 
@@ -86,10 +87,17 @@ class TextClassifier(Head):
         for doc, row in zip(docs, probabilities.tolist(), strict=True):
             doc.cats = dict(zip(self.outputs, row, strict=True)) | doc.cats
 
-    def get_loss(self, examples: Iterable[Example], scores: Floats2d) -> tuple[float, Floats2d]:
+    def get_loss(
+        self, examples: Iterable[Example], scores: Floats2d, aim: Aim = at_truths
+    ) -> tuple[float, Floats2d]:
         """The cross-entropy, and its gradient for the logits."""
         truths = numpy.stack([self._truths(example.reference) for example in examples])
         found = to_numpy(scores)
+        if self.is_multilabel:  # Each label is a choice of its own, between yes and no.
+            pairs = (numpy.stack([each, 1 - each], -1).reshape(-1, 2) for each in (found, truths))
+            truths = aim(*pairs)[:, 0].reshape(found.shape)
+        else:
+            truths = aim(found, truths)
         losses = truths * numpy.log(found.clip(TINY))
         if self.is_multilabel:
             losses += (1 - truths) * numpy.log((1 - found).clip(TINY))

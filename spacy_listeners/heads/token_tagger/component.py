@@ -14,7 +14,7 @@ from thinc.types import Floats2d
 
 from ...errors import ListenersError
 from ..base import Head
-from ..losses import cross_entropy
+from ..losses import Aim, at_truths, cross_entropy_by_document
 from ..words import UNKNOWN
 from .codecs import CODECS, Codec
 
@@ -76,11 +76,9 @@ class TokenTagger(Head):
             self.codec.annotate(docs, scores, self.outputs)
 
     def get_loss(
-        self, examples: Iterable[Example], scores: Sequence[Floats2d]
+        self, examples: Iterable[Example], scores: Sequence[Floats2d], aim: Aim = at_truths
     ) -> tuple[float, list[Floats2d]]:
         """The cross-entropy and its gradient, summed over the tokens whose label is known."""
         index: dict[str | None, int] = {label: i for i, label in enumerate(self.outputs)}
         truths = [index.get(label, UNKNOWN) for eg in examples for label in self.codec.encode(eg)]
-        xp = self.model.ops.xp
-        loss, gradient = cross_entropy(xp.concatenate(scores), numpy.array(truths))
-        return loss, xp.split(gradient, numpy.cumsum([len(each) for each in scores])[:-1].tolist())
+        return cross_entropy_by_document(scores, numpy.array(truths), aim)
