@@ -33,7 +33,7 @@ wheel-test: .venv/installed
 	tests/wheel.sh $(BIN)/python
 
 # Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
-benchmark: .venv/installed .venv-curated/installed
+benchmark: .venv/installed .venv-curated/installed .models/en_core_web_trf
 	$(PIP) spacy-transformers==2.0.3 ctranslate2==4.9.4 sentence-transformers==6.3.0
 	$(BIN)/python -m spacy project assets . $(ASSETS)
 	$(BIN)/python -m spacy project run convert

@@ -48,7 +48,7 @@ def pieces(
     if window is not None:
         check_int("--window", window, 3, MAX_WINDOW)
     files = Checkpoint(checkpoint)
-    _, _, limit = files.read_outline()
+    *_, limit = files.read_outline()
     splitter = read_splitter(files, parse_settings(tokenizer_settings))
     if text is not None:
         _show_text(Windower.create(splitter, window, None, limit), lang, check_text(text))

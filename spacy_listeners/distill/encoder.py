@@ -9,12 +9,12 @@ from ..encoder.modules.blocks import post_norm_layer
 from ..engine.engine import Engine
 from ..engine.origin import Parts, Pretrained
 from ..errors import ListenersError
+from ..heads.kinds import SMALL_WIDTH
 from ..weights import lora
 from .teachers import Teachers
 
 INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
 """The settings that a student which is cut from a teacher takes over."""
-SMALL_WIDTH = 384
 ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 

@@ -84,7 +84,7 @@ class Job:
         self._check_amount(lessons.census, is_near)
         for _ in read_gold(self.dev, teachers, lessons.heads) if self.dev else ():
             pass  # A wrong --dev fails now, and not after the training.
-        steps = self.steps or phases.default_steps(lessons.census, self.ranks, is_near)
+        steps = self.steps or phases.default_steps(lessons.census, self.ranks)
         if self.ranks.rank == 0:
             self._announce(lessons, start, steps)
             identity = {

@@ -6,8 +6,6 @@ from spacy.language import Language
 
 from ..heads.kinds import kind_of, kinds_by_name
 
-START_WITH_A_NORM = ("spacy-listeners.TokenTagger.v1", "spacy-listeners.GraphParser.v1")
-"""The architectures of our token heads. They can absorb a map between normalized vectors."""
 OURS = {
     kind.needs: kind
     for name, kind in kinds_by_name().items()
@@ -17,14 +15,13 @@ OURS = {
 
 
 def own_config(teacher: Language, head: str) -> dict[str, Any] | None:
-    """The block of our head for the same work, or `None` if we have none, or it is ours already."""
+    """The block of our head for the same work, if the teacher's has a model of spaCy's."""
     old, block = kind_of(teacher, head), teacher.config.interpolate()["components"][head]
     if not old or old.needs not in OURS or old.factory == "entity_linker":
         return None
-    if block["model"]["@architectures"] in START_WITH_A_NORM:
+    if not block["model"]["@architectures"].startswith("spacy."):
         return None
-    kind = OURS[old.needs]
-    config = kind.block()
+    config = OURS[old.needs].block()
     if "learn_tokens" in config:
         config["learn_tokens"] = block["learn_tokens"]
     return config

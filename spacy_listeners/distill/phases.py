@@ -40,7 +40,7 @@ BATCHER = {
 EPOCHS = 4
 MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
 TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
-UNRELATED = Pace(heads_rate=2e-3, encoder_rate=5e-4, epochs=6)
+UNRELATED = Pace(heads_rate=2e-3, encoder_rate=5e-4, epochs=EPOCHS)
 MATCH_SHARE = 0.5
 VECTOR_WEIGHT = 10.0
 """The weight of a target's squared error, as a share of its variance, beside the heads' losses."""
@@ -49,11 +49,10 @@ SHUFFLED_WORDS = 100_000
 CHECKPOINT_EVERY = 200
 
 
-def default_steps(census: Census, ranks: Ranks, is_near: bool) -> int:
+def default_steps(census: Census, ranks: Ranks) -> int:
     """A few passes over a small corpus, and at least one over any."""
     epoch = census.words / BATCH_WORDS / ranks.size
-    epochs = (TUNE if is_near else UNRELATED).epochs
-    return round(max(min(epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
+    return round(max(min(EPOCHS * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
 
 
 def train(
@@ -82,10 +81,9 @@ def train(
                 pipe.initialize(partial(_examples, nlp, head, lessons), nlp=nlp)
         if not n_steps:
             continue
-        width = student.engine.snapshot.encoder.config.width
-        configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=pace.rate_factor(width))
-        if pace.piece_dropout:
-            configure(nlp, ENCODER, piece_dropout=pace.piece_dropout)
+        sizes = student.engine.snapshot.encoder.config
+        depth = 1 if student.is_near else sizes.n_layers  # Its teacher's vectors keep it stable.
+        configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=pace.rate_factor(sizes.width, depth))
         steps -= n_steps
         last = max(1, n_steps - 1)
         schedule = Schedule(

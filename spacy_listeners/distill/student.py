@@ -24,7 +24,7 @@ from .annotations import learns_from_annotations
 from .encoder import Start
 from .imitator import FACTORY, Imitator
 from .mentor import Mentor
-from .own_heads import START_WITH_A_NORM, add_own_head, own_config
+from .own_heads import add_own_head, own_config
 from .teachers import ENCODER, Socket, Teachers, carried
 
 START_WITH_A_LINEAR_LAYER = (
@@ -34,6 +34,8 @@ START_WITH_A_LINEAR_LAYER = (
     "spacy-listeners.TextClassifier.v1",
 )
 """Architectures whose first layer can absorb a linear map, so that it costs nothing."""
+START_WITH_A_NORM = ("spacy-listeners.TokenTagger.v1", "spacy-listeners.GraphParser.v1")
+"""These can absorb a map between normalized vectors."""
 LEARN_RATE_FACTOR = 0.1
 """For a student that is trained on later: with spaCy's default rate, its encoder's is 1e-4."""
 
@@ -121,9 +123,7 @@ class Student:
             nlp.remove_pipe(imitator.name)
         for name in self.disabled:
             nlp.disable_pipe(name)
-        configure(
-            nlp, ENCODER, dropout=None, piece_dropout=0.0, learn_rate_factor=LEARN_RATE_FACTOR
-        )
+        configure(nlp, ENCODER, dropout=None, learn_rate_factor=LEARN_RATE_FACTOR)
         nlp.meta.pop("performance", None)
         return nlp
 

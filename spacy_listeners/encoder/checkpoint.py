@@ -75,14 +75,15 @@ class Checkpoint(CheckpointFiles):
                 stacklevel=2,
             )
 
-    def read_outline(self) -> tuple[str, int, int]:
-        """The family, the width and the longest window, without fetching any weights."""
+    def read_outline(self) -> tuple[str, int, int, int]:
+        """The family, the width, the depth and the longest window, without fetching any weights."""
         hf = self._read_config()
         family = str(hf.get("model_type"))
         if family not in FAMILIES:
-            return family, hf.get("hidden_size", 768), hf.get("max_position_embeddings", 512)
+            width, depth = hf.get("hidden_size", 768), hf.get("num_hidden_layers", 12)
+            return family, width, depth, hf.get("max_position_embeddings", 512)
         config = self._parse(hf)
-        return family, config.width, config.max_window
+        return family, config.width, config.n_layers, config.max_window
 
     def _read_config(self) -> dict[str, Any]:
         hf = self.read_json("config.json")

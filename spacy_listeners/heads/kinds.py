@@ -11,6 +11,8 @@ from spacy.language import Language
 from spacy.tokens import Doc
 
 SPANS_KEY = "sc"
+SMALL_WIDTH, SMALL_DEPTH = 384, 6
+"""The size of all-MiniLM-L6-v2, on which the paces were measured."""
 
 
 @dataclass(frozen=True)
@@ -19,15 +21,18 @@ class Pace:
 
     heads_rate: float
     encoder_rate: float
-    """For an encoder up to width 384. Wider ones need less."""
+    """For a small encoder. Larger ones need less."""
     epochs: int
     piece_dropout: float = 0.0
     """For a schedule that sees its corpus often enough to learn it by heart."""
 
-    def rate_factor(self, width: int, lora: bool = False) -> float:
+    def rate_factor(self, width: int, depth: int, lora: bool = False) -> float:
         """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
-        by_width = 1 if width <= 384 else 4 / 15 if width <= 768 else 1 / 15
-        rate = self.encoder_rate * by_width * (20 / 3 if lora else 1)
+        if width <= SMALL_WIDTH:
+            by_size = min(1, SMALL_DEPTH / depth)  # At the full rate, 12 layers can collapse.
+        else:
+            by_size = 4 / 15 if width <= 768 else 1 / 15
+        rate = self.encoder_rate * by_size * (20 / 3 if lora else 1)
         return float(f"{rate / self.heads_rate:.2g}")
 
 

@@ -8,6 +8,8 @@ import spacy
 import srsly
 from spacy.training import Example
 
+from spacy_listeners import configure
+from spacy_listeners.data.manifest import digest_all
 from spacy_listeners.distill import encoder, mentor, phases
 from spacy_listeners.distill.lessons import Lessons, example_for
 from spacy_listeners.distill.student import Student
@@ -116,6 +118,7 @@ def test_a_head_that_equals_its_teacher_has_nothing_to_learn(bert, tmp_path, req
     teachers = Teachers([tmp_path / "in"], ["in"])
     Lessons(tmp_path, teachers, tmp_path / "raw.txt", None).write(Ranks(), None)
     student = Student(teachers, encoder.first_encoder(teachers, None, None), is_near=True)
+    configure(student.nlp, "transformer", dropout=0.0)
     (lessons,) = phases._batches(student.nlp, tmp_path / "train", 0, None)
 
     def gradient(head, teach):
@@ -139,3 +142,14 @@ def test_gold_labels_overrule_a_teachers_distribution():
     _, differs, is_new, is_unknown = truths = numpy.eye(4, 3)
     expected = [[0.75, 0.25, 0], differs, is_new, is_unknown]
     assert numpy.array_equal(mentor._softened(truths, teacher), expected)
+
+
+def test_a_job_of_the_first_format_keeps_the_teachers_depth(distill, bert, tmp_path):
+    """Its manifest says that nothing was stated, which meant the whole encoder."""
+    build(bert, ["tagger"]).to_disk(tmp_path / "in")
+    inputs = {"pipelines": [digest_all(tmp_path / "in")], "texts": digest_all(tmp_path / "raw.txt")}
+    (tmp_path / "out.work/.work").mkdir(parents=True)
+    begun = {"format": 1, **inputs, "train": None, "student": [None, None], "steps": 4}
+    srsly.write_json(tmp_path / "out.work/job.json", begun)
+    _, nlp = distill(tmp_path / "in")
+    assert snapshot_of(nlp).encoder.config == snapshot_of(build(bert)).encoder.config

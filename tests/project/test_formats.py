@@ -9,6 +9,7 @@ import pytest
 import spacy
 
 from spacy_listeners import load_head
+from spacy_listeners.distill import job
 from spacy_listeners.distill.lessons import Lessons
 from spacy_listeners.listeners.layers import link
 from spacy_listeners.training import saving
@@ -68,6 +69,7 @@ def test_a_pipeline_in_int8_loads(folder):
 
 
 def test_the_current_formats_have_a_fixture():
+    assert (FIXTURES / f"distill-{job.FORMAT}").is_dir()
     assert (FIXTURES / f"format-{max(storage.FORMAT, link.FORMAT, saving.FORMAT)}").is_dir()
 
 
