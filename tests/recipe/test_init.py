@@ -149,3 +149,17 @@ def test_mistakes(bert, tmp_path):
     assert out.read_text() == "mine"
     run("init", out, "--checkpoint", bert, "--force")
     assert out.read_text() != "mine"
+
+
+def test_the_rates_suit_the_encoders_depth_and_a_parser(checkpoint, tmp_path):
+    def encoder_for(heads, depth):
+        options = "-p", heads, "--checkpoint", checkpoint(num_hidden_layers=depth), "--force"
+        run("init", tmp_path / "out.cfg", *options)
+        return spacy.util.load_config(tmp_path / "out.cfg")["components"]["transformer"]["model"]
+
+    for heads, embeddings_share in [("tagger", 1), ("parser", 0.25)]:
+        shallow, deep = encoder_for(heads, 6), encoder_for(heads, 12)
+        assert deep["learn_rate_factor"] == pytest.approx(
+            shallow["learn_rate_factor"] / 2, abs=0.01
+        )
+        assert deep["layer_decay"] ** 12 == pytest.approx(embeddings_share, abs=0.02)

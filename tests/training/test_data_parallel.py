@@ -21,8 +21,8 @@ from spacy_listeners.training.defaults import without_new_defaults
 
 from ..support.commands import run, training_config, write_corpus
 from ..support.corpus import examples
-from ..support.jobs import allow_warnings
 from ..support.heads import with_heads
+from ..support.jobs import allow_warnings
 from ..support.observing import close, same, weights
 from ..support.pipelines import build
 
