@@ -1,6 +1,7 @@
 """Finding a pipeline's folder, and writing a file or a folder whole or not at all."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,9 @@ from itertools import filterfalse
 from pathlib import Path
 
 from .errors import ListenersError
+
+PACKAGE_NAME = re.compile(r"[a-z]{2,3}_\w+")
+"""A packaged pipeline's name starts with its language."""
 
 
 def find_pipeline(name: str) -> Path:
@@ -23,8 +27,10 @@ def find_pipeline(name: str) -> Path:
             raise ListenersError(f"{name} holds pipelines. Name one of them, such as {found[0]}.")
         if len(found) == 1:
             return found[0]
+    download = f" If it is one of spaCy's, run `python -m spacy download {name} --no-deps`."
     raise ListenersError(
         f"{name!r} is neither a folder with a config.cfg nor an installed pipeline. Check the path."
+        + download * bool(PACKAGE_NAME.fullmatch(name))
     )
 
 

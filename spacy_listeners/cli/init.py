@@ -1,6 +1,7 @@
 """`listeners init`: write a training config."""
 
 import shlex
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -96,7 +97,10 @@ def init(
     for head in further:
         say("info", head.describe())
     training = config["training"]
-    say("info", f"{training['max_steps']:,} batches of {training['batcher']['size']:,} words")
+    say(
+        "info",
+        f"It trains on {training['max_steps']:,} batches of {training['batcher']['size']:,} words",
+    )
     if not dev:
         say("info", "A tenth of the corpus is held out to score on, unless you set --paths.dev")
     for name, block in config["components"].items():
@@ -104,5 +108,7 @@ def init(
             say("info", f"{name} sees spans of up to {size} tokens: `max_size` sets that")
     paths = "" if train else " --paths.train train.spacy"
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
-    folder = "added" if source else "trained"  # The source may well be in `trained`.
+    name = "added" if source else "trained"
+    names = (f"{name}-{n}" if n > 1 else name for n in count(1))
+    folder = next(each for each in names if not Path(each).exists())  # spaCy would overwrite it.
     print(f"python -m spacy train {shlex.quote(str(output))} --output {folder}{paths}")

@@ -19,6 +19,7 @@ from ..encoder.checkpoint import Checkpoint
 from ..engine.origin import Parts
 from ..engine.settings import MAX_WINDOW
 from ..errors import ListenersError
+from ..files import PACKAGE_NAME
 from ..listeners.layers.transformer import get_engine
 from ..pieces.loading import read_splitter
 from ..pieces.splitter import Splitter, get_splitter
@@ -37,8 +38,8 @@ def is_model(source: str) -> bool:
     if folder.exists():
         has = {name for name in ("config.cfg", "config.json") if (folder / name).is_file()}
         return has == {"config.json"} or (folder / "modules.json").is_file()
-    is_installed = source.isidentifier() and find_spec(source) is not None
-    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source)) and not is_installed
+    is_package = PACKAGE_NAME.fullmatch(source) or (source.isidentifier() and find_spec(source))
+    return bool(re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source)) and not is_package
 
 
 def import_model(

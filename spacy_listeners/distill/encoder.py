@@ -17,6 +17,7 @@ INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget
 """The settings that a student which is cut from a teacher takes over."""
 ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LICENCES = dict.fromkeys([ENGLISH_STUDENT, MULTILINGUAL_STUDENT], "Apache-2.0")
 
 
 @dataclass

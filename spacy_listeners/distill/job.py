@@ -120,9 +120,8 @@ class Job:
         """Say what the job will do, and refuse it if the disk is too small."""
         census, tensors = lessons.census, start.parts[1]
         self.say(f"Student: {start}. Steps: {steps:,}")
-        self.say(
-            f"Words: {census.raw_words:,} raw, and {census.words - census.raw_words:,} in --train"
-        )
+        gold = f", and {census.words - census.raw_words:,} in --train" * bool(self.train)
+        self.say(f"Words: {census.raw_words:,} raw{gold}")
         for head in lessons.teachers.owners:
             if head not in lessons.heads:
                 self.say(f"{head} stays as it is, and reads the student's imitation of its input")

@@ -102,7 +102,7 @@ class Lessons:
                     path.parent.mkdir(exist_ok=True)
                     write_file(path, [lessons.to_bytes()], self.folder)
                 progress.add(sum(map(len, shard)), did_work=is_new)
-                if i % SHARDS_PER_REPORT == 0:
+                if i % SHARDS_PER_REPORT == 0 and progress.done < progress.total:
                     progress.report()
         ranks.gather(None)
 

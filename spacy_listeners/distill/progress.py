@@ -40,4 +40,7 @@ class Progress:
             self.say(line + more)
 
     def close(self) -> None:
+        if self.say and self.done == self.total > self._before:
+            self._bar.clear()
+            self.say(f"{self.title}: done")
         self._bar.close()

@@ -44,6 +44,7 @@ def students(checkpoint, monkeypatch):
     monkeypatch.setattr(encoder, "SMALL_WIDTH", 4)
     monkeypatch.setattr(encoder, "ENGLISH_STUDENT", str(checkpoint(hidden_size=8)))
     monkeypatch.setattr(encoder, "MULTILINGUAL_STUDENT", str(checkpoint(hidden_size=16)))
+    monkeypatch.setitem(encoder.LICENCES, encoder.ENGLISH_STUDENT, "Apache-2.0")
 
 
 def test_a_small_teacher_keeps_half_its_layers_and_its_heads(checkpoint, distill, tmp_path):
@@ -79,7 +80,8 @@ def test_another_plugins_pipeline_becomes_a_package_of_its_own(students, distill
     spacy_run("package", tmp_path / "int8", tmp_path, "--build", "none")
     package = tmp_path / "en_core_web_trf_distilled-1.0.0"
     meta = srsly.read_json(package / "meta.json")
-    assert (meta["license"], meta["author"], meta["email"]) == ("MIT", "Its makers", "")
+    assert (meta["license"], meta["email"]) == ("MIT AND Apache-2.0", "")
+    assert meta["author"] == "Distilled from the work of Its makers"
     assert meta["description"].startswith("Distilled from en_core_web_trf 3.8.0")
     assert {"en_core_web_trf 3.8.0", "A treebank"} < {each["name"] for each in meta["sources"]}
     assert not [each for each in meta["requirements"] if "transformers" in each or "torch" in each]

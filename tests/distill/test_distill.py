@@ -333,6 +333,7 @@ def test_bad_arguments_are_refused_before_any_work(data, checkpoint, tmp_path, m
         ([teacher, "--texts", tmp_path / "short.txt"], "too little text"),
         ([teacher, "--student", checkpoint()], "493 words.*too little.*--steps"),
         ([teacher, tmp_path / "absent"], "neither a folder"),
+        (["en_core_web_absent"], "spacy download en_core_web_absent --no-deps"),
         ([teacher, "--texts", tmp_path], "lies within"),
     ]:
         distill(data, tmp_path / "out", *arguments, fails=message)

@@ -163,3 +163,9 @@ def test_the_rates_suit_the_encoders_depth_and_a_parser(checkpoint, tmp_path):
             shallow["learn_rate_factor"] / 2, abs=0.01
         )
         assert deep["layer_decay"] ** 12 == pytest.approx(embeddings_share, abs=0.02)
+
+
+def test_the_next_command_overwrites_no_earlier_model(bert, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "trained").mkdir()
+    assert "--output trained-2 " in run("init", "out.cfg", "--checkpoint", bert)

@@ -11,6 +11,7 @@ from typing import Any
 from spacy.tokens import Doc
 
 from ...data.conllu import ESCAPES
+from ...errors import ListenersError
 from .. import results
 from .writer import Annotated, Writer, to_json
 
@@ -27,7 +28,7 @@ class ConlluWriter(Writer):
         table = results.token_columns(doc)
         forms = list(map(_line, table["text"]))  # Whitespace is no word, and has an empty form.
         if not any(forms):
-            raise ValueError("CoNLL-U cannot hold a text without words.")
+            raise ListenersError("CoNLL-U cannot hold a text without words.")
         gaps = _gap_notes(doc, table, forms)
         scores = table.get("dep_score", repeat(None))
         arcs = ("" if score is None else f"DepScore={score}" for score in scores)
