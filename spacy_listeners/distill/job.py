@@ -147,7 +147,7 @@ class Job:
             student.finish().to_disk(result)
             carry_licences(folders, result)
             teachers, saved = Teachers(folders, self.pipelines), Teachers([result], ["the student"])
-            meta = own_meta(srsly.read_json(result / "meta.json"), files, student.start)  # type: ignore[arg-type]
+            meta = own_meta(srsly.read_json(result / "meta.json"), files, student.start)
             meta["distillation"] = {
                 "steps": steps,
                 "new_heads": student.new_heads,

@@ -18,7 +18,8 @@ class Mentor:
     def __init__(self, head: Head, socket: Socket) -> None:
         self.head: Any = copy.copy(head)
         self.head.cfg, self.head.model = copy.deepcopy(head.cfg), head.model.copy()
-        stored = Model("stored", _read_stored, attrs={"socket": (socket.target, socket.block)})
+        attrs = {"socket": (socket.target, socket.block)}
+        stored: Model = Model("stored", _read_stored, attrs=attrs)
         place = list(head.model.walk()).index(socket.node)
         self.head.model.replace_node(list(self.head.model.walk())[place], stored)
         set_dropout_rate(self.head.model, 0.0)
@@ -59,6 +60,7 @@ def _softened(truths: Any, teacher: Any) -> Any:
 def _read_stored(model: Model, lessons: list[Doc], is_train: bool) -> tuple[Any, None]:
     target, block = model.attrs["socket"]
     rows = [lesson.user_data["vectors"][target][0].astype("float32") for lesson in lessons]
+    ops: Any = model.ops
     if "Document" in block["@architectures"]:
-        return model.ops.asarray_f(numpy.concatenate(rows)), None
-    return list(map(model.ops.asarray_f, rows)), None
+        return ops.asarray_f(numpy.concatenate(rows)), None
+    return list(map(ops.asarray_f, rows)), None

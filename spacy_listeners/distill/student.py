@@ -83,9 +83,9 @@ class Student:
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
         """The heads that learn in the second phase. Any other reads what its imitator learned."""
         self.mentors = {
-            socket.head: Mentor(head, socket)
+            socket.head: Mentor(pipe, socket)
             for socket in self.sockets
-            if isinstance(head := nlp.get_pipe(socket.head), Head)
+            if isinstance(pipe := nlp.get_pipe(socket.head), Head)
             and [each.head for each in self.sockets].count(socket.head) == 1
             and "n_layers" not in socket.block
             and socket.head in self.tuned

@@ -194,7 +194,7 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
 
 def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
     components, training = config["components"], config["training"]
-    block = kind.block() if kind else {"factory": name}
+    block: dict[str, Any] = kind.block() if kind else {"factory": name}
     if block["factory"] == "textcat":
         block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
     elif block["factory"] in ("parser", "beam_parser"):

@@ -104,10 +104,14 @@ def add_further(
     learners = {*owners, *owners.values()}
     training["frozen_components"] = [n for n in training["frozen_components"] if n not in learners]
     config["nlp"]["disabled"] = [n for n in config["nlp"]["disabled"] if n not in learners]
-    for name in owners:
-        for score in base.get_pipe_meta(name).default_score_weights or ():
-            training["score_weights"].pop(score, None)
     labels = {h.name: h.lacking for h in heads if h.lacking and h.kind.needs in ("ents", "spans")}
+    for name in owners:
+        for score, weight in (base.get_pipe_meta(name).default_score_weights or {}).items():
+            training["score_weights"].pop(score, None)
+            # A rehearsed head is scored against its own old output, which would make step 0 the
+            # best. With no weight, its score is still shown, and the latest step is the best.
+            if weight and name in labels:
+                training["score_weights"][score] = 0.0
     rehearse = {"@augmenters": "spacy-listeners.rehearse.v1", "source": "${paths.source}"}
     for corpus in config["corpora"].values() if labels else ():
         corpus["augmenter"] = rehearse | {"labels": labels}

@@ -61,6 +61,14 @@ def test_entities_that_the_corpus_lacks_are_taught_from_the_source(bert, further
     assert same(vectors(nlp, "tagger"), vectors(source, "tagger"))
 
 
+def test_agreement_with_the_source_does_not_choose_the_best_model(bert, tmp_path):
+    build(bert, ["entity_tagger"]).to_disk(source := tmp_path / "source")
+    (tmp_path / "new.iob").write_text("dogs|B-PET visit|O York|O\n" * 3)
+    run("init", tmp_path / "out.cfg", "--source", source, "--train", tmp_path / "new.iob")
+    training = spacy.util.load_config(tmp_path / "out.cfg")["training"]
+    assert training["score_weights"]["ents_f"] == 0 and not any(training["score_weights"].values())
+
+
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_a_lone_head_trains_the_encoder_that_it_has(bert, tmp_path, further, is_replaced):
     source = tiny(bert, tmp_path, "text,label\ncats,ANIMAL\nYork,PLACE", steps=2)
