@@ -64,6 +64,7 @@ def scatter(title, subtitle, points, levels, paces):
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '
             f'width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#1f2328">',
             '<rect width="100%" height="100%" fill="white"/>',
+            "<style>text { stroke: white; stroke-width: 4px; paint-order: stroke }</style>",
             *parts,
             "</svg>\n",
         ]
