@@ -123,7 +123,7 @@ def token_columns(doc: Doc) -> dict[str, list[Any]]:
 
 
 def dep_scores(doc: Doc) -> list[float | None]:
-    """Read from where spaCy keeps extensions, since `token._` would double the time of a row."""
+    """Read from where spaCy keeps extensions, since `token._` is slow for every token."""
     data: dict = doc.user_data
     starts = doc.to_array("IDX").tolist()
     scores = (data.get((EXTENSION, "dep_score", start, None)) for start in starts)

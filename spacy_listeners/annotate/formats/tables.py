@@ -65,7 +65,7 @@ def _csv_row(values: Iterable[Any]) -> bytes:
     """
     cells = map(to_text, values)
     safe = (f"'{c}" if FORMULA.match(c) and not NUMBER.fullmatch(c) else c for c in cells)
-    # Python's `csv` takes ten times as long for a cell of JSON.
+    # Python's `csv` is slower on the long cells of JSON.
     return (",".join('"' + cell.replace('"', '""') + '"' for cell in safe) + "\r\n").encode()
 
 
