@@ -10,7 +10,7 @@ from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 
 from spacy_listeners import load_head, save_head
-from spacy_listeners.report.inspect import describe
+from spacy_listeners.commands.inspect import describe
 
 from .measure import in_new_process
 from .report import table

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import spacy
 
-from spacy_listeners.annotate.columns import find_columns
-from spacy_listeners.annotate.entries import EntryAnnotator
-from spacy_listeners.annotate.formats import WRITERS
-from spacy_listeners.annotate.one_file import annotate_to_file
-from spacy_listeners.annotate.results import PLAIN_TEXT, find_results
-from spacy_listeners.data.corpus import read_texts
-from spacy_listeners.data.finding import find_sources
+from spacy_listeners.commands.annotate.columns import find_columns
+from spacy_listeners.commands.annotate.entries import EntryAnnotator
+from spacy_listeners.commands.annotate.formats import WRITERS
+from spacy_listeners.commands.annotate.one_file import annotate_to_file
+from spacy_listeners.commands.annotate.results import PLAIN_TEXT, find_results
+from spacy_listeners.io.corpus import read_texts
+from spacy_listeners.io.finding import find_sources
 
 from .report import machine, publish, table
 from .scale import run, write_texts

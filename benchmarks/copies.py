@@ -15,8 +15,8 @@ import spacy
 from spacy.training import Corpus
 
 from spacy_listeners import load_head, replace_listeners, save_head
+from spacy_listeners.commands.compact import write_compact
 from spacy_listeners.files import megabytes
-from spacy_listeners.repack.compact import write_compact
 
 from .add_ner import BASE
 from .measure import MIB, in_new_process, memory

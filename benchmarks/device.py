@@ -17,7 +17,7 @@ from spacy_listeners.encoder.families import make_config
 from spacy_listeners.encoder.options import Options
 from spacy_listeners.encoder.runtimes.networks import random_tensors
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
-from spacy_listeners.weights.weight import Weight
+from spacy_listeners.encoder.weights.weight import Weight
 
 
 def compare(device, width, n_layers, n_windows):

@@ -17,7 +17,7 @@ from spacy_listeners.encoder.checkpoint import Checkpoint
 from spacy_listeners.encoder.runtimes.native import NativeRuntime
 from spacy_listeners.encoder.runtimes.native.runtime import thread_limit
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
-from spacy_listeners.weights.weight import Weight
+from spacy_listeners.encoder.weights.weight import Weight
 
 from .measure import in_turns, read_workloads
 

@@ -11,7 +11,7 @@ from spacy.training import Example
 from typer.main import get_command
 
 from spacy_listeners.cli import app
-from spacy_listeners.data.gold import read_gold
+from spacy_listeners.io.gold import read_gold
 
 from .report import table
 

@@ -11,8 +11,8 @@ import transformers
 from spacy.tokens import Doc
 
 from spacy_listeners import configure
-from spacy_listeners.convert.from_hub import import_model
-from spacy_listeners.convert.hub_check import compare_with_source
+from spacy_listeners.interop.from_hub import import_model
+from spacy_listeners.interop.hub_check import compare_with_source
 
 from .measure import read_workloads
 

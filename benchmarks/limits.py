@@ -8,7 +8,7 @@ import time
 import spacy
 from spacy.training import Example
 
-import spacy_listeners.registry.architectures  # noqa: F401  Importing is not part of loading a file.
+import spacy_listeners.listeners.architectures  # noqa: F401  Importing is not part of loading a file.
 from spacy_listeners import ListenersError, replace_listeners
 
 from .measure import MIB, added_peak, in_new_process, memory

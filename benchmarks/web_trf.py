@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from spacy_listeners.files import megabytes
-from spacy_listeners.report.agreement import observe_in
+from spacy_listeners.heads.agreement import observe_in
 
 from .measure import WEB_SM, WEB_TRF, read_documents
 from .report import machine, publish, table

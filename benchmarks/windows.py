@@ -13,7 +13,7 @@ from spacy.training import iob_to_biluo
 from spacy.training.iob_utils import tags_to_entities
 
 from spacy_listeners import configure
-from spacy_listeners.convert.from_hub import import_model
+from spacy_listeners.interop.from_hub import import_model
 
 SENTENCE_ID = r"# sent_id = (\S+)"
 

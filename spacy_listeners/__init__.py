@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import ListenersError, ListenersWarning
 
 if TYPE_CHECKING:
-    from .annotate.annotator import Annotator
+    from .commands.annotate.annotator import Annotator
     from .listeners.configure import configure
     from .listeners.head_files import load_head, save_head
     from .listeners.replace import replace_listeners
@@ -23,7 +23,7 @@ __all__ = [
     "save_head",
 ]
 _MODULES = {
-    "Annotator": ".annotate.annotator",
+    "Annotator": ".commands.annotate.annotator",
     "configure": ".listeners.configure",
     "get_output": ".pipeline.vectors",
     "load_head": ".listeners.head_files",

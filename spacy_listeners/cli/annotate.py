@@ -20,9 +20,9 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ..annotate.columns import Columns
-    from ..annotate.entries import EntryAnnotator
-    from ..data.kinds import Source
+    from ..commands.annotate.columns import Columns
+    from ..commands.annotate.entries import EntryAnnotator
+    from ..io.kinds import Source
 
 NOT_WRITTEN = (".json", ".tsv", ".txt", ".xlsx", ".conll", ".htm", ".gz")
 """An output with one of these suffixes is surely not meant to be a folder."""
@@ -62,7 +62,7 @@ def annotate(
     force: Force = False,
 ) -> None:
     """Annotate texts into one file. Or into a folder of shards, as a job that can be resumed."""
-    from ..annotate.formats import WRITERS
+    from ..commands.annotate.formats import WRITERS
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:
@@ -110,10 +110,10 @@ class _Task:
         return self.source if self.source.is_dir() else self.source.parent
 
     def write_file(self, force: bool) -> None:
-        from ..annotate.entries import EntryAnnotator
-        from ..annotate.formats import WRITERS
-        from ..annotate.job import FORMAT
-        from ..annotate.one_file import annotate_to_file, rejects_of
+        from ..commands.annotate.entries import EntryAnnotator
+        from ..commands.annotate.formats import WRITERS
+        from ..commands.annotate.job import FORMAT
+        from ..commands.annotate.one_file import annotate_to_file, rejects_of
 
         sources = self._find_input(FORMAT)
         check_new_file(self.output, force)
@@ -125,10 +125,10 @@ class _Task:
     def run_job(self, shard_size: int, workers: int | None, address: str | None) -> None:
         from tqdm import tqdm
 
-        from ..annotate import cluster, shards
-        from ..annotate.entries import EntryAnnotator
-        from ..annotate.job import REJECTS, Job
-        from ..annotate.shard_worker import ShardWorker
+        from ..commands.annotate import cluster, shards
+        from ..commands.annotate.entries import EntryAnnotator
+        from ..commands.annotate.job import REJECTS, Job
+        from ..commands.annotate.shard_worker import ShardWorker
         from ..compat.cores import n_threads
 
         cluster.import_ray(address)
@@ -166,9 +166,9 @@ class _Task:
         self._report(n_docs, total, self.output / REJECTS, f" Shards: {len(plan):,}.")
 
     def _find_input(self, version: int) -> "list[Source]":
-        from ..annotate.shards import find_input
-        from ..data.options import Options
+        from ..commands.annotate.shards import find_input
         from ..files import find_pipeline
+        from ..io.options import Options
 
         for taken in (self.source, find_pipeline(self.loading["pipeline"])):
             if self.output.resolve().is_relative_to(taken.resolve()):
@@ -176,16 +176,16 @@ class _Task:
         return find_input(self.source, Options(self.text_column), version)
 
     def _columns(self, annotator: "EntryAnnotator", sources: "list[Source]") -> "Columns":
-        from ..annotate.columns import find_columns
-        from ..annotate.formats import WRITERS
-        from ..annotate.results import find_results
+        from ..commands.annotate.columns import find_columns
+        from ..commands.annotate.formats import WRITERS
+        from ..commands.annotate.results import find_results
 
         results = find_results(annotator.nlp, annotator.keep_annotation)
         return find_columns(sources if WRITERS[self.format].is_table else [], results)
 
     def _identity(self, sources: "list[Source]", shard_size: int, version: int) -> dict[str, Any]:
         """What a job must be resumed with, as its format `version` records it."""
-        from ..data.manifest import digest, digest_all
+        from ..commands.manifest import digest, digest_all
         from ..files import find_pipeline
 
         code = self.loading["code"]

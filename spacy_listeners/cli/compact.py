@@ -19,9 +19,9 @@ def compact(
     code: Code = None,
 ) -> None:
     """Write a pipeline with each distinct tensor once, in a file that processes share."""
+    from ..commands import replace as detach
+    from ..commands.compact import round_to_int8, write_compact
     from ..files import carry_licences, find_pipeline, megabytes, new_folder
-    from ..repack import replace as detach
-    from ..repack.compact import round_to_int8, write_compact
 
     if precision not in (None, "int8"):
         raise ListenersError(

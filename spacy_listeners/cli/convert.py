@@ -24,9 +24,9 @@ def convert(
     force: Force = False,
 ) -> None:
     """Write labelled files as one .spacy file, for spaCy's own commands."""
-    from ..data.gold import read_gold
-    from ..data.options import Options
     from ..files import write_file
+    from ..io.gold import read_gold
+    from ..io.options import Options
     from ..listeners.unannotated import SPAN_KEYS
 
     if target.suffix != ".spacy":

@@ -47,7 +47,7 @@ def distill(
     check_torch("Distilling")
     from thinc.api import set_gpu_allocator
 
-    from ..distill.job import Job
+    from ..commands.distill.job import Job
     from ..training.ranks import join_ranks
 
     if steps is not None:

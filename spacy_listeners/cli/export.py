@@ -16,8 +16,8 @@ def export(
     code: Code = None,
 ) -> None:
     """Write an encoder as a Hugging Face folder, with its classifier or its pooling."""
-    from ..convert import to_hub
     from ..files import new_folder
+    from ..interop import to_hub
 
     import_code(code)
     with new_folder(target) as folder:

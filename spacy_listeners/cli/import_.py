@@ -39,8 +39,8 @@ def import_(
 ) -> None:
     """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
     from ..compat.extras import check_torch
-    from ..convert.from_hub import is_model
-    from ..data.corpus import read_texts
+    from ..interop.from_hub import is_model
+    from ..io.corpus import read_texts
 
     import_code(code)
     texts = read_texts(check) if check else []
@@ -75,15 +75,15 @@ def _import_model(
     revision: str | None,
     settings: dict,
 ) -> None:
-    from ..convert.from_hub import import_model
     from ..files import new_folder
+    from ..interop.from_hub import import_model
 
     found = None
     with new_folder(target) as new:
         nlp, report = import_model(source, lang, precision, revision, settings)
         nlp.to_disk(new)
         if texts:
-            from ..convert.hub_check import compare_with_source
+            from ..interop.hub_check import compare_with_source
 
             found = compare_with_source(nlp, source, texts, settings)
     for line in report:
@@ -105,9 +105,9 @@ def _import_pipeline(
     code: Path | None,
 ) -> bool:
     """Returns whether the two pipelines were seen to differ."""
-    from ..convert.importer import import_pipeline
     from ..files import find_pipeline, new_folder
-    from ..report.agreement import compare, observe_in
+    from ..heads.agreement import compare, observe_in
+    from ..interop.importer import import_pipeline
 
     folder = find_pipeline(source)
     with new_folder(target, outside=folder) as new:

@@ -70,8 +70,8 @@ def init(
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..data.options import Options
-    from ..recipe.config import make_config
+    from ..io.options import Options
+    from ..training.recipe.config import make_config
 
     if steps is not None:
         check_int("--steps", steps, 1, 10**9)

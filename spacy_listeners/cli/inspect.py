@@ -19,7 +19,7 @@ def inspect(
     code: Code = None,
 ) -> None:
     """Show who listens to which encoder, what copies cost, and any mistake in the wiring."""
-    from ..report.inspect import describe
+    from ..commands.inspect import describe
 
     import_code(code)
     is_config = Path(pipeline).is_file() or pipeline.endswith(".cfg")

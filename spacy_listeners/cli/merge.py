@@ -20,9 +20,9 @@ def merge(
     code: Code = None,
 ) -> None:
     """Put the components of several pipelines into one, and verify that they predict the same."""
+    from ..commands import merge as merging
+    from ..commands.replace import check_unchanged, sample_texts
     from ..files import carry_licences, check_new_folder, find_pipeline, megabytes, new_folder
-    from ..repack import merge as merging
-    from ..repack.replace import check_unchanged, sample_texts
 
     if len(pipelines) < 2:
         raise ListenersError("Name at least two pipelines to merge.")

@@ -10,8 +10,8 @@ from ..errors import ListenersError, check_int
 from .common import TextColumn, parse_settings, say
 
 if TYPE_CHECKING:
-    from ..pieces.windows import Windower
-    from ..report.pieces import Census
+    from ..commands.pieces import Census
+    from ..encoder.pieces.windows import Windower
 
 PERCENTILES = (50, 90, 95, 99, 100)
 
@@ -34,14 +34,14 @@ def pieces(
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
 
-    from ..data.corpus import read_corpus
-    from ..data.options import Options
-    from ..data.text import check_text
+    from ..commands.pieces import take_census
     from ..encoder.checkpoint import Checkpoint
+    from ..encoder.pieces.loading import read_splitter
+    from ..encoder.pieces.windows import Windower
     from ..engine.settings import MAX_WINDOW
-    from ..pieces.loading import read_splitter
-    from ..pieces.windows import Windower
-    from ..report.pieces import take_census
+    from ..io.corpus import read_corpus
+    from ..io.options import Options
+    from ..io.text import check_text
 
     if (corpus is None) == (text is None):
         raise ListenersError("Name either a corpus or a --text.")
@@ -59,8 +59,8 @@ def pieces(
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:
+    from ..encoder.pieces.windows import even_spans
     from ..engine.plan import tokens_of
-    from ..pieces.windows import even_spans
 
     doc = spacy.blank(lang).tokenizer(text)
     split = windower.splitter(text, tokens_of(doc).ends)
@@ -82,7 +82,7 @@ def _show_text(windower: "Windower", lang: str, text: str) -> None:
 
 
 def _show_census(census: "Census", limit: int) -> None:
-    from ..report.pieces import percentile
+    from ..commands.pieces import percentile
 
     tokens, documents = census.per_token, census.per_document
     n_tokens, n_pieces = tokens.total(), _sum(documents)

@@ -28,10 +28,10 @@ def replace(
     code: Code = None,
 ) -> None:
     """Give heads their own copies of the encoder, and verify that they predict the same."""
-    from ..data.corpus import read_texts
+    from ..commands import replace as detach
     from ..files import carry_licences, find_pipeline, new_folder
+    from ..io.corpus import read_texts
     from ..listeners.component import shared_encoders
-    from ..repack import replace as detach
 
     import_code(code)
     named = split_names(heads)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 from ..compat.extras import check_torch, has_torch
 from ..compat.forks import cached_property
 from ..errors import ListenersError
-from ..weights import lora
-from ..weights.quantized import check_form, dequantize, is_quantized
-from ..weights.weight import Weight
 from .config import EncoderConfig
 from .options import Options
 from .precision import resolve_precision
 from .runtimes.native import NativeRuntime, kernel_name, why_no_kernel
 from .runtimes.runtime import FROM_IDS, Runtime
 from .shapes import Shapes, shapes
+from .weights import lora
+from .weights.quantized import check_form, dequantize, is_quantized
+from .weights.weight import Weight
 
 if TYPE_CHECKING:
     from .runtimes.on_torch import TorchRuntime

@@ -14,10 +14,10 @@ from ..compat.extras import check_torch
 from ..compat.forks import Lock
 from ..encoder.devices import pack_size
 from ..encoder.encoder import Encoder, only_int8
+from ..encoder.pieces.splitter import get_splitter
+from ..encoder.weights import lora
+from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
-from ..pieces.splitter import get_splitter
-from ..weights import lora
-from ..weights.weight import Weight
 from .averages import OptimizerKeys
 from .batch import OpenBatch
 from .device import current_device

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy
 
+from ..encoder.weights.weight import Weight
 from ..errors import ListenersError, ListenersWarning
-from ..weights.weight import Weight
 
 MAX_RATE = 1e9
 MAX_SKIPPED, OF_STEPS = 5, 20

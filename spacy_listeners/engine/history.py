@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Protocol
 
-from ..weights.weight import Weight
+from ..encoder.weights.weight import Weight
 
 
 class Follower(Protocol):

@@ -11,7 +11,7 @@ from thinc.api import Optimizer, get_array_module, torch2xp, xp2torch
 from torch import Tensor
 
 from ..compat.torch_lists import lerp_all
-from ..weights.adam import adam_step
+from ..encoder.weights.adam import adam_step
 
 
 class Update(NamedTuple):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
+from ..encoder.pieces.splitter import Splitter
 from ..errors import ListenersError, check_int
-from ..pieces.splitter import Splitter
 
 Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
 """All that an encoder starts from: its sizes, its weights by name, and its tokenizer."""
@@ -35,7 +35,7 @@ class Pretrained:
 
     def read(self) -> Parts:
         from ..encoder.checkpoint import Checkpoint
-        from ..pieces.loading import read_splitter
+        from ..encoder.pieces.loading import read_splitter
 
         if self.name is None:
             raise ListenersError(
@@ -71,8 +71,8 @@ class Explicit:
     def read(self) -> Parts:
         from ..encoder.checkpoint import Checkpoint
         from ..encoder.families import get_family, make_config
+        from ..encoder.pieces.loading import read_splitter
         from ..encoder.runtimes.networks import random_tensors
-        from ..pieces.loading import read_splitter
 
         get_family(self.family)  # It refuses an unknown name.
         splitter = read_splitter(Checkpoint(self.tokenizer), self.tokenizer_settings)

@@ -7,7 +7,7 @@ from spacy.attrs import ORTH, SPACY
 from spacy.tokens import Doc
 from thinc.types import Floats3d
 
-from ..pieces.splitter import Ints
+from ..encoder.pieces.splitter import Ints
 
 Rows = Literal["tokens", "pieces", "start", "mean"]
 

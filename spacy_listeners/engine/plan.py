@@ -7,9 +7,9 @@ import numpy
 from spacy.attrs import IDX, LENGTH
 from spacy.tokens import Doc
 
-from ..pieces.packing import Pack, Window, pack
-from ..pieces.splitter import Ints
-from ..pieces.windows import Tokens, Windower
+from ..encoder.pieces.packing import Pack, Window, pack
+from ..encoder.pieces.splitter import Ints
+from ..encoder.pieces.windows import Tokens, Windower
 from .output import View
 
 

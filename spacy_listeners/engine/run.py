@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from spacy.tokens import Doc
 
 from ..encoder.encoder import Encoder
+from ..encoder.pieces.packing import Pack
+from ..encoder.pieces.windows import Windower
 from ..encoder.runtimes.runtime import FROM_IDS, States
-from ..pieces.packing import Pack
-from ..pieces.windows import Windower
 from .output import tokens_key
 from .plan import Plan
 from .stages import Stage

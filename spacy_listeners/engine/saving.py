@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..encoder.config import EncoderConfig
+from ..encoder.pieces.splitter import Splitter, get_splitter
+from ..encoder.weights import storage
+from ..encoder.weights.quantized import is_quantized, quantize
+from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
-from ..pieces.splitter import Splitter, get_splitter
-from ..weights import storage
-from ..weights.quantized import is_quantized, quantize
-from ..weights.weight import Weight
 from .finite import check_weights
 
 TENSORS_FILE = "tensors.safetensors"

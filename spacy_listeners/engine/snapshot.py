@@ -6,7 +6,7 @@ from spacy.tokens import Doc
 from thinc.api import Ops
 
 from ..encoder.encoder import Encoder
-from ..pieces.windows import Windower
+from ..encoder.pieces.windows import Windower
 from .gather import Gatherer, Gradients
 from .output import Output, View
 from .run import Pass, run

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from thinc.api import Model, glorot_uniform_init
 from thinc.types import Floats2d
 
+from ..encoder.weights.quantized import quantize_rows
 from ..listeners.layers.find import listeners_of
 from ..native import heads as native
 from ..native.extension import KERNELS
 from ..native.structs import Linear
-from ..weights.quantized import quantize_rows
 
 EPSILON = 1e-5
 

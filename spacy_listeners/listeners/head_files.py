@@ -14,12 +14,12 @@ from thinc.api import get_current_ops, set_current_ops
 
 from ..compat.forks import Lock
 from ..compat.language import adding
+from ..encoder.weights import storage
+from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..engine.saving import Base, relative_to
 from ..errors import ListenersError
 from ..files import check_format, write_file
-from ..weights import storage
-from ..weights.weight import Weight
 from .blocks import get_component, our_blocks
 from .checks import check_parameters
 from .component import shared_encoders

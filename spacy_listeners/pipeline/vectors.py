@@ -11,11 +11,11 @@ from spacy.tokens import Doc
 from thinc.api import to_numpy
 from thinc.types import Floats3d
 
+from ..encoder.pieces.splitter import Ints
+from ..encoder.pieces.windows import Windower
 from ..engine.output import Output, View, tokens_key
 from ..engine.plan import tokens_of
 from ..errors import ListenersError, ListenersWarning
-from ..pieces.splitter import Ints
-from ..pieces.windows import Windower
 from .text_embedder import EMBEDDER, embedding
 
 KEPT_VIEWS = {

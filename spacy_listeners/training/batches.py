@@ -9,8 +9,8 @@ from spacy.language import Language
 from spacy.training import Example
 from spacy.training.loop import create_train_batches
 
-from ..data.sharded import ShardedCorpus
 from .ranks import Ranks
+from .sharded import ShardedCorpus
 
 Batch = tuple[int, list[Example]]
 """A batch's epoch and its examples."""

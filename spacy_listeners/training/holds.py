@@ -6,10 +6,10 @@ from typing import Any
 
 from spacy.language import Language
 
+from ..encoder.weights.weight import Weight
 from ..listeners.layers.find import listening
 from ..listeners.layers.link import Link
 from ..listeners.layers.turns import LEFT_OUT, Turns
-from ..weights.weight import Weight
 
 
 def describe(nlp: Language, weights: dict[str, Weight]) -> dict[str, Any]:

@@ -16,14 +16,14 @@ from spacy.training import Corpus, Example, loop
 from spacy.util import minibatch, registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
-from ..data.finding import is_linked
-from ..data.training import files_of
 from ..errors import ListenersError
 from ..files import recover, replacing
 from ..heads.base import Head
+from ..io.finding import is_linked
 from ..listeners.copies import give_encoders_to_learners
 from . import saving
 from .batches import batches_of, seed_for
+from .corpora import files_of
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
 from .ranks import Ranks
 

@@ -8,6 +8,7 @@ from spacy.language import Language
 from thinc.api import Model, torch2xp, xp2torch
 from torch import Tensor
 
+from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..engine.history import Follower
 from ..errors import ListenersError
@@ -15,7 +16,6 @@ from ..listeners.layers.find import listeners_of
 from ..listeners.layers.head import HeadShim
 from ..listeners.layers.shim import EncoderShim
 from ..listeners.layers.transformer import get_engine, is_transformer, nodes_of
-from ..weights.weight import Weight
 from .ranks import Ranks
 
 

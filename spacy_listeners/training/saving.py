@@ -8,13 +8,13 @@ from typing import Any
 from spacy.language import Language
 from thinc.api import Optimizer, xp2torch
 
+from ..encoder.weights import storage
+from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..files import check_format, write_file
 from ..listeners.blocks import our_blocks
 from ..listeners.layers.find import listeners_of
 from ..listeners.layers.transformer import engines_in
-from ..weights import storage
-from ..weights.weight import Weight
 from . import holds
 from .defaults import without_new_defaults
 from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders

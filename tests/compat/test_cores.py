@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from spacy_listeners.annotate.cluster import size_workers
+from spacy_listeners.commands.annotate.cluster import size_workers
 from spacy_listeners.compat import cores
 from spacy_listeners.training import ranks
 

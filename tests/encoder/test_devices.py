@@ -16,8 +16,8 @@ from spacy_listeners.encoder.checkpoint import Checkpoint
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.options import Options
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.listeners.layers.find import listeners_of
-from spacy_listeners.weights.weight import Weight
 
 from ..support.corpus import examples
 from ..support.heads import HEADS, labels_and_scores, with_heads

@@ -16,15 +16,15 @@ from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
 from spacy_listeners import Annotator, ListenersError, ListenersWarning
-from spacy_listeners.annotate import cluster
+from spacy_listeners.commands.annotate import cluster
 from spacy_listeners.compat import torch_cpu
 from spacy_listeners.encoder import devices, precision
 from spacy_listeners.encoder.modules import gpu_attention
 from spacy_listeners.encoder.runtimes import loss_scaling
+from spacy_listeners.encoder.weights import adam as adam_module
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import device, engine, finite, optimizer
 from spacy_listeners.listeners.layers import head
-from spacy_listeners.weights import adam as adam_module
-from spacy_listeners.weights.weight import Weight
 
 from ..support.corpus import examples
 from ..support.observing import close, same, shim_of, vectors, weights

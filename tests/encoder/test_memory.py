@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from spacy_listeners import configure
 from spacy_listeners.encoder.modules import attention, dense, rows
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import optimizer as stepping
-from spacy_listeners.weights.weight import Weight
 
 from ..support.corpus import examples
 from ..support.observing import close, same, shim_of, tensors, vectors

@@ -9,8 +9,8 @@ import torch
 from thinc.api import SGD, RAdam
 
 from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import saving
-from spacy_listeners.weights.weight import Weight
 
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, shim_of, tensors, vectors, weights

@@ -189,7 +189,7 @@ class Unfused(Optimizer):
     ],
 )
 def test_fused_adam_equals_thincs(bert, settings, monkeypatch):
-    monkeypatch.setattr("spacy_listeners.weights.adam.BLOCK", 37)
+    monkeypatch.setattr("spacy_listeners.encoder.weights.adam.BLOCK", 37)
 
     def run(make):
         nlp = build(bert, dropout=0.0)

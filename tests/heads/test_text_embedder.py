@@ -9,7 +9,7 @@ import spacy
 from spacy.tokens import Doc, Span
 
 from spacy_listeners import ListenersError
-from spacy_listeners.convert.from_hub import import_model
+from spacy_listeners.interop.from_hub import import_model
 
 from ..support.corpus import examples
 from ..support.fine_tuned import embed, write_sentence_model

@@ -16,8 +16,8 @@ from spacy_listeners import (
     replace_listeners,
     save_head,
 )
+from spacy_listeners.encoder.weights import weight
 from spacy_listeners.listeners import head_files
-from spacy_listeners.weights import weight
 
 from ..support.commands import run
 from ..support.observing import annotations, close, same, shim_of, tensors, vectors, weights

@@ -13,10 +13,10 @@ from safetensors.numpy import load_file
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import ListenersError
+from spacy_listeners.encoder.weights import storage
 from spacy_listeners.files import write_file
 from spacy_listeners.listeners import checksums, host
 from spacy_listeners.listeners.layers import link
-from spacy_listeners.weights import storage
 
 from ..support.commands import run
 from ..support.observing import annotations, close, same, vectors, weights

@@ -11,12 +11,12 @@ import spacy
 from spacy.training import Example
 
 from spacy_listeners import configure, load_head, replace_listeners, save_head
+from spacy_listeners.commands.compact import write_compact
+from spacy_listeners.commands.inspect import describe
 from spacy_listeners.encoder.encoder import Encoder
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.listeners.component import shared_encoders
 from spacy_listeners.listeners.layers.find import listeners_of
-from spacy_listeners.repack.compact import write_compact
-from spacy_listeners.report.inspect import describe
 
 from ..support.observing import close, same
 from ..support.pipelines import examples, listener

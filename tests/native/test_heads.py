@@ -3,9 +3,9 @@
 import numpy
 import pytest
 
+from spacy_listeners.encoder.weights.quantized import quantize_rows
 from spacy_listeners.native import heads
 from spacy_listeners.native.extension import KERNELS
-from spacy_listeners.weights.quantized import quantize_rows
 
 
 @pytest.fixture(params=range(4))

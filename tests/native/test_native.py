@@ -26,11 +26,11 @@ from spacy_listeners.encoder.options import Options
 from spacy_listeners.encoder.runtimes import native
 from spacy_listeners.encoder.runtimes.native import NativeRuntime, runtime
 from spacy_listeners.encoder.shapes import attention_of, shapes
+from spacy_listeners.encoder.weights import lora
+from spacy_listeners.encoder.weights.quantized import dequantize, is_quantized, quantize
+from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.errors import ListenersError
 from spacy_listeners.native import extension, structs
-from spacy_listeners.weights import lora
-from spacy_listeners.weights.quantized import dequantize, is_quantized, quantize
-from spacy_listeners.weights.weight import Weight
 
 SEEDS = range(6)
 ACTIVATIONS = {

@@ -40,7 +40,7 @@ NOT_RUN = r"^(pip|make|ray|torchrun) |spacy (project|download)|-m benchmarks|HEA
 """These need a network, a cluster or a large corpus, or have tests of their own."""
 IN_LOCAL_RAY = """
 import sys
-from spacy_listeners.annotate.cluster import connect
+from spacy_listeners.commands.annotate.cluster import connect
 with connect(None):
     exec(sys.argv[1])
 """

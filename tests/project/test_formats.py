@@ -9,11 +9,11 @@ import pytest
 import spacy
 
 from spacy_listeners import load_head
-from spacy_listeners.distill import job
-from spacy_listeners.distill.lessons import Lessons
+from spacy_listeners.commands.distill import job
+from spacy_listeners.commands.distill.lessons import Lessons
+from spacy_listeners.encoder.weights import storage
 from spacy_listeners.listeners.layers import link
 from spacy_listeners.training import saving
-from spacy_listeners.weights import storage
 
 from ..fixtures.write import distill_arguments
 from ..support.commands import run

@@ -29,7 +29,7 @@ def test_entry_point_resolves(entry):
         ),
         ("import spacy_listeners.encoder.encoder", ["spacy", "thinc", "torch"]),
         (
-            "import spacy_listeners.registry.architectures",
+            "import spacy_listeners.listeners.architectures",
             ["transformers", "ray", "curated_transformers"],
         ),
         ("import spacy_listeners.cli", ["spacy_listeners.listeners.layers", "tokenizers", "ray"]),

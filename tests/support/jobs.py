@@ -7,7 +7,7 @@ import pytest
 import spacy
 from spacy.tokens import DocBin
 
-from spacy_listeners.annotate import cluster
+from spacy_listeners.commands.annotate import cluster
 
 from .pipelines import TEXTS
 

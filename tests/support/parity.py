@@ -7,7 +7,7 @@ import transformers
 from tokenizers import Tokenizer
 
 from spacy_listeners.encoder.hub import CheckpointFiles
-from spacy_listeners.pieces.loading import read_splitter
+from spacy_listeners.encoder.pieces.loading import read_splitter
 
 from .pipelines import add_head, initialize
 

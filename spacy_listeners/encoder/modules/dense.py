@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...weights.lora import is_idle
-from ...weights.weight import Weight
+from ..weights.lora import is_idle
+from ..weights.weight import Weight
 from .kernels import NO_ACTIVATION, NUMBER_FORMATS, Activation, activate, make_kernel
 from .linear import adapted_linear, linear
 from .rows import fill, filled_size

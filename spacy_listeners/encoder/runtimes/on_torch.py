@@ -7,7 +7,6 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from ...weights.weight import Weight
 from .. import devices
 from ..config import EncoderConfig
 from ..modules.attention import PackedAttention
@@ -16,6 +15,7 @@ from ..modules.kernels import NUMBER_FORMATS
 from ..modules.rows import to_device
 from ..options import Options
 from ..precision import resolve_precision
+from ..weights.weight import Weight
 from .loss_scaling import scaled_gradients
 from .networks import build_network
 from .runtime import Ints, Runtime, States, Totals

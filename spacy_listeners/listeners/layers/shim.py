@@ -8,11 +8,11 @@ from typing import Any
 
 from thinc.api import Shim
 
+from ...encoder.weights import storage
 from ...engine import saving
 from ...engine.device import device_named
 from ...engine.engine import Engine
 from ...files import write_file
-from ...weights import storage
 
 
 class EncoderShim(Shim):

@@ -8,11 +8,11 @@ import numpy
 
 from ....native.extension import Kernel, pack
 from ....native.structs import ACTIVATIONS, Layer, Linear, Model, Norm, Table
-from ....weights import lora
-from ....weights.quantized import SMALL_TABLES, quantize_rows
-from ....weights.weight import Weight
 from ...config import EncoderConfig
 from ...shapes import attention_of
+from ...weights import lora
+from ...weights.quantized import SMALL_TABLES, quantize_rows
+from ...weights.weight import Weight
 
 
 class Builder:

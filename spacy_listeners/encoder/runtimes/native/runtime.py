@@ -10,11 +10,11 @@ import numpy
 from ....errors import ListenersError
 from ....native.extension import CONSTANTS, KERNELS, C, kernel_name, thread_limit
 from ....native.structs import ACTIVATIONS, Call, Layer, Model, aligned, round_up
-from ....weights import lora
-from ....weights.quantized import check_form
-from ....weights.weight import Weight
 from ...config import EncoderConfig
 from ...shapes import shapes
+from ...weights import lora
+from ...weights.quantized import check_form
+from ...weights.weight import Weight
 from ..runtime import FROM_IDS, Ints, Runtime, States
 from .builder import Builder
 

@@ -1,0 +1,73 @@
+"""The columns of the output, which must be known before its first row is written."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from spacy.tokens import Doc
+from spacy.vocab import Vocab
+
+from ...errors import ListenersError
+from ...io.corpus import Entry, read_entries, to_record
+from ...io.kinds import Source
+from ...io.tables import open_parquet
+from .results import Result
+
+JSON = "json"
+"""The type of a column whose values are nested or of mixed types."""
+TYPES = {str: "string", bool: "bool", int: "int64", float: "double"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The input's columns, each with `JSON` or the type that Arrow has for it, and our own."""
+
+    given: dict[str, Any]
+    results: dict[str, Result]
+
+
+def find_columns(sources: list[Source], results: dict[str, Result]) -> Columns:
+    """Look through the input. A result whose name the input has gets "predicted_" before it."""
+    found: defaultdict[str, set[Any]] = defaultdict(set)
+    for source in sources:
+        if source.kind == "parquet":
+            for field in open_parquet(source.file).schema_arrow:
+                is_plain = str(field.type) in TYPES.values()
+                found[field.name].add(str(field.type) if is_plain else field.type)
+        elif source.table or source.kind in ("txt", "conll"):
+            for name in source.table.columns if source.table else [source.text_column]:
+                found[name].add("string")
+        else:
+            for _, entry in read_entries(source, Vocab()):
+                with suppress(ListenersError):  # The entry is rejected when its turn comes.
+                    for name, value in fields_of(entry, source.text_column).items():
+                        found[name].add(_type_of(value))
+    named: dict[str, Result] = {}
+    for name, result in results.items():
+        while name in found or name in named:
+            name = f"predicted_{name}"
+        named[name] = result
+    return Columns({name: _common(types - {None}) for name, types in found.items()}, named)
+
+
+def fields_of(entry: Entry, text_column: str) -> dict[str, Any]:
+    """An entry's columns. Those of a `Doc` are its text and the plain keys of its `user_data`."""
+    if not isinstance(entry, Doc):
+        return to_record(entry, text_column)
+    return {k: v for k, v in entry.user_data.items() if isinstance(k, str)} | {"text": entry.text}
+
+
+def _type_of(value: Any) -> str | None:
+    if value is None:
+        return None
+    if type(value) is int and abs(value) > 2**53:  # A double cannot hold it.
+        return "large" if -(2**63) <= value < 2**63 else JSON
+    return TYPES.get(type(value), JSON)
+
+
+def _common(types: set[Any]) -> Any:
+    for wide, narrow in (("string", "string"), ("int64", "large"), ("double", "int64")):
+        if types <= {wide, narrow}:
+            return wide
+    return types.pop() if len(types) == 1 else JSON

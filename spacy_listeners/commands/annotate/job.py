@@ -1,0 +1,132 @@
+"""An annotation job's folder: what the job was started with, and which shards are done."""
+
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ...errors import ListenersError
+from ...files import recover, write_file
+from ..manifest import SCRATCH, Manifest
+from .formats import WRITERS
+from .shards import Shard
+
+FORMAT = 3
+REJECTS = "rejects.jsonl"
+DIFFERENCES = {
+    "input": "other input",
+    "pipeline": "another pipeline",
+    "settings": (
+        "other overrides, --code, --shard-size, --keep-annotation, --format or --text-column"
+    ),
+}
+
+
+class Job:
+    """The output folder of `listeners annotate`, as the driver and the workers see it.
+
+    Every file appears whole or not at all. A shard is done once its documents and its rejects add
+    up to its input, and the job is finished once all shards are there and `rejects.jsonl` too.
+    So a shard can be run twice, by a retry or by a second driver, with no harm.
+
+    format: The suffix of the shards, which is a key of `WRITERS`.
+    """
+
+    def __init__(self, folder: Path, format: str) -> None:
+        self.format = format
+        self.folder, self.scratch = folder, folder / SCRATCH
+        self.manifest = Manifest(folder, FORMAT, DIFFERENCES)
+
+    def finished_documents(self, plan: Sequence[Shard]) -> int | None:
+        """How many documents the job holds if it is finished, and else `None`."""
+        if not (self.folder / REJECTS).is_file():
+            return None
+        total = 0
+        for index in range(len(plan)):
+            if (n_docs := self._n_docs(index)) is None:
+                return None
+            total += n_docs
+        n_rejects = (self.folder / REJECTS).read_bytes().count(b"\n")
+        return total if total + n_rejects >= sum(shard.size for shard in plan) else None
+
+    def resume(self, plan: Sequence[Shard]) -> list[tuple[int, Shard]]:
+        """Get an unfinished job ready to run, and give the shards to do, with their indices."""
+        self.scratch.mkdir(exist_ok=True)
+        self._forget_tries()
+        if (self.folder / REJECTS).is_file():  # The job was finished, and has lost a shard since.
+            self._split_rejects(plan)
+            (self.folder / REJECTS).unlink()
+        return [(i, shard) for i, shard in enumerate(plan) if not self.is_done(i, shard)]
+
+    def _split_rejects(self, plan: Sequence[Shard]) -> None:
+        """Give each shard back its lines of `rejects.jsonl`, in case `.work` was deleted."""
+        starts = sorted((shard.file, shard.first, i) for i, shard in enumerate(plan))
+        parts = defaultdict(list)
+        for line in (self.folder / REJECTS).read_bytes().splitlines():
+            # A damaged line leaves its shard short of a reject, and so the shard is run again.
+            with suppress(ValueError, KeyError, TypeError):
+                file, number = json.loads(line)["place"].rsplit(":", 1)
+                *_, index = starts[bisect_right(starts, (file, int(number), len(plan))) - 1]
+                parts[index].append(line + b"\n")
+        for index, lines in parts.items():
+            write_file(self._rejects_of(index), lines)
+
+    def is_done(self, index: int, shard: Shard) -> bool:
+        """Whether each of the shard's entries is saved, as a document or as a reject."""
+        n_docs = self._n_docs(index)
+        return n_docs is not None and n_docs + self._read_rejects(index).count(b"\n") >= shard.size
+
+    def count_try(self, index: int) -> int:
+        """Note that a worker begins the shard, and give how often that has happened in this run."""
+        path = self.scratch / f"{index:06}.try"
+        with path.open("ab") as tally:
+            tally.write(b".")
+        return path.stat().st_size
+
+    def save(self, index: int, docs: bytes, n_docs: int, rejects: list[dict[str, Any]]) -> None:
+        """Save a shard's rejects and then its documents, unless those are there already."""
+        lines = list(map(reject_line, rejects))
+        if lines:
+            write_file(self._rejects_of(index), lines)
+        else:
+            self._rejects_of(index).unlink(missing_ok=True)
+        if self._n_docs(index) != n_docs:
+            write_file(self._docs_of(index), [docs], self.scratch)
+
+    def close(self, plan: Sequence[Shard]) -> int:
+        """Finish the job by joining the shards' rejects, and give the number of documents."""
+        if not all(self.is_done(index, shard) for index, shard in enumerate(plan)):
+            raise ListenersError(
+                f"The workers' shards are not in {self.folder}. Put it on storage that every node "
+                "mounts at the same path."
+            )
+        write_file(self.folder / REJECTS, map(self._read_rejects, range(len(plan))), self.scratch)
+        recover(self.scratch)
+        self._forget_tries()
+        return self.finished_documents(plan) or 0
+
+    def _forget_tries(self) -> None:
+        for path in self.scratch.glob("*.try"):
+            path.unlink(missing_ok=True)
+
+    def _n_docs(self, index: int) -> int | None:
+        """The number of documents in a shard's file, or `None` if that is missing or damaged."""
+        file = self._docs_of(index)
+        return WRITERS[self.format].count(file) if file.is_file() else None
+
+    def _read_rejects(self, index: int) -> bytes:
+        path = self._rejects_of(index)
+        return path.read_bytes() if path.is_file() else b""
+
+    def _docs_of(self, index: int) -> Path:
+        return self.folder / f"{index:06}.{self.format}"
+
+    def _rejects_of(self, index: int) -> Path:
+        return self.scratch / f"{index:06}.rejects"
+
+
+def reject_line(reject: dict[str, Any]) -> bytes:
+    return json.dumps(reject, default=str).encode() + b"\n"

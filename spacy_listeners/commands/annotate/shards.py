@@ -1,0 +1,130 @@
+"""Cutting the input into shards, so that each worker can read its own by itself."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import dropwhile, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from spacy.util import minibatch
+from spacy.vocab import Vocab
+
+from ...compat.doc_bin import slice_doc_bin
+from ...errors import ListenersError
+from ...io.corpus import Entry, read_doc_bin, read_entries
+from ...io.finding import Verdict, find_files, find_sources, is_jobs_own, is_linked
+from ...io.kinds import KINDS, Source, examine, suffix_of
+from ...io.options import Options
+from ...io.tables import open_parquet
+from ...io.text import UTF_8, is_gzipped, lines_of, open_text, without_bom
+
+MAX_SHARD_CHARACTERS = 4_000_000
+EARLY_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".spacy")
+"""What jobs of versions 1 and 2 read in a folder."""
+
+
+class Shard(NamedTuple):
+    """A run of entries of one input file. A resumed job must cut the same ones."""
+
+    file: str
+    """The file's path from the job's input folder."""
+    first: int
+    """The number of the first line, row or document in the file, from 1."""
+    size: int
+    """How many entries it has."""
+    seek: int = 0
+    """Where it starts, in a file of lines."""
+
+
+def find_input(path: Path, options: Options, version: int) -> list[Source]:
+    """The input files of a job that has this format version.
+
+    An earlier job goes on with the files that it began with, since others would change the numbers
+    of its shards. It reads them by their names, as UTF-8, with the text under "text".
+    """
+    if version > 2:
+        sources = find_sources(path, options)
+    else:
+        files = find_files(path, partial(_was_read, path, version), "this job's original")
+        sources = [Source(file, KINDS.get(suffix_of(file), "txt")) for file in files]
+    for source in sources:
+        if not source.file.is_file():
+            raise ListenersError(f"{source.file} is a pipe, and is read twice. Save it first.")
+    return sources
+
+
+def _was_read(root: Path, version: int, file: Path) -> Verdict:
+    if version == 1:
+        return file.suffix.lower() in EARLY_SUFFIXES and not is_linked(file, root)
+    if suffix_of(file) != ".json":
+        is_own = file.name == "rejects.jsonl" and is_jobs_own(file)
+        return suffix_of(file) in EARLY_SUFFIXES and not is_own
+    try:  # Only JSON lines in UTF-8 counted, whatever their keys.
+        source = examine(file)
+    except ListenersError as error:
+        return "No column" in str(error) and not file.read_bytes().lstrip().startswith(b"[")
+    return source.kind == "jsonl" and source.encoding == UTF_8
+
+
+def cut(source: Source, root: Path, size: int) -> Iterator[Shard]:
+    """The shards of a file below `root`, each with at most `size` entries."""
+    file, name = source.file, source.file.relative_to(root).as_posix()
+    if source.kind in ("jsonl", "txt"):
+        yield from _cut_lines(source, name, size)
+    elif source.kind in ("spacy", "parquet"):
+        is_doc_bin = source.kind == "spacy"
+        total = len(read_doc_bin(file)) if is_doc_bin else open_parquet(file).metadata.num_rows
+        for start in range(0, total, size):
+            yield Shard(name, start + 1, min(size, total - start))
+    else:
+        for numbers in minibatch((number for number, _ in read_entries(source, Vocab())), size):
+            yield Shard(name, numbers[0], len(numbers))
+
+
+def _cut_lines(source: Source, name: str, size: int) -> Iterator[Shard]:
+    with open_text(source.file, source.encoding) as stream:
+        first, seek, n_lines, n_entries, n_characters = 1, 0, 0, 0, 0
+        for number, line in lines_of(stream):
+            n_lines += 1
+            n_entries += bool(without_bom(line))
+            n_characters += len(line)
+            if n_lines == size or n_characters >= MAX_SHARD_CHARACTERS:
+                yield Shard(name, first, n_entries, seek)
+                first, seek, n_lines, n_entries, n_characters = number + 1, stream.tell(), 0, 0, 0
+        if n_lines:
+            yield Shard(name, first, n_entries, seek)
+
+
+class ShardReader:
+    """Reads shards of the `sources`, which lie below `root`, in any order.
+
+    Only plain lines and Parquet can be entered in the middle. So the reader keeps any other file
+    open, and a worker that gets its shards in order passes through it only once.
+    """
+
+    def __init__(self, root: Path, sources: list[Source]) -> None:
+        self.sources = {source.file.relative_to(root).as_posix(): source for source in sources}
+        self._last = Shard("", 0, 0)
+        self._rest: Iterator[tuple[int, Entry]] = iter(())
+
+    def __call__(self, shard: Shard) -> list[tuple[int, Entry]]:
+        """The shard's entries, with their numbers in the file."""
+        source, last, self._last = self.sources[shard.file], self._last, shard
+        entries: Iterator[tuple[int, Entry]]
+        if source.kind == "spacy":
+            if shard.file != last.file:
+                self._doc_bin = read_doc_bin(source.file)
+            rest = slice_doc_bin(self._doc_bin, slice(shard.first - 1, None))
+            entries = enumerate(rest.get_docs(Vocab()), shard.first)
+        elif source.kind in ("jsonl", "txt", "parquet") and not is_gzipped(source.file):
+            entries = read_entries(source, Vocab(), shard.first, shard.seek)
+        else:
+            if shard.file != last.file or shard.first <= last.first:
+                self._rest = read_entries(source, Vocab())
+            entries = dropwhile(lambda pair: pair[0] < shard.first, self._rest)
+        found = list(islice(entries, shard.size))
+        if len(found) != shard.size:
+            raise ListenersError(
+                f"{source.file} changed while it was being read. Start again in a new folder."
+            )
+        return found

@@ -1,0 +1,86 @@
+"""The encoder that the student starts from."""
+
+import json
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...encoder.families import FAMILIES
+from ...encoder.modules.blocks import post_norm_layer
+from ...encoder.weights import lora
+from ...engine.engine import Engine
+from ...engine.origin import Parts, Pretrained
+from ...errors import ListenersError
+from ...heads.kinds import SMALL_WIDTH
+from .teachers import Teachers
+
+INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
+"""The settings that a student which is cut from a teacher takes over."""
+ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+LICENCES = dict.fromkeys([ENGLISH_STUDENT, MULTILINGUAL_STUDENT], "Apache-2.0")
+
+
+@dataclass
+class Start:
+    """The student's encoder, before it has learned anything."""
+
+    parts: Parts
+    checkpoint: str | None
+    """Where it comes from, unless that is the first teacher."""
+    n_layers_before: int
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        config, origin = self.parts[0], self.checkpoint or "the teacher's encoder"
+        cut = f" of {self.n_layers_before}" * (config.n_layers < self.n_layers_before)
+        return f"{origin} (layers: {config.n_layers}{cut}, width: {config.width})"
+
+
+def smaller(teachers: Teachers) -> tuple[str | None, int | None]:
+    """The default checkpoint and number of layers: a small encoder, or half of a small teacher."""
+    config = teachers.first_engine.snapshot.encoder.config
+    if config.width <= SMALL_WIDTH:
+        return None, max(1, config.n_layers // 2)
+    return ENGLISH_STUDENT if teachers.pipelines[0].lang == "en" else MULTILINGUAL_STUDENT, None
+
+
+def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | None) -> Start:
+    """The lowest `n_layers` of a checkpoint, or else of the first teacher's encoder."""
+    engine, settings = teachers.first_engine, {}
+    if checkpoint:
+        parts = Pretrained(checkpoint, None).read()
+    else:
+        parts = _parts_of(engine)
+        settings = {name: getattr(engine.settings, name) for name in INHERITED}
+    n_before = parts[0].n_layers
+    if n_layers not in (None, n_before):
+        parts = with_layers(parts, n_layers)
+    return Start(parts, checkpoint, n_before, settings)
+
+
+def _parts_of(engine: Engine) -> Parts:
+    if engine.snapshot.encoder.is_rounded:
+        raise ListenersError(
+            "The first pipeline is stored in int8, so the student cannot start from its "
+            "weights. Name the pipeline that it was made from, or set --student."
+        )
+    contents: Any = engine.contents()
+    tensors = {name: weight.tensor for name, weight in lora.merged(contents.weights).items()}
+    return contents.config, tensors, contents.splitter
+
+
+def with_layers(parts: Parts, n_kept: int) -> Parts:
+    """Keep the lowest layers, which unlike any others go on getting the input that they know."""
+    config, tensors, splitter = parts
+    family = FAMILIES.get(config.family)
+    if not 1 <= n_kept <= config.n_layers:
+        raise ListenersError(f"--layers is {n_kept}. Write a number from 1 to {config.n_layers}.")
+    is_uniform = family and family.layer is post_norm_layer and config.n_groups == config.n_layers
+    if not family or not is_uniform or config.backend != "packed":
+        raise ListenersError(
+            f"The layers of the family {config.family!r} cannot be taken apart. Name a smaller "
+            f"checkpoint with --student, and no --layers. Or keep all: --layers {config.n_layers}."
+        )
+    kept = {name: t for name, t in tensors.items() if config.heights_of(name)[0] <= n_kept}
+    hf = json.dumps(config.hf | {family.keys["n_layers"]: n_kept})
+    return replace(config, n_layers=n_kept, n_groups=n_kept, hf_json=hf), kept, splitter

@@ -1,0 +1,100 @@
+"""Replacing the listeners of a whole pipeline, and checking that nothing changed."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import numpy
+from spacy.language import Language
+from thinc.api import to_numpy
+
+from ..errors import ListenersError
+from ..heads.agreement import compare, observe
+from ..listeners.blocks import get_component, inline_variables
+from ..listeners.component import shared_encoders
+from ..listeners.layers.find import listeners_of, listening
+from ..listeners.replace import replace_listeners
+
+FALLBACK_TEXTS = ["On 3 May, Acme Ltd. didn't open its office in New York. Why not?", "42"]
+
+
+def sample_texts(nlp: Language) -> list[str]:
+    """spaCy's example sentences for the language, and a text that needs several windows."""
+    module = f"spacy.lang.{nlp.lang}"
+    known = find_spec(module) and find_spec(f"{module}.examples")
+    texts = [*(import_module(f"{module}.examples").sentences if known else []), *FALLBACK_TEXTS]
+    return [*texts, " ".join(texts * 20)[:2000]]
+
+
+def listening_heads(nlp: Language, among: Sequence[str]) -> list[str]:
+    return [name for name in among if listening(get_component(nlp, name))]
+
+
+def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list[str]:
+    """Give the heads their own encoders. Remove what is unwanted and the idle shared encoders.
+
+    Returns the names of all that was removed.
+    """
+    for head in heads:
+        replace_listeners(nlp, head)
+    heard = {
+        listener.link.wiring.source
+        for name, pipe in nlp.components
+        if name not in unwanted
+        for listener in listening(pipe)
+    }
+    idle = [n for n, e in shared_encoders(nlp).items() if e.source not in heard and not e.keep]
+    removed = [name for name in nlp.component_names if name in (*unwanted, *idle)]
+    inline_variables(nlp, "")
+    for name in removed:
+        nlp.remove_pipe(name)
+    _forget(nlp.config, removed)
+    return removed
+
+
+def _forget(config: Any, names: Sequence[str]) -> None:
+    """Take the names out of the training settings, so that the config can be trained again."""
+    training = config["training"]
+    for listed in (training.get("frozen_components"), training.get("annotating_components")):
+        if isinstance(listed, list):
+            listed[:] = [name for name in listed if name not in names]
+    for callback, key in (
+        (config["initialize"].get("after_init"), "components"),
+        (training.get("before_update"), "steps"),
+    ):
+        if callback and callback["@callbacks"].startswith("spacy-listeners."):
+            callback[key] = {n: value for n, value in callback[key].items() if n not in names}
+
+
+def record(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
+    """Each component's predictions, and the vectors that its model gets for the first text.
+
+    Texts go one at a time, so that not even rounding depends on how a pipeline batches them.
+    """
+    doc = nlp(texts[0])
+    vectors = {
+        name: [
+            numpy.stack([to_numpy(rows) for rows in each.outer.predict([doc])[0]])
+            for each in listeners_of(pipe)
+        ]
+        for name, pipe in nlp.pipeline
+    }
+    return {"heads": observe(nlp, texts, batch_size=1)["heads"], "vectors": vectors}
+
+
+def changed_heads(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    counts = compare(before["heads"], after["heads"])
+    changed = [head for (head, _), (same, total) in counts.items() if same != total]
+    for head, vectors in after["vectors"].items():
+        if not all(map(numpy.array_equal, before["vectors"][head], vectors)):
+            changed.append(head)
+    return list(dict.fromkeys(changed))
+
+
+def check_unchanged(before: dict[str, Any], after: dict[str, Any]) -> None:
+    if changed := changed_heads(before, after):
+        raise ListenersError(
+            f"After saving and loading, {', '.join(changed)} gave other output, so nothing "
+            "was written. Check that a custom component saves all its state and is deterministic."
+        )

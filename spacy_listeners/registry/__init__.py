@@ -1,1 +1,0 @@
-"""The registered names, which the entry points in setup.cfg lead to."""

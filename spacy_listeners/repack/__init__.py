@@ -1,1 +1,0 @@
-"""Writing a trained pipeline in another form, with the same output."""

@@ -1,1 +1,0 @@
-"""What `inspect`, `pieces` and the option `--check` report."""

@@ -1,0 +1,120 @@
+"""What a config trains through: the corpus reader, a batcher, and a scorer for mixed corpora."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from spacy.language import Language
+from spacy.pipeline.textcat import textcat_score
+from spacy.tokens import Doc
+from spacy.training import Corpus, Example
+from spacy.training.batchers import minibatch_by_words
+
+from ..errors import ListenersError
+from ..io.finding import find_doc_bins, find_files, find_sources
+from ..io.gold import GoldReader
+from ..io.kinds import Source
+from ..io.options import DEFAULTS, Options
+from .held_out import choose_held_out, text_key
+
+READER = "spacy-listeners.Corpus.v1"
+
+
+class GoldCorpus(Corpus):
+    """Examples from the labelled files at `path`. `settings` are for spaCy's `Corpus`."""
+
+    def __init__(self, path: Path, options: Options = DEFAULTS, **settings: Any) -> None:
+        super().__init__(path, **settings)
+        self.options = options
+        self.reader = GoldReader()
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        return find_sources(self.path, self.options, labelled=True)
+
+    def __call__(self, nlp: Language) -> Iterator[Example]:
+        # spaCy's own method would first search the folder by other rules, and warn by those.
+        make = self.make_examples_gold_preproc if self.gold_preproc else self.make_examples
+        for example in make(nlp, islice(self.references(nlp), self.limit or None)):
+            yield from self.augmenter(nlp, example)
+
+    def references(self, nlp: Language) -> Iterator[Doc]:
+        """The gold documents, in the order of their files."""
+        return (doc for _, docs in self.reader.read_all(self.sources, nlp) for doc in docs)
+
+
+class DocBinCorpus(GoldCorpus):
+    """Reads only the `.spacy` files of a folder."""
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        if self.path.is_dir():
+            return [Source(file, "spacy") for file in find_doc_bins(self.path)]
+        return find_sources(self.path)
+
+
+class SplitCorpus(GoldCorpus):
+    """The tenth of a corpus that is held out if `is_dev`, and else the other nine."""
+
+    def __init__(self, path: Path, is_dev: bool, seed: int, **settings: Any) -> None:
+        super().__init__(path, **settings)
+        self.is_dev = is_dev
+        self.seed = seed
+        self._held_out: set[bytes] = set()
+
+    def references(self, nlp: Language) -> Iterator[Doc]:
+        other = nlp.config.interpolate()["corpora"].get("train", {})
+        if self.is_dev and (other.get("@readers"), other.get("seed", 0)) != (READER, self.seed):
+            raise ListenersError(
+                f"[corpora.train] doesn't use {READER} with the `seed` of [corpora.dev], so it "
+                "would train on the texts that are held out. Set --paths.dev."
+            )
+        if not self._held_out:
+            self._held_out = choose_held_out(self.reader.read_all(self.sources, nlp), self.seed)
+        if not self._held_out:
+            raise ListenersError(
+                f"{self.path} has too few texts of each label to hold some out. Set --paths.dev."
+            )
+        for doc in super().references(nlp):
+            if (text_key(doc, self.seed) in self._held_out) == self.is_dev:
+                yield doc
+
+
+def files_of(corpus: Any) -> list[Path]:
+    """The files that a reader reads, with a warning for any others. A custom one's are unknown."""
+    if isinstance(corpus, GoldCorpus):
+        return [source.file for source in corpus.sources]
+    if isinstance(corpus, Corpus):
+        return find_files(corpus.path, lambda file: file.name.endswith(".spacy"), ".spacy")
+    return []
+
+
+def batch_by_words(
+    examples: Iterable[Example], size: int, tolerance: float, min_documents: int
+) -> Iterator[list[Example]]:
+    """Batches of about `size` words. One with categories has at least `min_documents` documents.
+
+    A classifier gets one label from a document, however long. A batch of one document would teach
+    the encoder to give that label to everything.
+    """
+
+    def is_short(batch: list[Example]) -> bool:
+        return len(batch) < min_documents and any(each.reference.cats for each in batch)
+
+    full: list[Example] = []  # It waits for the next, because an epoch's short rest must join it.
+    rest: list[Example] = []
+    for batch in minibatch_by_words(examples, size, tolerance):
+        rest += batch
+        if not is_short(rest):
+            if full:
+                yield full
+            full, rest = rest, []
+    if full or rest:
+        yield full + rest
+
+
+def score_classified(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
+    """`textcat`'s scores, without the documents that have no `cats`. spaCy counts those wrong."""
+    return textcat_score([each for each in examples if each.reference.cats], **settings)

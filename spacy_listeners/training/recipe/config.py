@@ -1,0 +1,234 @@
+"""A complete training config for some heads."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import spacy
+from spacy.language import Language
+from thinc.api import Config
+
+from ...errors import ListenersError, ListenersWarning
+from ...heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
+from ...io.options import Options
+from ...listeners.component import shared_encoders
+from ..corpora import READER, GoldCorpus
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
+from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
+from .schedule import fit_schedule, fixed_schedule
+from .survey import Survey, survey_corpus
+
+SPAN_SIZES = 8, 32
+"""A span categorizer sees spans as long as the corpus's longest, within these numbers of tokens."""
+DEFAULT_HEADS = ("tagger", "parser", "ner")
+DEFAULT_STEPS = 2000
+"""These two are for a corpus that is unknown."""
+
+
+def make_config(
+    *,
+    lang: str | None,
+    heads: Sequence[str] | None,
+    checkpoint: str | None,
+    source: str | None,
+    steps: int | None,
+    train: Path | None,
+    dev: Path | None,
+    options: Options,
+    copy: str | None,
+    stock_heads: bool,
+) -> tuple[Config, list[Further]]:
+    """The config, and those heads of the `source` pipeline that it trains further.
+
+    New heads share a new encoder. Added to a source, each has its own.
+    If `heads` or `steps` is `None`, it follows from the `train` corpus.
+    """
+    _check_origin(checkpoint, source, copy)
+    base = spacy.load(source) if source else spacy.blank(lang or "en")
+    if source and lang not in (None, base.lang):
+        raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
+    for encoder in () if checkpoint else shared_encoders(base).values():
+        encoder.source.engine.check_trainable()
+    survey = survey_corpus(train, base, options) if train else None
+    if dev:
+        survey_corpus(dev, base, options)  # So that a fault shows now, and not in training.
+    if heads is None:
+        heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
+    known = kinds_by_name(stock=stock_heads)
+    further = _further(base, heads, train, options, checkpoint, copy)
+    heads = _complete_heads(base, heads, known, may_be_empty=bool(further))
+    kinds = {name: known[name] for name in heads if name in known}
+    trained = kinds | {each.name: each.kind for each in further}
+    pace = max((kind.pace for kind in trained.values()), key=PACES.index)
+    if not kinds and all(each.is_held for each in further):
+        steps = steps or HELD_STEPS
+    if survey:
+        classifies = any(kind.reads_documents for kind in trained.values())
+        schedule = fit_schedule(pace, survey, classifies, steps)
+    else:
+        schedule = fixed_schedule(pace, steps or DEFAULT_STEPS)
+
+    config: dict[str, Any] = {
+        "paths": {"train": train and str(train), "dev": dev and str(dev)},
+        "system": {"seed": 0, "gpu_allocator": "pytorch"},
+        "nlp": {"lang": base.lang, "batch_size": 128},
+        "components": {},
+        "corpora": _corpora(options),
+        "training": schedule.to_config() | {"annotating_components": []},
+        "initialize": {"components": {}},
+    }
+    components = config["components"]
+    if source:
+        _add_source(config, base, source)
+    for name in heads:
+        _add_head(config, name, kinds.get(name), survey.longest_span if survey else 0)
+    if "entity_linker" in heads:
+        config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
+    if checkpoint:
+        add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
+    elif kinds:
+        add_copies(config, list(kinds), base, pace, copy)
+    if further:
+        settings = [copy_settings(copy, h.engine.snapshot.encoder.config, pace) for h in further]
+        add_further(config, base, further, settings)
+    for name, kind in trained.items():
+        if survey and kind.needs not in survey.annotations:
+            message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."
+            warnings.warn(message, ListenersWarning, stacklevel=1)
+    config["nlp"]["pipeline"] = _order(config["components"], kinds, base)
+
+    filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
+    filled["components"].update({name: components[name] for name in base.component_names})
+    return filled, further
+
+
+def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) -> None:
+    if not checkpoint and not source:
+        raise ListenersError(
+            "Set --checkpoint to a Hub id or a folder, such as FacebookAI/roberta-base or the "
+            "much faster sentence-transformers/all-MiniLM-L6-v2."
+        )
+    if copy not in (None, *COPIES):
+        raise ListenersError(f"--copy is {copy!r}. Write one of: {', '.join(COPIES)}.")
+    if copy and checkpoint:
+        raise ListenersError(
+            "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
+        )
+
+
+def _corpora(options: Options) -> dict[str, Any]:
+    """The `[corpora]` block. Each part stands by itself, so that a user can replace the other."""
+    both = {"@readers": READER, "train": "${paths.train}", "dev": "${paths.dev}"}
+    return {part: both | {"part": part} | asdict(options) for part in ("train", "dev")}
+
+
+def _heads_for(survey: Survey, base: Language) -> list[str]:
+    """The heads for the corpus's annotation that the source lacks, or else those that it has."""
+    old = {name: counterpart(base, name, survey) for name in survey.heads()}
+    heads = [name for name in old if not old[name]] or list(filter(None, old.values()))
+    if not heads:
+        raise ListenersError(
+            "The corpus has no annotation for a head. It needs tags, morphology, lemmas, "
+            f"a parse, entities, `spans[{SPANS_KEY!r}]`, `cats` or sentence starts. For any "
+            "other, name the heads with --pipeline."
+        )
+    return heads
+
+
+def _further(
+    base: Language,
+    heads: Sequence[str],
+    train: Path | None,
+    options: Options,
+    checkpoint: str | None,
+    copy: str | None,
+) -> list[Further]:
+    """A plan for each of the heads that the source has already."""
+    if not (names := [name for name in heads if name in base.component_names and name != ENCODER]):
+        return []
+    if checkpoint or not train:
+        raise ListenersError(
+            f"The source has a {names[0]!r} already. To train it further, give its corpus with "
+            "--train, and no --checkpoint. Or name only the heads to add, with --pipeline."
+        )
+    examples = list(GoldCorpus(train, options)(base))
+    return [plan_further(base, name, examples, copy) for name in names]
+
+
+def _complete_heads(
+    base: Language, names: Sequence[str], known: dict[str, Kind], may_be_empty: bool
+) -> list[str]:
+    """Check the components to add, and put in a sentencizer if they need one."""
+    heads = [name for name in names if name not in (ENCODER, *base.component_names)]
+    for name in heads:
+        if name not in known and not base.has_factory(name):
+            raise ListenersError(f"{name!r} is not a component. The heads are: {', '.join(known)}.")
+    if not known.keys() & heads and not may_be_empty:
+        raise ListenersError(f"Put at least one of these in --pipeline: {', '.join(known)}.")
+    if "entity_linker" in heads and not _sentence_makers(base, heads, known):
+        heads.insert(0, "sentencizer")
+    return heads
+
+
+def _sentence_makers(base: Language, heads: Sequence[str], known: dict[str, Kind]) -> list[str]:
+    """The components that set sentence starts, among the source's and the new ones."""
+    kinds = {name: kind_of(base, name) for name in base.pipe_names}
+    kinds |= {name: known.get(name) for name in heads}
+    return [n for n, kind in kinds.items() if n == "sentencizer" or (kind and kind.sets_sentences)]
+
+
+def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
+    """Take over the source's components, frozen. None of their scores chooses the best model."""
+    path = "${paths.source}"
+    config["paths"]["source"] = source
+    config["nlp"].update(tokenizer=base.config.interpolate()["nlp"]["tokenizer"])
+    config["nlp"].update(disabled=list(base.disabled))
+    config["components"].update({name: {"source": path} for name in base.component_names})
+    config["training"]["frozen_components"] = list(base.component_names)
+    config["training"]["score_weights"] = dict.fromkeys(base.config["training"]["score_weights"])
+    copy = {"@callbacks": "spacy.copy_from_base_model.v1", "tokenizer": path, "vocab": path}
+    config["initialize"]["before_init"] = copy
+
+
+def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
+    components, training = config["components"], config["training"]
+    block: dict[str, Any] = kind.block() if kind else {"factory": name}
+    if block["factory"] == "textcat":
+        block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
+    elif block["factory"] in ("parser", "beam_parser"):
+        block["min_action_freq"] = 1  # By default spaCy calls every rare relation "dep".
+    elif name.startswith("spancat") and "span_finder" in components:
+        block["suggester"] = {"@misc": "spacy.preset_spans_suggester.v1", "spans_key": SPANS_KEY}
+        training["annotating_components"].append("span_finder")
+    elif name.startswith("spancat"):
+        suggester = "spacy.ngram_range_suggester.v1"
+        size = sorted([*SPAN_SIZES, longest_span])[1]
+        block["suggester"] = {"@misc": suggester, "min_size": 1, "max_size": size}
+    elif name == "entity_linker":
+        config["paths"]["kb"] = "kb"
+        loader = {"@misc": "spacy.KBFromFile.v1", "kb_path": "${paths.kb}"}
+        config["initialize"]["components"][name] = {"kb_loader": loader}
+    if Language.has_factory(block["factory"]):  # A score that the source has too counts again.
+        for score in Language.get_factory_meta(block["factory"]).default_score_weights or ():
+            training.get("score_weights", {}).pop(score, None)
+    components[name] = block
+
+
+def _order(components: dict[str, Any], kinds: dict[str, Kind], base: Language) -> list[str]:
+    """The pipeline. New heads go before a parser that merges tokens, so nothing is encoded twice.
+
+    A new parser merges none where that would change a source's output, or where heads set or read
+    spans, which spaCy cannot move.
+    """
+    names = list(components)
+    early = [n for n, kind in kinds.items() if kind.needs != "spans" and n != "entity_linker"]
+    for name in kinds:
+        if components[name].get("learn_tokens") and (base.component_names or early != [*kinds]):
+            components[name]["learn_tokens"] = False
+    merging = [name for name in base.component_names if base.get_pipe_meta(name).retokenizes]
+    merging += [name for name in kinds if components[name].get("learn_tokens")]
+    place = names.index(merging[0]) if merging else len(names)
+    moved = [name for name in names[place + 1 :] if name in early]
+    return [*names[:place], *moved, *(name for name in names[place:] if name not in moved)]

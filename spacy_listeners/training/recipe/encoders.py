@@ -1,0 +1,106 @@
+"""The part of a training config that gives its heads an encoder: a new one, or copies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from spacy.language import Language
+
+from ...encoder.checkpoint import Checkpoint
+from ...encoder.config import EncoderConfig
+from ...encoder.families import FAMILIES
+from ...errors import ListenersError
+from ...heads.kinds import SMALL_WIDTH, Pace
+from ...listeners.component import shared_encoders
+from .schedule import Schedule
+
+ENCODER = "transformer"
+COPIES = ("frozen", "top1", "top2", "lora", "full")
+"""How much of its copy of a source's encoder a new head trains."""
+DEFAULT_COPY = "top1"
+LORA_RANK = 8
+TOP_RATE, EMBEDDINGS_SHARE = 7e-4, 0.26
+"""Under a parser: the peak rate of a small encoder's top layer, and its embeddings' share of it."""
+
+
+def add_encoder(
+    config: dict[str, Any], heads: Sequence[str], checkpoint: str, schedule: Schedule, shared: bool
+) -> None:
+    """Put a checkpoint's encoder before all the heads, or one inside each of them."""
+    family, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
+    if family not in FAMILIES:
+        from ...encoder.runtimes.padded import import_transformers  # It needs torch.
+
+        import_transformers(family)  # So that it fails now, and not in training.
+    config["paths"]["checkpoint"] = checkpoint
+    encoder = {
+        "@architectures": "spacy-listeners.PretrainedTransformer.v1",
+        "name": "${paths.checkpoint}",
+        "learn_rate_factor": schedule.pace.rate_factor(width, n_layers),
+        "piece_dropout": schedule.piece_dropout,
+    }
+    parses = any(config["components"][name]["factory"] == "graph_parser" for name in heads)
+    if parses and width <= SMALL_WIDTH:
+        encoder |= _for_small_parser(width, n_layers, schedule)
+    if shared:
+        block = {"factory": "shared_encoder", "model": encoder}
+        config["components"] = {ENCODER: block, **config["components"]}
+        return
+    for name in heads:
+        model = config["components"][name]["model"]
+        model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
+
+
+def _for_small_parser(width: int, n_layers: int, schedule: Schedule) -> dict[str, Any]:
+    """A small encoder has much to learn for a parser, and most of it in its upper layers."""
+    settings = {
+        "learn_rate_factor": replace(schedule.pace, encoder_rate=TOP_RATE).rate_factor(
+            width, n_layers
+        ),
+        "layer_decay": round(EMBEDDINGS_SHARE ** (1 / n_layers), 2),
+    }
+    # A schedule that is too short to overfit is only slowed by dropout.
+    return settings if schedule.piece_dropout else settings | {"dropout": 0.0}
+
+
+def add_copies(
+    config: dict[str, Any], heads: Sequence[str], base: Language, pace: Pace, copy: str | None
+) -> None:
+    """Have each head get its own copy of the source's last shared encoder, once initialized."""
+    encoders = shared_encoders(base)
+    if not encoders:
+        raise ListenersError(
+            f"{config['paths']['source']} has no shared encoder to copy. Name the pipeline from "
+            "before its listeners were replaced, or set --checkpoint."
+        )
+    upstream, shared = encoders.popitem()
+    settings = copy_settings(copy, shared.source.engine.snapshot.encoder.config, pace)
+    for name in heads:
+        config["components"][name]["model"]["tok2vec"]["upstream"] = upstream
+    config["initialize"]["after_init"] = {
+        "@callbacks": "spacy-listeners.configure.v1",
+        "components": {name: dict(settings) for name in heads},
+    }
+
+
+def copy_settings(copy: str | None, encoder: EncoderConfig, pace: Pace) -> dict[str, Any]:
+    """The encoder settings for one of `COPIES`, or for the default that fits this encoder."""
+    n_top_layers = {"top1": 1, "top2": 2}.get(copy or DEFAULT_COPY)
+    if n_top_layers and encoder.n_groups != encoder.n_layers:
+        if copy:
+            raise ListenersError(
+                "The source's layers share their weights, so the top ones cannot learn alone. "
+                "Write --copy lora or --copy full."
+            )
+        return copy_settings("full", encoder, pace)
+    copy = copy or DEFAULT_COPY
+    settings: dict[str, Any] = {
+        "frozen": copy == "frozen",
+        "frozen_layers": n_top_layers and max(0, encoder.n_layers - n_top_layers),
+        "learn_rate_factor": pace.rate_factor(encoder.width, encoder.n_layers, lora=copy == "lora"),
+    }
+    if copy == "lora":
+        settings["lora_rank"] = LORA_RANK
+    if copy != "full":
+        settings["frozen_dropout"] = False
+    return settings

@@ -1,0 +1,75 @@
+"""What a training corpus holds: its size, and the heads that could learn from it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from spacy.language import Language
+from spacy.tokens import Doc
+
+from ...errors import ListenersError
+from ...heads.kinds import SPANS_KEY, STOCK
+from ...io.gold import read_gold
+from ...io.options import Options
+
+TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
+"""The annotation that each of spaCy's token attributes belongs to."""
+
+
+@dataclass
+class Survey:
+    n_docs: int = 0
+    n_words: int = 0
+    n_classified_docs: int = 0
+    n_classified_words: int = 0
+    """The words in the documents that have `cats`."""
+    longest_document: int = 0
+    longest_span: int = 0
+    has_own_spans: bool = False
+    """Whether any document's spans are more than its entities again."""
+    is_multilabel: bool = False
+    categories: set[str] = field(default_factory=set)
+    annotations: set[str] = field(default_factory=set)
+    """The keys of `ANNOTATIONS` that the corpus has."""
+
+    def add(self, doc: Doc) -> None:
+        if not len(doc):
+            return
+        self.n_docs += 1
+        self.n_words += len(doc)
+        self.longest_document = max(self.longest_document, len(doc))
+        spans = list(doc.spans.get(SPANS_KEY, ()))
+        self.longest_span = max([self.longest_span, *map(len, spans)])
+        self.has_own_spans |= bool(spans) and spans != list(doc.ents)
+        found = {key for name, key in TOKEN_ATTRIBUTES.items() if doc.has_annotation(name)}
+        has_sentences = (doc.to_array("SENT_START")[1:] == 1).any()
+        others = {"sent_start": has_sentences, "ents": doc.ents, "spans": spans, "cats": doc.cats}
+        self.annotations |= found | {key for key, is_there in others.items() if is_there}
+        if doc.cats:
+            self.n_classified_docs += 1
+            self.n_classified_words += len(doc)
+            self.categories.update(doc.cats)
+            self.is_multilabel |= sum(map(bool, doc.cats.values())) != 1
+
+    def heads(self) -> list[str]:
+        """The name of a head for each kind of annotation."""
+        # Converters mark sentences in passing, so those are the task only if nothing else is.
+        wanted = self.annotations - {"sent_start"} or self.annotations
+        wanted = wanted if self.has_own_spans else wanted - {"spans"}
+        names: dict[str | None, str] = {}
+        for kind in STOCK:
+            if kind.needs in wanted:
+                names.setdefault(kind.needs, kind.name)
+        if "cats" in names and (len(self.categories) < 2 or self.is_multilabel):
+            names["cats"] = "textcat_multilabel"
+        return list(names.values())
+
+
+def survey_corpus(path: Path, nlp: Language, options: Options) -> Survey:
+    """Read a labelled file, or a folder of them, as training will."""
+    survey = Survey()
+    for _, docs in read_gold(path, nlp, options):
+        for doc in docs:
+            survey.add(doc)
+    if not survey.n_words:
+        raise ListenersError(f"{path} holds no words. Check the path.")
+    return survey

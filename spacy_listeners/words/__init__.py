@@ -1,0 +1,1 @@
+"""What the words of a text are: the learned tokenizer, and the alignment with gold words."""

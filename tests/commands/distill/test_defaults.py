@@ -1,0 +1,157 @@
+"""What `distill` chooses by itself, which teachers it takes, and what the student is called."""
+
+import shutil
+
+import numpy
+import pytest
+import spacy
+import srsly
+from spacy.training import Example
+
+from spacy_listeners import configure
+from spacy_listeners.commands.distill import encoder, mentor, phases
+from spacy_listeners.commands.distill.lessons import Lessons, example_for
+from spacy_listeners.commands.distill.student import Student
+from spacy_listeners.commands.distill.teachers import Teachers
+from spacy_listeners.commands.manifest import digest_all
+from spacy_listeners.training.ranks import Ranks
+
+from ...support.commands import run, spacy_run
+from ...support.corpus import SENTENCES
+from ...support.fine_tuned import write_classifier
+from ...support.heads import HEADS, with_heads
+from ...support.observing import snapshot_of
+from ...support.paths import OLD
+from ...support.pipelines import build
+from ...support.steps import adam, train
+
+
+@pytest.fixture
+def distill(tmp_path):
+    """Runs the command for a few steps, and gives its output and the student."""
+    (tmp_path / "raw.txt").write_text("\n".join(each[0] for each in SENTENCES * 2))
+
+    def command(*arguments, output="out"):
+        options = "--texts", tmp_path / "raw.txt", "--steps", 4, "-o", tmp_path / output
+        return run("distill", *arguments, *options), spacy.load(tmp_path / output)
+
+    return command
+
+
+@pytest.fixture
+def students(checkpoint, monkeypatch):
+    """Tiny checkpoints stand in for the default students, and every teacher counts as wide."""
+    monkeypatch.setattr(encoder, "SMALL_WIDTH", 4)
+    monkeypatch.setattr(encoder, "ENGLISH_STUDENT", str(checkpoint(hidden_size=8)))
+    monkeypatch.setattr(encoder, "MULTILINGUAL_STUDENT", str(checkpoint(hidden_size=16)))
+    monkeypatch.setitem(encoder.LICENCES, encoder.ENGLISH_STUDENT, "Apache-2.0")
+
+
+def test_a_small_teacher_keeps_half_its_layers_and_its_heads(checkpoint, distill, tmp_path):
+    build(checkpoint(num_hidden_layers=4), ["tagger"]).to_disk(tmp_path / "in")
+    text, nlp = distill(tmp_path / "in")
+    assert "Student: the teacher's encoder (layers: 2 of 4" in text and "too little" in text
+    assert snapshot_of(nlp).encoder.config.n_layers == 2
+    assert nlp.get_pipe_meta("tagger").factory == "tagger"
+    _, second = distill(tmp_path / "in", "--layers", 4, output="whole")
+    assert snapshot_of(second).encoder.config.n_layers == 4
+
+
+@pytest.mark.parametrize(("lang", "width"), [("en", 8), ("de", 16)])
+def test_a_hub_model_gets_a_student_for_its_language(students, distill, tmp_path, lang, width):
+    _, nlp = distill(write_classifier(tmp_path / "hub", "Token"), "--lang", lang)
+    assert (nlp.lang, snapshot_of(nlp).encoder.config.width) == (lang, width)
+    assert nlp.pipeline[-1][1].labels == ("GPE", "PER")
+
+
+def test_another_plugins_pipeline_becomes_a_package_of_its_own(students, distill, tmp_path):
+    shutil.unpack_archive(OLD["web-trf"], tmp_path, filter="data")
+    teacher = tmp_path / "pipeline"
+    credit = {"license": "MIT", "author": "Its makers", "sources": [{"name": "A treebank"}]}
+    own = {"name": "core_web_trf", "version": "3.8.0", "email": "makers@example.org"}
+    srsly.write_json(teacher / "meta.json", srsly.read_json(teacher / "meta.json") | credit | own)
+    (teacher / "LICENSE").write_text("The teacher's terms")
+    text, nlp = distill(teacher)
+    assert nlp.pipe_names == spacy.util.load_config(teacher / "config.cfg")["nlp"]["pipeline"]
+    assert nlp.get_pipe_meta("parser").factory == "graph_parser"
+    assert "as en_core_web_trf_distilled 1.0.0" in text
+
+    run("compact", tmp_path / "out", tmp_path / "int8", "--precision", "int8")
+    spacy_run("package", tmp_path / "int8", tmp_path, "--build", "none")
+    package = tmp_path / "en_core_web_trf_distilled-1.0.0"
+    meta = srsly.read_json(package / "meta.json")
+    assert (meta["license"], meta["email"]) == ("MIT AND Apache-2.0", "")
+    assert meta["author"] == "Distilled from the work of Its makers"
+    assert meta["description"].startswith("Distilled from en_core_web_trf 3.8.0")
+    assert {"en_core_web_trf 3.8.0", "A treebank"} < {each["name"] for each in meta["sources"]}
+    assert not [each for each in meta["requirements"] if "transformers" in each or "torch" in each]
+    assert (package / "LICENSE").read_text() == "The teacher's terms"
+
+
+def test_the_name_is_that_of_no_teacher(bert, distill, tmp_path):
+    for head, name in [("tagger", "news"), ("senter", "news_distilled")]:
+        nlp = build(bert, [head])
+        nlp.meta["name"] = name
+        nlp.to_disk(tmp_path / head)
+    _, student = distill(tmp_path / "tagger", tmp_path / "senter")
+    assert student.meta["name"] == "news_distilled_distilled"
+
+
+def test_rules_go_on_working_with_our_heads(bert, students, distill, tmp_path):
+    nlp = build(bert, ["tagger"])
+    tags = list(nlp.get_pipe("tagger").labels)
+    nlp.add_pipe("attribute_ruler").add([[{"TAG": {"IN": tags}}]], {"LEMMA": "tagged"})
+    nlp.to_disk(tmp_path / "in")
+    _, student = distill(tmp_path / "in")
+    assert student.get_pipe_meta("tagger").factory == "token_tagger"
+    assert set(student.get_pipe("tagger").labels) == set(tags)  # Even those that it never gave.
+    assert {token.lemma_ for token in student("cats eat fish")} == {"tagged"}
+
+
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_head_that_equals_its_teacher_has_nothing_to_learn(bert, tmp_path, request, device):
+    """With the teacher's labels alone, it would learn to be surer than its teacher."""
+    nlp = with_heads(bert, dropout=0.0)
+    train(nlp, 15, adam(0.005))
+    nlp.to_disk(tmp_path / "in")
+    (tmp_path / "raw.txt").write_text("\n".join(each[0] for each in SENTENCES))
+    if device == "gpu":
+        request.getfixturevalue("gpu")
+    teachers = Teachers([tmp_path / "in"], ["in"])
+    Lessons(tmp_path, teachers, tmp_path / "raw.txt", None).write(Ranks(), None)
+    student = Student(teachers, encoder.first_encoder(teachers, None, None), is_near=True)
+    configure(student.nlp, "transformer", dropout=0.0)
+    (lessons,) = phases._batches(student.nlp, tmp_path / "train", 0, None)
+
+    def gradient(head, teach):
+        pipe = student.nlp.get_pipe(head)
+        student.nlp.get_pipe("transformer").update([Example(each, each) for each in lessons])
+        teach(pipe, [example_for(lesson, student.nlp, head) for lesson in lessons])
+        biases = [node.get_grad("b") for node in pipe.model.walk() if node.has_grad("b")]
+        total = sum(float(abs(each).sum()) for each in biases)
+        for each in biases:
+            each[...] = 0
+        return total
+
+    assert set(student.mentors) == set(HEADS)
+    for head in ("tagger", "morphologizer", "senter", "textcat", "parser"):
+        soft = gradient(head, lambda p, batch, h=head: student.mentors[h].teach(p, lessons, batch))
+        assert soft < gradient(head, lambda pipe, batch: pipe.update(batch)) / 10, head
+
+
+def test_gold_labels_overrule_a_teachers_distribution():
+    teacher = numpy.array([[0.75, 0.25]] * 4)
+    _, differs, is_new, is_unknown = truths = numpy.eye(4, 3)
+    expected = [[0.75, 0.25, 0], differs, is_new, is_unknown]
+    assert numpy.array_equal(mentor._softened(truths, teacher), expected)
+
+
+def test_a_job_of_the_first_format_keeps_the_teachers_depth(distill, bert, tmp_path):
+    """Its manifest says that nothing was stated, which meant the whole encoder."""
+    build(bert, ["tagger"]).to_disk(tmp_path / "in")
+    inputs = {"pipelines": [digest_all(tmp_path / "in")], "texts": digest_all(tmp_path / "raw.txt")}
+    (tmp_path / "out.work/.work").mkdir(parents=True)
+    begun = {"format": 1, **inputs, "train": None, "student": [None, None], "steps": 4}
+    srsly.write_json(tmp_path / "out.work/job.json", begun)
+    _, nlp = distill(tmp_path / "in")
+    assert snapshot_of(nlp).encoder.config == snapshot_of(build(bert)).encoder.config
