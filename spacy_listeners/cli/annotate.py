@@ -20,9 +20,9 @@ from .common import (
 )
 
 if TYPE_CHECKING:
-    from ..commands.annotate.columns import Columns
     from ..commands.annotate.entries import EntryAnnotator
-    from ..io.kinds import Source
+    from ..io.kinds import InputFile
+    from ..io.writer import Columns
 
 NOT_WRITTEN = (".json", ".tsv", ".txt", ".xlsx", ".conll", ".htm", ".gz")
 """An output with one of these suffixes is surely not meant to be a folder."""
@@ -62,7 +62,7 @@ def annotate(
     force: Force = False,
 ) -> None:
     """Annotate texts into one file. Or into a folder of shards, as a job that can be resumed."""
-    from ..commands.annotate.formats import WRITERS
+    from ..io.writers import WRITERS
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:
@@ -111,9 +111,9 @@ class _Task:
 
     def write_file(self, force: bool) -> None:
         from ..commands.annotate.entries import EntryAnnotator
-        from ..commands.annotate.formats import WRITERS
         from ..commands.annotate.job import FORMAT
         from ..commands.annotate.one_file import annotate_to_file, rejects_of
+        from ..io.writers import WRITERS
 
         sources = self._find_input(FORMAT)
         check_new_file(self.output, force)
@@ -165,25 +165,27 @@ class _Task:
         n_docs = job.close(plan) if n_docs is None else n_docs
         self._report(n_docs, total, self.output / REJECTS, f" Shards: {len(plan):,}.")
 
-    def _find_input(self, version: int) -> "list[Source]":
+    def _find_input(self, version: int) -> "list[InputFile]":
         from ..commands.annotate.shards import find_input
         from ..files import find_pipeline
-        from ..io.options import Options
+        from ..io.options import ReadOptions
 
         for taken in (self.source, find_pipeline(self.loading["pipeline"])):
             if self.output.resolve().is_relative_to(taken.resolve()):
                 raise ListenersError(f"{self.output} lies within {taken}. Name a place outside it.")
-        return find_input(self.source, Options(self.text_column), version)
+        return find_input(self.source, ReadOptions(self.text_column), version)
 
-    def _columns(self, annotator: "EntryAnnotator", sources: "list[Source]") -> "Columns":
+    def _columns(self, annotator: "EntryAnnotator", sources: "list[InputFile]") -> "Columns":
         from ..commands.annotate.columns import find_columns
-        from ..commands.annotate.formats import WRITERS
-        from ..commands.annotate.results import find_results
+        from ..io.results import find_results
+        from ..io.writers import WRITERS
 
         results = find_results(annotator.nlp, annotator.keep_annotation)
         return find_columns(sources if WRITERS[self.format].is_table else [], results)
 
-    def _identity(self, sources: "list[Source]", shard_size: int, version: int) -> dict[str, Any]:
+    def _identity(
+        self, sources: "list[InputFile]", shard_size: int, version: int
+    ) -> dict[str, Any]:
         """What a job must be resumed with, as its format `version` records it."""
         from ..commands.manifest import digest, digest_all
         from ..files import find_pipeline

@@ -26,13 +26,13 @@ def convert(
     """Write labelled files as one .spacy file, for spaCy's own commands."""
     from ..files import write_file
     from ..io.gold import read_gold
-    from ..io.options import Options
+    from ..io.options import ReadOptions
     from ..listeners.unannotated import SPAN_KEYS
 
     if target.suffix != ".spacy":
         raise ListenersError(f"{target} must end in .spacy.")
     check_new_file(target, force)
-    options = Options(text_column, label_column, label_separator, repair)
+    options = ReadOptions(text_column, label_column, label_separator, repair)
     files = read_gold(source, spacy.blank(lang), options)
     gold = [doc for _, each in files for doc in each]
     # `user_data` is slow to read, and says nothing new unless some file has spans or its own.

@@ -70,7 +70,7 @@ def init(
     code: Code = None,
 ) -> None:
     """Write a complete training config."""
-    from ..io.options import Options
+    from ..io.options import ReadOptions
     from ..training.recipe.config import make_config
 
     if steps is not None:
@@ -85,7 +85,7 @@ def init(
         steps=steps,
         train=train,
         dev=dev,
-        options=Options(text_column, label_column, label_separator, repair),
+        options=ReadOptions(text_column, label_column, label_separator, repair),
         copy=copy,
         stock_heads=stock_heads,
     )

@@ -40,7 +40,7 @@ def pieces(
     from ..encoder.pieces.windows import Windower
     from ..engine.settings import MAX_WINDOW
     from ..io.corpus import read_corpus
-    from ..io.options import Options
+    from ..io.options import ReadOptions
     from ..io.text import check_text
 
     if (corpus is None) == (text is None):
@@ -53,7 +53,7 @@ def pieces(
     if text is not None:
         _show_text(Windower.create(splitter, window, None, limit), lang, check_text(text))
     elif corpus is not None:
-        documents = read_corpus(corpus, Options(text_column))
+        documents = read_corpus(corpus, ReadOptions(text_column))
         documents = tqdm(documents, unit=" documents", disable=None, leave=False)
         _show_census(take_census(documents, splitter, lang), limit)
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ListenersError
-from .kinds import Source
+from .kinds import InputFile
 from .options import columns_named, option
 from .text import check_text, naming
 
@@ -26,7 +26,7 @@ Cats = dict[str, float] | None
 """A row's categories. `None` if nobody gave it any, and empty if none of them applies."""
 
 
-def read_categories(source: Source, rows: Sequence[Row], required: bool) -> list[Cats]:
+def read_categories(source: InputFile, rows: Sequence[Row], required: bool) -> list[Cats]:
     """Each row's categories. With `required`, a file that has no column for them is an error."""
     columns = _find_columns(source, rows, required)
     flags = [name for name in columns if len(columns) > 1 and _holds_flags(name, rows)]
@@ -58,7 +58,7 @@ def to_label(value: Any) -> str:
     return unicodedata.normalize("NFC", check_text(label)).replace("\xa0", " ")
 
 
-def _find_columns(source: Source, rows: Sequence[Row], required: bool) -> list[str]:
+def _find_columns(source: InputFile, rows: Sequence[Row], required: bool) -> list[str]:
     filled = (name for _, fields in rows for name, cell in fields.items() if cell not in ("", None))
     names, stated = list(dict.fromkeys(filled)), source.options.label_column
     where = source.place(source.table.header_line if source.table else rows[0][0])
@@ -95,7 +95,7 @@ def _holds_flags(name: str, rows: Sequence[Row]) -> bool:
     return all(to_label(fields.get(name)).lower() in (*TRUTHS, "") for _, fields in rows)
 
 
-def _separator(source: Source, name: str, rows: Sequence[Row]) -> str:
+def _separator(source: InputFile, name: str, rows: Sequence[Row]) -> str:
     """What stands between the labels in a cell of this column, or "" if each is one label.
 
     "Food, drink" may be one label. It is two if the column's name is a plural, or if most such

@@ -15,7 +15,7 @@ from spacy.vocab import Vocab
 
 from ..errors import ListenersError
 from .conllu import ROW, parse_words
-from .options import Options, option
+from .options import ReadOptions, option
 from .sentences import DOCUMENT_SENTENCES, Sentence, Word, documents
 from .text import BOM, check_text, lines_of, naming, open_text, whole_lines
 
@@ -47,7 +47,7 @@ def is_columns(lines: list[str]) -> bool:
 
 
 def read_conll(
-    file: Path, encoding: str, options: Options, vocab: Vocab
+    file: Path, encoding: str, options: ReadOptions, vocab: Vocab
 ) -> Iterator[tuple[int, Doc]]:
     """The file's documents, each with its first line.
 
@@ -129,7 +129,7 @@ def _most(truths: list[bool], share: float = 0.5) -> bool:
 class _Columns:
     """Reads the words of a sentence, once a `sample` of sentences has shown what each column is."""
 
-    def __init__(self, file: str, sample: list[Rows], options: Options) -> None:
+    def __init__(self, file: str, sample: list[Rows], options: ReadOptions) -> None:
         rows = [_split(line) for each in sample for _, line in each]
         widths = list(map(len, rows))
         self.file, self.width = file, max(set(widths), key=widths.count)

@@ -14,8 +14,8 @@ from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
 from .conll import read_conll
 from .finding import find_sources
-from .kinds import Source, as_record, parse_record
-from .options import DEFAULTS, Options
+from .kinds import InputFile, as_record, parse_record
+from .options import DEFAULTS, ReadOptions
 from .tables import BadRow, array_items, csv_rows, parquet_rows
 from .text import check_text, lines_of, naming, open_bytes, open_text, without_bom
 
@@ -23,7 +23,7 @@ Entry = str | dict[str, Any] | BadRow | Doc
 """One document as its file has it: a line of JSON, the fields of a row, or a `Doc`."""
 
 
-def read_corpus(path: Path, options: Options = DEFAULTS) -> Iterator[str | Doc]:
+def read_corpus(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[str | Doc]:
     """Each document of a file or a folder: a `Doc` if its file has tokens, and else its text.
 
     The first bad entry is an error that names its file and its line.
@@ -46,7 +46,7 @@ def read_texts(path: Path) -> list[str]:
 
 
 def read_entries(
-    source: Source, vocab: Vocab, first: int = 1, seek: int = 0
+    source: InputFile, vocab: Vocab, first: int = 1, seek: int = 0
 ) -> Iterator[tuple[int, Entry]]:
     """A file's entries, each with the number of its line, row or document, counted from 1.
 
@@ -72,7 +72,7 @@ def read_entries(
     return dropwhile(lambda pair: pair[0] < first, entries)
 
 
-def _read_lines(source: Source, first: int, seek: int) -> Iterator[tuple[int, Entry]]:
+def _read_lines(source: InputFile, first: int, seek: int) -> Iterator[tuple[int, Entry]]:
     # A pipe could not be examined, so its first line decides.
     is_json = source.kind == "jsonl" or (False if source.file.is_file() else None)
     with open_text(source.file, source.encoding) as stream:

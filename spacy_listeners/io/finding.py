@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import ListenersError, ListenersWarning
-from .kinds import KINDS, Source, examine, suffix_of
-from .options import DEFAULTS, NoTextError, Options
+from .kinds import KINDS, InputFile, examine, suffix_of
+from .options import DEFAULTS, NoTextError, ReadOptions
 
 Verdict = bool | str
 """Whether a file is wanted. A string says why it is not."""
@@ -15,9 +15,11 @@ NOT_DATA = r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\W.*)?|_.*"
 """The names of a data set's own papers, and of markers such as Spark's `_SUCCESS`."""
 
 
-def find_sources(path: Path, options: Options = DEFAULTS, labelled: bool = False) -> list[Source]:
+def find_sources(
+    path: Path, options: ReadOptions = DEFAULTS, labelled: bool = False
+) -> list[InputFile]:
     """The file itself, or a folder's files with texts. With `labelled`, plain text is left out."""
-    sources: dict[Path, Source] = {}
+    sources: dict[Path, InputFile] = {}
 
     def judge(file: Path) -> Verdict:
         named = KINDS.get(suffix_of(file))

@@ -18,8 +18,8 @@ from ..errors import ListenersError
 from ..listeners.unannotated import SPAN_KEYS
 from .corpus import read_doc_bin, read_entries
 from .finding import find_sources
-from .kinds import Source
-from .options import DEFAULTS, Options
+from .kinds import InputFile
+from .options import DEFAULTS, ReadOptions
 from .records import NO_CATEGORY, read_records
 
 PLACEHOLDERS = {get_string_id("-"), get_string_id("_")}
@@ -27,7 +27,7 @@ EVERY = slice(None)
 
 
 def read_gold(
-    path: Path, nlp: Language, options: Options = DEFAULTS
+    path: Path, nlp: Language, options: ReadOptions = DEFAULTS
 ) -> Iterator[tuple[Path, Iterator[Doc]]]:
     """Each labelled file at `path`, of any kind, with its gold documents in `nlp`'s vocabulary."""
     return GoldReader().read_all(find_sources(path, options, labelled=True), nlp)
@@ -53,20 +53,20 @@ class GoldReader:
         self._categories: dict[str, float] = {}
 
     def read_all(
-        self, sources: list[Source], nlp: Language
+        self, sources: list[InputFile], nlp: Language
     ) -> Iterator[tuple[Path, Iterator[Doc]]]:
         """Each file with its documents. All are looked at first, to collect the categories."""
         for source in sources:
             self._cover(source, nlp)
         return ((source.file, self.read(source, nlp)) for source in sources)
 
-    def read(self, source: Source, nlp: Language, part: slice = EVERY) -> Iterator[Doc]:
+    def read(self, source: InputFile, nlp: Language, part: slice = EVERY) -> Iterator[Doc]:
         """A file's documents, or a `part` of them."""
         coverage = self._cover(source, nlp)
         for doc in self._load(source, nlp, part):
             yield self._mend(doc, coverage)
 
-    def _load(self, source: Source, nlp: Language, part: slice) -> Iterable[Doc]:
+    def _load(self, source: InputFile, nlp: Language, part: slice) -> Iterable[Doc]:
         if source.kind == "spacy":
             return slice_doc_bin(read_doc_bin(source.file), part).get_docs(nlp.vocab)
         docs = self._parsed.get(source.file)
@@ -74,7 +74,7 @@ class GoldReader:
             docs = self._parsed[source.file] = list(_parse(source, nlp))
         return docs[part]
 
-    def _cover(self, source: Source, nlp: Language) -> Coverage:
+    def _cover(self, source: InputFile, nlp: Language) -> Coverage:
         if source.file not in self._coverage:
             self._coverage[source.file] = self._survey(self._load(source, nlp, EVERY))
         return self._coverage[source.file]
@@ -105,7 +105,7 @@ class GoldReader:
         return doc
 
 
-def _parse(source: Source, nlp: Language) -> Iterator[Any]:
+def _parse(source: InputFile, nlp: Language) -> Iterator[Any]:
     if source.kind == "txt":
         raise ListenersError(
             f"{source.file} is plain text, without labels. Give a table with a header row, JSON, "

@@ -1,4 +1,4 @@
-"""The kinds of input file, and `Source`: what a file's name and its first lines say about it."""
+"""The kinds of input file, and `InputFile`: what a file's name and its first lines say about it."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ..errors import ListenersError
 from .conll import is_columns, is_conllu
-from .options import DEFAULTS, NoTextError, Options, find_text_column, text_columns
+from .options import DEFAULTS, NoTextError, ReadOptions, find_text_column, text_columns
 from .tables import Table, find_table, open_parquet
 from .text import BOM, UTF_8, encoding_of, is_gzipped, open_bytes
 
@@ -37,7 +37,7 @@ SIGNATURES = {
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """An input file, and how to read it. `examine` finds that out."""
 
     file: Path
@@ -46,7 +46,7 @@ class Source:
     text_column: str = "text"
     table: Table | None = None
     """The layout of a CSV file."""
-    options: Options = DEFAULTS
+    options: ReadOptions = DEFAULTS
 
     def place(self, number: int) -> str:
         """How a message names the entry with this number."""
@@ -59,10 +59,10 @@ def suffix_of(file: Path) -> str:
     return (Path(file.stem) if is_gzipped(file) else file).suffix.lower()
 
 
-def examine(file: Path, options: Options = DEFAULTS) -> Source:
+def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
     """Find out how to read a file. The error says what it is, if it cannot be read."""
     named = KINDS.get(suffix_of(file))
-    source = Source(file, named or "txt", options=options)
+    source = InputFile(file, named or "txt", options=options)
     if named == "parquet":
         columns = open_parquet(file).schema_arrow.names
         return replace(source, text_column=find_text_column(str(file), columns, options))
@@ -142,7 +142,7 @@ def _first(array: str) -> list[dict[str, Any]]:
     return [record] if record else []
 
 
-def _text_key(file: Path, records: list[dict[str, Any]], options: Options) -> str:
+def _text_key(file: Path, records: list[dict[str, Any]], options: ReadOptions) -> str:
     keys = list(dict.fromkeys(key for record in records for key in record))
     return find_text_column(str(file), keys, options) if keys else options.text_column or "text"
 
@@ -163,7 +163,7 @@ def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
         )
 
 
-def _has_header(lines: list[str], options: Options = DEFAULTS) -> bool:
+def _has_header(lines: list[str], options: ReadOptions = DEFAULTS) -> bool:
     """Whether the first line names several columns, of which one is for text."""
     cells = [cell.strip('" ') for cell in re.split("[,;\t]", lines[0])]
     is_prose = any(len(cell.split()) > 2 for cell in cells) or re.search("[,;] |[.!?]$", lines[0])

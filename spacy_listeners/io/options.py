@@ -13,7 +13,7 @@ TEXT_NAMES = (
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadOptions:
     """Each is an option of the commands, and a setting of the corpus reader.
 
     text_column: The name of the column or key with the text. In a CoNLL file, its number from 1.
@@ -28,7 +28,7 @@ class Options:
     repair: bool = False
 
 
-DEFAULTS = Options()
+DEFAULTS = ReadOptions()
 
 
 class NoTextError(ListenersError):
@@ -36,7 +36,7 @@ class NoTextError(ListenersError):
 
 
 def option(name: str) -> str:
-    """How a message names one of the `Options`: a command has one spelling, a config another."""
+    """How a message names one of the `ReadOptions`: a command has one spelling, a config another."""
     return f"--{name.replace('_', '-')} (in a config's [corpora], `{name}`)"
 
 
@@ -52,7 +52,7 @@ def columns_named(columns: Sequence[str], names: str) -> list[str]:
     return []
 
 
-def text_columns(columns: Sequence[str], options: Options) -> list[str]:
+def text_columns(columns: Sequence[str], options: ReadOptions) -> list[str]:
     """The columns that may hold the text. An exact name beats one in another case."""
     wanted = options.text_column
     if (wanted or "text") in columns:
@@ -60,7 +60,7 @@ def text_columns(columns: Sequence[str], options: Options) -> list[str]:
     return columns_named(columns, re.escape(wanted) if wanted else TEXT_NAMES)
 
 
-def find_text_column(where: str, columns: Sequence[str], options: Options) -> str:
+def find_text_column(where: str, columns: Sequence[str], options: ReadOptions) -> str:
     """The one column with the text. `where` names the file and the line, for an error."""
     found, settle = text_columns(columns, options), option("text_column")
     if len(found) > 1:

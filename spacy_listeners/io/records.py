@@ -10,7 +10,7 @@ from ..errors import ListenersError, ListenersWarning
 from ..heads.kinds import SPANS_KEY
 from .categories import read_categories
 from .corpus import read_entries, to_record
-from .kinds import Source
+from .kinds import InputFile
 from .spans import SPAN_NAMES, find_span_column, set_spans
 from .text import naming
 
@@ -18,7 +18,7 @@ NO_CATEGORY = "spacy-listeners.no_category"
 """A key of `user_data`. It tells a row that lists no category from one that nobody labelled."""
 
 
-def read_records(source: Source, nlp: Language) -> Iterator[Doc]:
+def read_records(source: InputFile, nlp: Language) -> Iterator[Doc]:
     """A document for each row, in `nlp`'s tokens. A warning counts the rows that teach nothing."""
     records, odd = {}, _Oddities(source)
     for number, entry in read_entries(source, nlp.vocab):
@@ -58,7 +58,7 @@ def read_records(source: Source, nlp: Language) -> Iterator[Doc]:
 class _Oddities:
     """Counts the rows of each odd kind, for one warning that names the first."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: InputFile) -> None:
         self.source = source
         self.numbers: dict[str, list[int]] = {}
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import ijson
 
 from ..errors import ListenersError
-from .options import Options, text_columns
+from .options import ReadOptions, text_columns
 from .text import BOM, MAX_LINE, is_gzipped, open_text, whole_lines
 
 SEPARATORS = ",;\t|"
@@ -38,7 +38,7 @@ class Table:
     dialect: dict[str, Any]
 
 
-def find_table(file: Path, encoding: str, options: Options) -> Table:
+def find_table(file: Path, encoding: str, options: ReadOptions) -> Table:
     """A CSV file's layout. Its header is the first line, or else the one below a title."""
     with open_text(file, encoding) as stream:
         lines = list(islice(whole_lines(stream), MOST_TITLE_LINES))

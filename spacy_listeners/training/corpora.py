@@ -15,8 +15,8 @@ from spacy.training.batchers import minibatch_by_words
 from ..errors import ListenersError
 from ..io.finding import find_doc_bins, find_files, find_sources
 from ..io.gold import GoldReader
-from ..io.kinds import Source
-from ..io.options import DEFAULTS, Options
+from ..io.kinds import InputFile
+from ..io.options import DEFAULTS, ReadOptions
 from .held_out import choose_held_out, text_key
 
 READER = "spacy-listeners.Corpus.v1"
@@ -25,13 +25,13 @@ READER = "spacy-listeners.Corpus.v1"
 class GoldCorpus(Corpus):
     """Examples from the labelled files at `path`. `settings` are for spaCy's `Corpus`."""
 
-    def __init__(self, path: Path, options: Options = DEFAULTS, **settings: Any) -> None:
+    def __init__(self, path: Path, options: ReadOptions = DEFAULTS, **settings: Any) -> None:
         super().__init__(path, **settings)
         self.options = options
         self.reader = GoldReader()
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[InputFile]:
         return find_sources(self.path, self.options, labelled=True)
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
@@ -49,9 +49,9 @@ class DocBinCorpus(GoldCorpus):
     """Reads only the `.spacy` files of a folder."""
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[InputFile]:
         if self.path.is_dir():
-            return [Source(file, "spacy") for file in find_doc_bins(self.path)]
+            return [InputFile(file, "spacy") for file in find_doc_bins(self.path)]
         return find_sources(self.path)
 
 

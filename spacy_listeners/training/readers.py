@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ListenersError, check_flag, check_int, check_number
-from ..io.options import Options
+from ..io.options import ReadOptions
 from .corpora import DocBinCorpus, GoldCorpus, SplitCorpus, batch_by_words, score_classified
 from .sharded import ShardedCorpus
 
@@ -36,7 +36,7 @@ def make_corpus(
     check_flag("repair", repair)
     text, label = (None if each is None else str(each) for each in (text_column, label_column))
     settings: Any = {
-        "options": Options(text, label, label_separator, repair),
+        "options": ReadOptions(text, label, label_separator, repair),
         "gold_preproc": gold_preproc,
         "max_length": max_length,
         "limit": limit,

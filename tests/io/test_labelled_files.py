@@ -8,7 +8,7 @@ from spacy.tokens import DocBin
 
 from spacy_listeners import ListenersError, ListenersWarning
 from spacy_listeners.io.gold import read_gold
-from spacy_listeners.io.options import Options
+from spacy_listeners.io.options import ReadOptions
 from spacy_listeners.io.sentences import DOCUMENT_WORDS
 
 from ..support.commands import run
@@ -39,7 +39,7 @@ def read(tmp_path):
     def write_and_read(name, content, **options):
         text = content if isinstance(content, str) else "\n".join(map(json.dumps, content))
         (tmp_path / name).write_text(text, "utf-8")
-        ((_, docs),) = read_gold(tmp_path / name, NLP, Options(**options))
+        ((_, docs),) = read_gold(tmp_path / name, NLP, ReadOptions(**options))
         return list(docs)
 
     return write_and_read
@@ -215,7 +215,7 @@ def test_convert_keeps_what_each_file_is_annotated_for(tmp_path):
     run("convert", source, target, fails="--force")
 
     def describe(path):
-        docs = (doc for _, docs in read_gold(path, NLP, Options(repair=True)) for doc in docs)
+        docs = (doc for _, docs in read_gold(path, NLP, ReadOptions(repair=True)) for doc in docs)
         return [(doc.to_json(), doc.user_data, doc.has_annotation("ENT_IOB")) for doc in docs]
 
     assert describe(target) == describe(source) and len(DocBin().from_disk(target)) == 4

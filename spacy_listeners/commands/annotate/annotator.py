@@ -13,7 +13,7 @@ from spacy.tokens import Doc
 from ...compat.arrow_column import TypedColumn
 from ...errors import ListenersError
 from ...io.corpus import to_record
-from .results import PLAIN_TEXT
+from ...io.results import PLAIN_TEXT
 
 MIN_BATCH_SIZE = 64
 MACHINE_FAULT = re.compile(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from spacy.tokens import Doc
@@ -10,24 +9,15 @@ from spacy.vocab import Vocab
 
 from ...errors import ListenersError
 from ...io.corpus import Entry, read_entries, to_record
-from ...io.kinds import Source
+from ...io.kinds import InputFile
+from ...io.results import Result
 from ...io.tables import open_parquet
-from .results import Result
+from ...io.writer import JSON, Columns
 
-JSON = "json"
-"""The type of a column whose values are nested or of mixed types."""
 TYPES = {str: "string", bool: "bool", int: "int64", float: "double"}
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The input's columns, each with `JSON` or the type that Arrow has for it, and our own."""
-
-    given: dict[str, Any]
-    results: dict[str, Result]
-
-
-def find_columns(sources: list[Source], results: dict[str, Result]) -> Columns:
+def find_columns(sources: list[InputFile], results: dict[str, Result]) -> Columns:
     """Look through the input. A result whose name the input has gets "predicted_" before it."""
     found: defaultdict[str, set[Any]] = defaultdict(set)
     for source in sources:

@@ -11,9 +11,9 @@ from spacy.tokens import Doc
 from ...heads.agreement import TOKEN_ATTRIBUTES
 from ...io.corpus import Entry, to_record
 from ...io.tables import BadRow
+from ...io.writer import Annotated, Writer
 from .annotator import Annotator, reason
 from .columns import fields_of
-from .formats.writer import Annotated, Writer
 
 BATCH_DOCUMENTS, BATCH_CHARACTERS = 1000, 100_000
 KEPT_WORDS = 20_000

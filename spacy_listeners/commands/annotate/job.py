@@ -10,8 +10,8 @@ from typing import Any
 
 from ...errors import ListenersError
 from ...files import recover, write_file
+from ...io.writers import WRITERS
 from ..manifest import SCRATCH, Manifest
-from .formats import WRITERS
 from .shards import Shard
 
 FORMAT = 3

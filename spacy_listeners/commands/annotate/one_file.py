@@ -10,10 +10,9 @@ from tqdm import tqdm
 from ...errors import ListenersError
 from ...files import replacing
 from ...io.corpus import read_entries
-from ...io.kinds import Source
-from .columns import Columns
+from ...io.kinds import InputFile
+from ...io.writer import Columns, Writer
 from .entries import EntryAnnotator, Placed
-from .formats import Writer
 from .job import REJECTS, reject_line
 
 
@@ -25,7 +24,7 @@ def rejects_of(output: Path) -> Path:
 def annotate_to_file(
     annotator: EntryAnnotator,
     root: Path,
-    sources: list[Source],
+    sources: list[InputFile],
     output: Path,
     format: type[Writer],
     columns: Columns,
@@ -61,7 +60,7 @@ def annotate_to_file(
     return n_docs, total
 
 
-def _entries(root: Path, sources: list[Source]) -> Iterator[Placed]:
+def _entries(root: Path, sources: list[InputFile]) -> Iterator[Placed]:
     for source in sources:
         name = source.file.relative_to(root).as_posix()
         for number, entry in read_entries(source, Vocab()):

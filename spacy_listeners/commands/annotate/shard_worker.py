@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import ListenersError
-from ...io.kinds import Source
+from ...io.kinds import InputFile
+from ...io.writer import Columns
+from ...io.writers import WRITERS
 from .annotator import reason
-from .columns import Columns
 from .entries import EntryAnnotator, Placed
-from .formats import WRITERS
 from .job import Job
 from .shards import Shard, ShardReader
 
@@ -28,7 +28,7 @@ class ShardWorker:
     """
 
     def __init__(
-        self, job: Job, root: Path, sources: list[Source], columns: Columns, **options: Any
+        self, job: Job, root: Path, sources: list[InputFile], columns: Columns, **options: Any
     ) -> None:
         self.job = job
         self.read = ShardReader(root, sources)

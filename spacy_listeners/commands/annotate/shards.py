@@ -13,8 +13,8 @@ from ...compat.doc_bin import slice_doc_bin
 from ...errors import ListenersError
 from ...io.corpus import Entry, read_doc_bin, read_entries
 from ...io.finding import Verdict, find_files, find_sources, is_jobs_own, is_linked
-from ...io.kinds import KINDS, Source, examine, suffix_of
-from ...io.options import Options
+from ...io.kinds import KINDS, InputFile, examine, suffix_of
+from ...io.options import ReadOptions
 from ...io.tables import open_parquet
 from ...io.text import UTF_8, is_gzipped, lines_of, open_text, without_bom
 
@@ -36,7 +36,7 @@ class Shard(NamedTuple):
     """Where it starts, in a file of lines."""
 
 
-def find_input(path: Path, options: Options, version: int) -> list[Source]:
+def find_input(path: Path, options: ReadOptions, version: int) -> list[InputFile]:
     """The input files of a job that has this format version.
 
     An earlier job goes on with the files that it began with, since others would change the numbers
@@ -46,7 +46,7 @@ def find_input(path: Path, options: Options, version: int) -> list[Source]:
         sources = find_sources(path, options)
     else:
         files = find_files(path, partial(_was_read, path, version), "this job's original")
-        sources = [Source(file, KINDS.get(suffix_of(file), "txt")) for file in files]
+        sources = [InputFile(file, KINDS.get(suffix_of(file), "txt")) for file in files]
     for source in sources:
         if not source.file.is_file():
             raise ListenersError(f"{source.file} is a pipe, and is read twice. Save it first.")
@@ -66,7 +66,7 @@ def _was_read(root: Path, version: int, file: Path) -> Verdict:
     return source.kind == "jsonl" and source.encoding == UTF_8
 
 
-def cut(source: Source, root: Path, size: int) -> Iterator[Shard]:
+def cut(source: InputFile, root: Path, size: int) -> Iterator[Shard]:
     """The shards of a file below `root`, each with at most `size` entries."""
     file, name = source.file, source.file.relative_to(root).as_posix()
     if source.kind in ("jsonl", "txt"):
@@ -81,7 +81,7 @@ def cut(source: Source, root: Path, size: int) -> Iterator[Shard]:
             yield Shard(name, numbers[0], len(numbers))
 
 
-def _cut_lines(source: Source, name: str, size: int) -> Iterator[Shard]:
+def _cut_lines(source: InputFile, name: str, size: int) -> Iterator[Shard]:
     with open_text(source.file, source.encoding) as stream:
         first, seek, n_lines, n_entries, n_characters = 1, 0, 0, 0, 0
         for number, line in lines_of(stream):
@@ -102,7 +102,7 @@ class ShardReader:
     open, and a worker that gets its shards in order passes through it only once.
     """
 
-    def __init__(self, root: Path, sources: list[Source]) -> None:
+    def __init__(self, root: Path, sources: list[InputFile]) -> None:
         self.sources = {source.file.relative_to(root).as_posix(): source for source in sources}
         self._last = Shard("", 0, 0)
         self._rest: Iterator[tuple[int, Entry]] = iter(())

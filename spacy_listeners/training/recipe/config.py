@@ -12,7 +12,7 @@ from thinc.api import Config
 
 from ...errors import ListenersError, ListenersWarning
 from ...heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
-from ...io.options import Options
+from ...io.options import ReadOptions
 from ...listeners.component import shared_encoders
 from ..corpora import READER, GoldCorpus
 from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
@@ -36,7 +36,7 @@ def make_config(
     steps: int | None,
     train: Path | None,
     dev: Path | None,
-    options: Options,
+    options: ReadOptions,
     copy: str | None,
     stock_heads: bool,
 ) -> tuple[Config, list[Further]]:
@@ -118,7 +118,7 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
         )
 
 
-def _corpora(options: Options) -> dict[str, Any]:
+def _corpora(options: ReadOptions) -> dict[str, Any]:
     """The `[corpora]` block. Each part stands by itself, so that a user can replace the other."""
     both = {"@readers": READER, "train": "${paths.train}", "dev": "${paths.dev}"}
     return {part: both | {"part": part} | asdict(options) for part in ("train", "dev")}
@@ -141,7 +141,7 @@ def _further(
     base: Language,
     heads: Sequence[str],
     train: Path | None,
-    options: Options,
+    options: ReadOptions,
     checkpoint: str | None,
     copy: str | None,
 ) -> list[Further]:

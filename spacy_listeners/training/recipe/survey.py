@@ -9,7 +9,7 @@ from spacy.tokens import Doc
 from ...errors import ListenersError
 from ...heads.kinds import SPANS_KEY, STOCK
 from ...io.gold import read_gold
-from ...io.options import Options
+from ...io.options import ReadOptions
 
 TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
 """The annotation that each of spaCy's token attributes belongs to."""
@@ -64,7 +64,7 @@ class Survey:
         return list(names.values())
 
 
-def survey_corpus(path: Path, nlp: Language, options: Options) -> Survey:
+def survey_corpus(path: Path, nlp: Language, options: ReadOptions) -> Survey:
     """Read a labelled file, or a folder of them, as training will."""
     survey = Survey()
     for _, docs in read_gold(path, nlp, options):

@@ -13,10 +13,9 @@ import spacy
 from spacy.tokens import Doc, Span
 
 from spacy_listeners.commands.annotate import entries
-from spacy_listeners.commands.annotate.columns import Columns
-from spacy_listeners.commands.annotate.formats import WRITERS
-from spacy_listeners.commands.annotate.formats.writer import Annotated
 from spacy_listeners.io.gold import read_gold
+from spacy_listeners.io.writer import Annotated, Columns
+from spacy_listeners.io.writers import WRITERS
 
 from ...support.commands import run
 from ...support.jobs import without_ray, write_records  # noqa: F401

@@ -6,10 +6,9 @@ from typing import BinaryIO
 import srsly
 from spacy.tokens import Doc, DocBin
 
-from ....errors import ListenersError
-from ....io.corpus import read_doc_bin
-from ..columns import Columns
-from .writer import Annotated, Writer
+from ..errors import ListenersError
+from .corpus import read_doc_bin
+from .writer import Annotated, Columns, Writer
 
 
 class DocBinWriter(Writer):

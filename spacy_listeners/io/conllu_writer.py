@@ -10,9 +10,9 @@ from typing import Any
 
 from spacy.tokens import Doc
 
-from ....errors import ListenersError
-from ....io.conllu import ESCAPES
-from .. import results
+from ..errors import ListenersError
+from . import results
+from .conllu import ESCAPES
 from .writer import Annotated, Writer, to_json
 
 SPACES = {space: escape for escape, space in ESCAPES.items()}

@@ -3,12 +3,24 @@
 import json
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from spacy.tokens import Doc
 
-from ..columns import Columns
+from .results import Result
+
+JSON = "json"
+"""The type of a column whose values are nested or of mixed types."""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The input's columns, each with `JSON` or the type that Arrow has for it, and our own."""
+
+    given: dict[str, Any]
+    results: dict[str, Result]
 
 
 class Annotated(NamedTuple):

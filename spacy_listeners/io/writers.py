@@ -1,9 +1,9 @@
 """The formats that `listeners annotate` writes, by their suffixes. `writer.py` has their base."""
 
-from .conllu import ConlluWriter
+from .conllu_writer import ConlluWriter
 from .doc_bin import DocBinWriter
 from .html import HtmlWriter
-from .tables import CsvWriter, JsonlWriter, ParquetWriter
+from .table_writers import CsvWriter, JsonlWriter, ParquetWriter
 from .writer import Writer
 
 WRITERS: dict[str, type[Writer]] = {

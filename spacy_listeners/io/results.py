@@ -8,7 +8,7 @@ from typing import Any
 from spacy.language import Language
 from spacy.tokens import Doc, Span
 
-from ...pipeline.scores import EXTENSION
+from ..pipeline.scores import EXTENSION
 
 PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
 TOKEN_FIELDS = {"tag": "TAG", "pos": "POS", "morph": "MORPH", "lemma": "LEMMA", "dep": "DEP"}

@@ -7,12 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ....errors import ListenersError
-from ....io.tables import import_pyarrow, open_parquet
-from ....io.text import MAX_LINE
-from ..columns import JSON, Columns
-from ..results import TOKEN_FIELDS
-from .writer import Annotated, Writer, to_json, to_text
+from ..errors import ListenersError
+from .results import TOKEN_FIELDS
+from .tables import import_pyarrow, open_parquet
+from .text import MAX_LINE
+from .writer import JSON, Annotated, Columns, Writer, to_json, to_text
 
 FORMULA = re.compile(r"[\t\r]|[\s\0]*[-=+@－＝＋＠]")
 """How a cell starts that a spreadsheet may run."""

@@ -12,7 +12,7 @@ from typing import Any
 from spacy.displacy.render import DependencyRenderer, EntityRenderer, SpanRenderer
 from spacy.tokens import Doc, Span
 
-from .. import results
+from . import results
 from .writer import Annotated, Writer
 
 SHOWN_CATEGORIES = 5
