@@ -38,6 +38,12 @@ Code = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", "-F", help="Overwrite the file")]
 
+InputFormat = Annotated[
+    str | None, typer.Option(help="The format of the input files, if it is not recognised")
+]
+Encoding = Annotated[
+    str | None, typer.Option(help="The encoding of the input files, such as cp1252")
+]
 TextColumn = Annotated[str | None, typer.Option(help="The column or key that holds the text")]
 LabelColumn = Annotated[
     str | None,
@@ -62,6 +68,11 @@ def say(kind: Literal["good", "info", "warn", "fail"], text: str) -> None:
     stream = sys.stderr if kind in ("warn", "fail") else sys.stdout
     text = f"{ICONS[kind]} {text}"
     print(color(text, fg=kind) if stream.isatty() else text, file=stream)
+
+
+def inform(text: str) -> None:
+    """Print how a file was read. It goes to stderr, since stdout may be a command's result."""
+    print(f"{ICONS['info']} {text}", file=sys.stderr)
 
 
 class Terminated(KeyboardInterrupt):
@@ -128,10 +139,16 @@ def load(pipeline: str, context: typer.Context) -> Language:
     return spacy.load(pipeline, config=overrides_of(context))
 
 
-def check_new_file(path: Path, force: bool) -> None:
-    """Refuse to overwrite a file without `--force`, and make its folder."""
+def check_new_file(path: Path, force: bool, *inputs: Path | str | None) -> None:
+    """Refuse to overwrite a file without `--force`, and make its folder.
+
+    Even `--force` doesn't overwrite one of the command's `inputs`, or a file in such a folder.
+    """
     if path.is_dir():
         raise ListenersError(f"{path} is a folder. Name a file.")
+    for given in (Path(each) for each in inputs if each and path.exists()):
+        if given.exists() and any(map(given.samefile, [path, *path.resolve().parents])):
+            raise ListenersError(f"{path} would overwrite the input {given}. Name another file.")
     if path.exists() and not force:
         raise ListenersError(f"{path} exists already. Name another file, or add --force.")
     path.parent.mkdir(parents=True, exist_ok=True)

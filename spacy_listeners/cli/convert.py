@@ -8,7 +8,18 @@ import typer
 from spacy.tokens import DocBin
 
 from ..errors import ListenersError
-from .common import Force, LabelColumn, LabelSeparator, Repair, TextColumn, check_new_file, say
+from .common import (
+    Encoding,
+    Force,
+    InputFormat,
+    LabelColumn,
+    LabelSeparator,
+    Repair,
+    TextColumn,
+    check_new_file,
+    inform,
+    say,
+)
 
 
 def convert(
@@ -21,6 +32,8 @@ def convert(
     label_column: LabelColumn = None,
     label_separator: LabelSeparator = None,
     repair: Repair = False,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
     force: Force = False,
 ) -> None:
     """Write labelled files as one .spacy file, for spaCy's own commands."""
@@ -31,9 +44,11 @@ def convert(
 
     if target.suffix != ".spacy":
         raise ListenersError(f"{target} must end in .spacy.")
-    check_new_file(target, force)
-    options = ReadOptions(text_column, label_column, label_separator, repair)
-    files = read_gold(source, spacy.blank(lang), options)
+    check_new_file(target, force, source)
+    options = ReadOptions(
+        text_column, label_column, label_separator, repair, input_format, encoding
+    )
+    files = read_gold(source, spacy.blank(lang), options, inform)
     gold = [doc for _, each in files for doc in each]
     # `user_data` is slow to read, and says nothing new unless some file has spans or its own.
     has_more = any(doc.user_data != {SPAN_KEYS: ()} for doc in gold)

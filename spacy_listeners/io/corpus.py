@@ -40,9 +40,9 @@ def read_corpus(path: Path, options: ReadOptions = DEFAULTS) -> Iterator[str | D
         raise ListenersError(f"{path} holds no documents. Check the path.")
 
 
-def read_texts(path: Path) -> list[str]:
+def read_texts(path: Path, options: ReadOptions = DEFAULTS) -> list[str]:
     """The texts of all documents of a file or a folder."""
-    return [each if isinstance(each, str) else each.text for each in read_corpus(path)]
+    return [each if isinstance(each, str) else each.text for each in read_corpus(path, options)]
 
 
 def read_entries(

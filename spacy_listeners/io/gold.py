@@ -4,7 +4,7 @@ Converters and file formats cannot always say "missing". They write a placeholde
 as outside an entity, or list only the true labels. A head would learn all that as the truth.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,13 +24,26 @@ from .records import NO_CATEGORY, read_records
 
 PLACEHOLDERS = {get_string_id("-"), get_string_id("_")}
 EVERY = slice(None)
+Show = Callable[[str], None] | None
+"""A function that prints how a file was read."""
 
 
 def read_gold(
-    path: Path, nlp: Language, options: ReadOptions = DEFAULTS
+    path: Path, nlp: Language, options: ReadOptions = DEFAULTS, show: Show = None
 ) -> Iterator[tuple[Path, Iterator[Doc]]]:
     """Each labelled file at `path`, of any kind, with its gold documents in `nlp`'s vocabulary."""
-    return GoldReader().read_all(find_sources(path, options, labelled=True), nlp)
+    return GoldReader(show).read_all(find_sources(path, options, labelled=True), nlp)
+
+
+def stream_gold(
+    path: Path, nlp: Language, options: ReadOptions = DEFAULTS, show: Show = None
+) -> Iterator[tuple[str, Doc]]:
+    """Each gold document at `path`, with its place, such as "a.csv, line 7". None is kept."""
+    reader, sources = GoldReader(show), find_sources(path, options, labelled=True)
+    surveys = [reader._survey(each, (doc for _, doc in _parse(each, nlp))) for each in sources]
+    for source, coverage in zip(sources, surveys, strict=True):
+        for number, doc in _parse(source, nlp):
+            yield source.place(number), reader._mend(doc, coverage)
 
 
 @dataclass
@@ -47,7 +60,8 @@ class Coverage:
 class GoldReader:
     """Reads the files of one corpus, as often as training asks. It parses each only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, show: Show = None) -> None:
+        self._show = show
         self._parsed: dict[Path, list[Doc]] = {}
         self._coverage: dict[Path, Coverage] = {}
         self._categories: dict[str, float] = {}
@@ -71,16 +85,18 @@ class GoldReader:
             return slice_doc_bin(read_doc_bin(source.file), part).get_docs(nlp.vocab)
         docs = self._parsed.get(source.file)
         if not docs or docs[0].vocab is not nlp.vocab:
-            docs = self._parsed[source.file] = list(_parse(source, nlp))
+            docs = self._parsed[source.file] = [doc for _, doc in _parse(source, nlp)]
         return docs[part]
 
     def _cover(self, source: InputFile, nlp: Language) -> Coverage:
         if source.file not in self._coverage:
-            self._coverage[source.file] = self._survey(self._load(source, nlp, EVERY))
+            self._coverage[source.file] = self._survey(source, self._load(source, nlp, EVERY))
         return self._coverage[source.file]
 
-    def _survey(self, docs: Iterable[Doc]) -> Coverage:
+    def _survey(self, source: InputFile, docs: Iterable[Doc]) -> Coverage:
         coverage = Coverage()
+        if self._show:
+            self._show(f"{source.file}: {source.kind}, {source.encoding}")
         for doc in docs:
             coverage.has_entities = coverage.has_entities or bool(doc.ents)
             coverage.span_keys.update(key for key, group in doc.spans.items() if group)
@@ -111,8 +127,8 @@ def _parse(source: InputFile, nlp: Language) -> Iterator[Any]:
             f"{source.file} is plain text, without labels. Give a table with a header row, JSON, "
             "CoNLL, CoNLL-U or .spacy."
         )
-    if source.kind == "conll":
-        return (doc for _, doc in read_entries(source, nlp.vocab))
+    if source.kind in ("conll", "spacy"):
+        return read_entries(source, nlp.vocab)
     return read_records(source, nlp)
 
 

@@ -74,7 +74,9 @@ def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
     encoding, head = _read_head(file)
     lines = [line.lstrip(BOM).strip() for line in re.split("\r\n?|\n", head, maxsplit=HEAD_LINES)]
     lines = list(filter(None, lines[:HEAD_LINES]))
-    source = replace(source, encoding=encoding)
+    source = replace(source, encoding=options.encoding or encoding)
+    if options.input_format in ("conll", "conllu"):
+        return replace(source, kind="conll")
     records = [each for each in map(parse_record, lines) if each is not None]
     if _is_array(head, lines) and parse_record(lines[0]) is None:
         return replace(source, kind="array", text_column=_text_key(file, _first(head), options))

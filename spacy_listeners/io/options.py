@@ -20,12 +20,16 @@ class ReadOptions:
     label_column: The same for the labels. Several names, with commas, each hold one label.
     label_separator: What stands between the labels in one cell. With "", a cell is one label.
     repair: Widen a span that cuts through a token, and let a stray `I-` tag begin an entity.
+    input_format: The format, where a file's name and content don't show it.
+    encoding: The encoding of text files, where the one that was detected is wrong.
     """
 
     text_column: str | None = None
     label_column: str | None = None
     label_separator: str | None = None
     repair: bool = False
+    input_format: str | None = None
+    encoding: str | None = None
 
 
 DEFAULTS = ReadOptions()
@@ -36,7 +40,7 @@ class NoTextError(ListenersError):
 
 
 def option(name: str) -> str:
-    """How a message names one of the `ReadOptions`: a command has one spelling, a config another."""
+    """How a message names a reading option, as a command and as a config spell it."""
     return f"--{name.replace('_', '-')} (in a config's [corpora], `{name}`)"
 
 

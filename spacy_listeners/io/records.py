@@ -18,7 +18,7 @@ NO_CATEGORY = "spacy-listeners.no_category"
 """A key of `user_data`. It tells a row that lists no category from one that nobody labelled."""
 
 
-def read_records(source: InputFile, nlp: Language) -> Iterator[Doc]:
+def read_records(source: InputFile, nlp: Language) -> Iterator[tuple[int, Doc]]:
     """A document for each row, in `nlp`'s tokens. A warning counts the rows that teach nothing."""
     records, odd = {}, _Oddities(source)
     for number, entry in read_entries(source, nlp.vocab):
@@ -51,7 +51,7 @@ def read_records(source: InputFile, nlp: Language) -> Iterator[Doc]:
         doc.cats = cats or {}
         if cats == {}:
             doc.user_data[NO_CATEGORY] = True
-        yield doc
+        yield number, doc
     odd.warn()
 
 

@@ -21,6 +21,8 @@ def make_corpus(
     label_column: str | int | None = None,
     label_separator: str | None = None,
     repair: bool = False,
+    input_format: str | None = None,
+    encoding: str | None = None,
     gold_preproc: bool = False,
     max_length: int = 0,
     limit: int = 0,
@@ -36,7 +38,7 @@ def make_corpus(
     check_flag("repair", repair)
     text, label = (None if each is None else str(each) for each in (text_column, label_column))
     settings: Any = {
-        "options": ReadOptions(text, label, label_separator, repair),
+        "options": ReadOptions(text, label, label_separator, repair, input_format, encoding),
         "gold_preproc": gold_preproc,
         "max_length": max_length,
         "limit": limit,
