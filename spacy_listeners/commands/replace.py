@@ -80,7 +80,7 @@ def record(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
         ]
         for name, pipe in nlp.pipeline
     }
-    return {"heads": observe(nlp, texts, batch_size=1)["heads"], "vectors": vectors}
+    return {"heads": observe(nlp, texts, exact=True)["heads"], "vectors": vectors}
 
 
 def changed_heads(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
