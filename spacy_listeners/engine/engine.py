@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,6 +25,7 @@ from .finite import Skips, checked_rate
 from .history import Dependent, History, first_state
 from .origin import Parts
 from .output import Backprop, Output, View
+from .plan import tokens_of
 from .saving import Contents
 from .settings import Settings
 from .snapshot import Snapshot
@@ -90,11 +91,11 @@ class Engine:
 
     # Getting weights, and handing them out
 
-    def initialize(self) -> None:
-        """Read the checkpoint, unless there are weights already."""
+    def initialize(self, docs: Iterable[Doc] = ()) -> None:
+        """Read the checkpoint, unless there are weights already. `trim_to` keeps `docs`' pieces."""
         if not self.has_weights:
             check_torch()
-            self.adopt(self.settings.origin.read())
+            self.adopt(self.settings.origin.read(map(tokens_of, docs)))
 
     def adopt(self, parts: Parts) -> None:
         """Start from a config, tensors and a splitter that no head has been trained with."""

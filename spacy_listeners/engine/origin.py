@@ -4,12 +4,13 @@ An origin is read at initialization only: a saved pipeline holds its own weights
 So what needs torch is imported in `read`, and loading a pipeline never gets there.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..encoder.pieces.splitter import Splitter
+from ..encoder.pieces.windows import Tokens
 from ..errors import ListenersError, check_int
 
 Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
@@ -19,7 +20,8 @@ Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
 class Origin(Protocol):
     """Where an encoder's first weights come from."""
 
-    def read(self) -> Parts: ...
+    def read(self, texts: Iterable[Tokens] = ()) -> Parts:
+        """`texts` are those that the encoder will train on. Only trimming reads them."""
 
     def check(self, config: EncoderConfig) -> None:
         """Refuse weights that contradict the config block."""
@@ -32,10 +34,16 @@ class Pretrained:
     name: str | None
     revision: str | None
     tokenizer_settings: Mapping[str, Any] | None = None
+    trim_to: int | None = None
 
-    def read(self) -> Parts:
+    def __post_init__(self) -> None:
+        if self.trim_to is not None:
+            check_int("trim_to", self.trim_to, 1, MAX_SIZES["n_pieces"])
+
+    def read(self, texts: Iterable[Tokens] = ()) -> Parts:
         from ..encoder.checkpoint import Checkpoint
         from ..encoder.pieces.loading import read_splitter
+        from ..encoder.pieces.trimming import trim_vocabulary
 
         if self.name is None:
             raise ListenersError(
@@ -47,7 +55,7 @@ class Pretrained:
         splitter = read_splitter(checkpoint, self.tokenizer_settings)  # The smaller download.
         parts = *checkpoint.read(), splitter
         checkpoint.warn_of_head()
-        return parts
+        return trim_vocabulary(*parts, texts, self.trim_to) if self.trim_to else parts
 
     def check(self, config: EncoderConfig) -> None:
         pass
@@ -68,7 +76,7 @@ class Explicit:
         for name, size in self.sizes.items():
             check_int(name, size, 1, MAX_SIZES[name])
 
-    def read(self) -> Parts:
+    def read(self, texts: Iterable[Tokens] = ()) -> Parts:
         from ..encoder.checkpoint import Checkpoint
         from ..encoder.families import get_family, make_config
         from ..encoder.pieces.loading import read_splitter

@@ -23,6 +23,7 @@ def build_pretrained_transformer(
     name: str | None,
     revision: str | None = None,
     tokenizer_settings: dict[str, Any] | None = None,
+    trim_to: int | None = None,
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
@@ -42,7 +43,7 @@ def build_pretrained_transformer(
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
     settings = Settings(
-        origin=Pretrained(name, revision, tokenizer_settings),
+        origin=Pretrained(name, revision, tokenizer_settings, trim_to),
         precision=precision,
         frozen=frozen,
         frozen_layers=frozen_layers,

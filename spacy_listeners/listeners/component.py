@@ -92,11 +92,22 @@ class SharedEncoder(TrainablePipe):
     # Predicting and training
 
     def initialize(
-        self, get_examples: Callable[[], Iterable[Example]], *, nlp: Language | None = None
+        self,
+        get_examples: Callable[[], Iterable[Example]],
+        *,
+        nlp: Language | None = None,
+        texts: Callable[[Any], Iterable[Example]] | None = None,
     ) -> None:
+        """`texts` is a corpus reader. `trim_to` keeps its pieces, beside those of the examples."""
+
+        def docs() -> Iterator[Doc]:
+            yield from (example.predicted for example in get_examples())
+            yield from (example.predicted for example in (texts(nlp) if texts else ()))
+
         if nlp is not None:
             check_heads(nlp)
         is_new = not self.source.engine.has_weights
+        self.source.engine.initialize(docs())
         self.model.initialize()
         if is_new and not self.listeners and not self.keep:
             warn_of_sentence_model(self.source.engine.settings.origin)
