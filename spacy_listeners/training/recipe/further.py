@@ -9,10 +9,10 @@ from spacy.training import Example
 
 from ...engine.engine import Engine
 from ...errors import ListenersError
-from ...heads.further import add_labels, compare_labels, kind_to_train
 from ...heads.kinds import Kind, kind_of, kinds_by_name
 from ...listeners.component import shared_encoders
 from ...listeners.layers.find import listeners_of
+from ..further import add_labels, compare_labels, kind_to_train
 from .survey import Survey
 
 HELD_STEPS = 600
