@@ -1,23 +1,25 @@
 """The one reader of users' files. It streams a file's entries, and turns an entry into a record."""
 
 import json
-import zlib
 from collections.abc import Iterator
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from spacy.tokens import Doc, DocBin
+from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
 from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
 from .conll import read_conll
+from .csv_file import BadRow, csv_rows
+from .doc_bin import read_doc_bin
 from .finding import find_sources
-from .kinds import InputFile, as_record, parse_record
+from .json_file import array_items, as_record, parse_record
+from .kinds import InputFile
 from .options import DEFAULTS, ReadOptions
-from .tables import BadRow, array_items, csv_rows, parquet_rows
-from .text import check_text, lines_of, naming, open_bytes, open_text, without_bom
+from .parquet import parquet_rows
+from .text import check_text, lines_of, naming, open_text, without_bom
 
 Entry = str | dict[str, Any] | BadRow | Doc
 """One document as its file has it: a line of JSON, the fields of a row, or a `Doc`."""
@@ -103,15 +105,3 @@ def to_record(entry: str | dict[str, Any] | BadRow, text_column: str = "text") -
         )
     check_text(record[text_column])
     return record
-
-
-def read_doc_bin(file: Path) -> DocBin:
-    """A `.spacy` file with its `user_data`. The format can only be read whole."""
-    with open_bytes(file) as stream:
-        data = stream.read()
-    try:
-        return DocBin(store_user_data=True).from_bytes(data)
-    except (ValueError, KeyError, TypeError, zlib.error) as error:
-        raise ListenersError(
-            f"{file} is damaged, or is not a DocBin. Write it again, as `listeners convert` does."
-        ) from error

@@ -1,5 +1,6 @@
-"""`.spacy` output. The input's columns are in each document's `user_data` already."""
+"""Reading and writing `.spacy` files."""
 
+import zlib
 from pathlib import Path
 from typing import BinaryIO
 
@@ -7,11 +8,25 @@ import srsly
 from spacy.tokens import Doc, DocBin
 
 from ..errors import ListenersError
-from .corpus import read_doc_bin
+from .text import open_bytes
 from .writer import Annotated, Columns, Writer
 
 
+def read_doc_bin(file: Path) -> DocBin:
+    """A `.spacy` file with its `user_data`. The format can only be read whole."""
+    with open_bytes(file) as stream:
+        data = stream.read()
+    try:
+        return DocBin(store_user_data=True).from_bytes(data)
+    except (ValueError, KeyError, TypeError, zlib.error) as error:
+        raise ListenersError(
+            f"{file} is damaged, or is not a DocBin. Write it again, as `listeners convert` does."
+        ) from error
+
+
 class DocBinWriter(Writer):
+    """The input's columns are in each document's `user_data` already."""
+
     def __init__(self, stream: BinaryIO, columns: Columns) -> None:
         super().__init__(stream, columns)
         self.docs = DocBin(store_user_data=True)

@@ -16,7 +16,8 @@ from spacy.tokens import Doc
 from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
 from ..listeners.unannotated import SPAN_KEYS
-from .corpus import read_doc_bin, read_entries
+from .corpus import read_entries
+from .doc_bin import read_doc_bin
 from .finding import find_sources
 from .kinds import InputFile
 from .options import DEFAULTS, ReadOptions

@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from ..errors import ListenersError
 from .conll import is_columns, is_conllu
+from .csv_file import Table, find_table
+from .json_file import as_record, parse_record
 from .options import DEFAULTS, NoTextError, ReadOptions, find_text_column, text_columns
-from .tables import Table, find_table, open_parquet
+from .parquet import open_parquet
 from .text import BOM, UTF_8, encoding_of, is_gzipped, open_bytes
 
 Kind = Literal["spacy", "parquet", "jsonl", "array", "csv", "conll", "txt"]
@@ -95,24 +97,6 @@ def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
             "it, or if it has one document a line, rename it to .txt."
         )
     return source
-
-
-def parse_record(line: str) -> dict[str, Any] | None:
-    """The fields on a line of JSON, or `None` if it holds no record."""
-    try:
-        return as_record(json.loads(line))
-    except (ValueError, RecursionError):
-        return None
-
-
-def as_record(value: Any) -> dict[str, Any] | None:
-    """The fields of a JSON object, or of a pair `[text, {"entities": ...}]` as spaCy 2 had them."""
-    match value:
-        case dict():
-            return value
-        case [str(text), dict(fields)]:
-            return {"text": text, **fields}
-    return None
 
 
 def _read_head(file: Path) -> tuple[str, str]:

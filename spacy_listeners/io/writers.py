@@ -1,9 +1,11 @@
 """The formats that `listeners annotate` writes, by their suffixes. `writer.py` has their base."""
 
 from .conllu_writer import ConlluWriter
+from .csv_file import CsvWriter
 from .doc_bin import DocBinWriter
 from .html import HtmlWriter
-from .table_writers import CsvWriter, JsonlWriter, ParquetWriter
+from .json_file import JsonlWriter
+from .parquet import ParquetWriter
 from .writer import Writer
 
 WRITERS: dict[str, type[Writer]] = {

@@ -10,8 +10,8 @@ from spacy.vocab import Vocab
 from ...errors import ListenersError
 from ...io.corpus import Entry, read_entries, to_record
 from ...io.kinds import InputFile
+from ...io.parquet import open_parquet
 from ...io.results import Result
-from ...io.tables import open_parquet
 from ...io.writer import JSON, Columns
 
 TYPES = {str: "string", bool: "bool", int: "int64", float: "double"}

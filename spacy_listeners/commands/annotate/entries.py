@@ -10,7 +10,7 @@ from spacy.tokens import Doc
 
 from ...heads.agreement import TOKEN_ATTRIBUTES
 from ...io.corpus import Entry, to_record
-from ...io.tables import BadRow
+from ...io.csv_file import BadRow
 from ...io.writer import Annotated, Writer
 from .annotator import Annotator, reason
 from .columns import fields_of

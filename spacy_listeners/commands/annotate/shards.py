@@ -11,11 +11,12 @@ from spacy.vocab import Vocab
 
 from ...compat.doc_bin import slice_doc_bin
 from ...errors import ListenersError
-from ...io.corpus import Entry, read_doc_bin, read_entries
+from ...io.corpus import Entry, read_entries
+from ...io.doc_bin import read_doc_bin
 from ...io.finding import Verdict, find_files, find_sources, is_jobs_own, is_linked
 from ...io.kinds import KINDS, InputFile, examine, suffix_of
 from ...io.options import ReadOptions
-from ...io.tables import open_parquet
+from ...io.parquet import open_parquet
 from ...io.text import UTF_8, is_gzipped, lines_of, open_text, without_bom
 
 MAX_SHARD_CHARACTERS = 4_000_000

@@ -12,7 +12,7 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.training.batchers import minibatch_by_words
 
-from ...io.corpus import read_doc_bin
+from ...io.doc_bin import read_doc_bin
 from .annotations import annotate, example_of, learns_from_annotations, plain, with_hard_cats
 from .lessons import BATCH_WORDS, read_gold, tokenized
 from .teachers import Teachers, rows_of, run_encoders

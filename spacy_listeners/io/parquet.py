@@ -1,71 +1,50 @@
-"""JSON lines, CSV and Parquet: a row for each document, with the input's columns and then ours."""
+"""Reading and writing Parquet files, which needs pyarrow."""
 
-import csv
-import io
-import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import ListenersError
 from .results import TOKEN_FIELDS
-from .tables import import_pyarrow, open_parquet
-from .text import MAX_LINE
-from .writer import JSON, Annotated, Columns, Writer, to_json, to_text
+from .text import is_gzipped
+from .writer import JSON, Annotated, Columns, Writer, to_text
 
-FORMULA = re.compile(r"[\t\r]|[\s\0]*[-=+@－＝＋＠]")
-"""How a cell starts that a spreadsheet may run."""
-NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 ROW_GROUP_BYTES = 2**23
 
 
-class JsonlWriter(Writer):
-    is_table = True
-
-    def encode(self, item: Annotated) -> bytes:
-        found = {name: result.of(item.doc) for name, result in self.columns.results.items()}
-        return f"{to_json(item.fields | found)}\n".encode()
-
-    @staticmethod
-    def count(file: Path) -> int | None:
-        return file.read_bytes().count(b"}\n")
+def import_pyarrow(file: Path) -> Any:
+    """`pyarrow` with its `parquet` module, which only a Parquet `file` needs."""
+    try:
+        import pyarrow.parquet
+    except ImportError as error:
+        raise ListenersError(f"{file} needs pyarrow. Run `pip install pyarrow`.") from error
+    return pyarrow
 
 
-class CsvWriter(Writer):
-    """Nested values are JSON, and vectors are left out."""
+def open_parquet(file: Path) -> Any:
+    """A `pyarrow.parquet.ParquetFile`."""
+    if is_gzipped(file):
+        raise ListenersError(f"{file} is Parquet named .gz. Unpack it, or else drop the .gz.")
+    pyarrow = import_pyarrow(file)
+    try:
+        return pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    except pyarrow.ArrowInvalid as error:
+        raise ListenersError(f"{file} is damaged, or is not Parquet. Write it again.") from error
 
-    is_table = True
-    start = b"\xef\xbb\xbf"  # Without a BOM, Excel doesn't read the file as UTF-8.
 
-    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
-        super().__init__(stream, columns)
-        self.results = {k: each for k, each in columns.results.items() if each.kind != "vector"}
-        stream.write(_csv_row([*columns.given, *self.results]))
-
-    def encode(self, item: Annotated) -> bytes:
-        found = (result.of(item.doc) for result in self.results.values())
-        return _csv_row([*map(item.fields.get, self.columns.given), *found])
-
-    @staticmethod
-    def count(file: Path) -> int | None:
-        text = file.read_bytes().decode("utf-8-sig", "replace")
-        csv.field_size_limit(max(csv.field_size_limit(), len(text), MAX_LINE))
+def parquet_rows(file: Path, skip: int) -> Iterator[dict[str, Any]]:
+    """A Parquet file's rows after the first `skip`. Earlier row groups are not read."""
+    table = open_parquet(file)
+    for group in range(table.num_row_groups):
+        if skip >= (n_rows := table.metadata.row_group(group).num_rows):
+            skip -= n_rows
+            continue
         try:
-            n_rows = sum(1 for _ in csv.reader(io.StringIO(text, newline=""), strict=True))
-        except csv.Error:
-            return None
-        return n_rows - 1 if text.endswith("\r\n") else None
-
-
-def _csv_row(values: Iterable[Any]) -> bytes:
-    """A spreadsheet shows a cell as text if it starts with an apostrophe.
-
-    Every cell is in quotes, so that no part of it begins a cell under another separator.
-    """
-    cells = map(to_text, values)
-    safe = (f"'{c}" if FORMULA.match(c) and not NUMBER.fullmatch(c) else c for c in cells)
-    # Python's `csv` is slower on the long cells of JSON.
-    return (",".join('"' + cell.replace('"', '""') + '"' for cell in safe) + "\r\n").encode()
+            for batch in table.iter_batches(256, row_groups=[group], use_threads=False):
+                yield from batch.slice(min(skip, len(batch))).to_pylist()
+                skip = max(0, skip - len(batch))
+        except (ValueError, OSError) as error:
+            raise ListenersError(f"{file} cannot be read ({error}). Write it again.") from error
 
 
 class ParquetWriter(Writer):

@@ -1,21 +1,23 @@
-"""The rows of CSV and Parquet files, and the items of a JSON array, one at a time."""
+"""Reading and writing CSV and TSV files."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, NamedTuple
-
-import ijson
+from typing import Any, BinaryIO, NamedTuple
 
 from ..errors import ListenersError
 from .options import ReadOptions, text_columns
-from .text import BOM, MAX_LINE, is_gzipped, open_text, whole_lines
+from .text import BOM, MAX_LINE, open_text, whole_lines
+from .writer import Annotated, Columns, Writer, to_text
 
+FORMULA = re.compile(r"[\t\r]|[\s\0]*[-=+@－＝＋＠]")
+"""How a cell starts that a spreadsheet may run."""
+NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 """For a table of one column, whose texts need no quotes around their commas."""
@@ -109,60 +111,38 @@ def csv_rows(
             yield number, dict(zip(table.columns, row + [""] * width, strict=False))
 
 
-def array_items(file: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    """The items of a JSON array, numbered from 1."""
-    number = 0
-    with open_text(file, encoding) as stream:
+class CsvWriter(Writer):
+    """Nested values are JSON, and vectors are left out."""
+
+    is_table = True
+    start = b"\xef\xbb\xbf"  # Without a BOM, Excel doesn't read the file as UTF-8.
+
+    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
+        super().__init__(stream, columns)
+        self.results = {k: each for k, each in columns.results.items() if each.kind != "vector"}
+        stream.write(_csv_row([*columns.given, *self.results]))
+
+    def encode(self, item: Annotated) -> bytes:
+        found = (result.of(item.doc) for result in self.results.values())
+        return _csv_row([*map(item.fields.get, self.columns.given), *found])
+
+    @staticmethod
+    def count(file: Path) -> int | None:
+        text = file.read_bytes().decode("utf-8-sig", "replace")
+        csv.field_size_limit(max(csv.field_size_limit(), len(text), MAX_LINE))
         try:
-            recoded = SimpleNamespace(read=lambda size: stream.read(size).encode())
-            for number, item in enumerate(ijson.items(recoded, "item"), 1):
-                yield number, _with_floats(item)
-        except (ijson.JSONError, UnicodeError, RecursionError) as error:
-            why = str(error).splitlines()[0]
-            raise ListenersError(
-                f"{file}, after item {number}: It is not valid JSON ({why}). Mend it."
-            ) from error
+            n_rows = sum(1 for _ in csv.reader(io.StringIO(text, newline=""), strict=True))
+        except csv.Error:
+            return None
+        return n_rows - 1 if text.endswith("\r\n") else None
 
 
-def _with_floats(value: Any) -> Any:
-    """ijson's own option for floats in place of decimals refuses integers past 64 bits."""
-    if isinstance(value, dict):
-        return {key: _with_floats(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_floats, value))
-    return value if isinstance(value, str | int | None) else float(value)
+def _csv_row(values: Iterable[Any]) -> bytes:
+    """A spreadsheet shows a cell as text if it starts with an apostrophe.
 
-
-def import_pyarrow(file: Path) -> Any:
-    """`pyarrow` with its `parquet` module, which only a Parquet `file` needs."""
-    try:
-        import pyarrow.parquet
-    except ImportError as error:
-        raise ListenersError(f"{file} needs pyarrow. Run `pip install pyarrow`.") from error
-    return pyarrow
-
-
-def open_parquet(file: Path) -> Any:
-    """A `pyarrow.parquet.ParquetFile`."""
-    if is_gzipped(file):
-        raise ListenersError(f"{file} is Parquet named .gz. Unpack it, or else drop the .gz.")
-    pyarrow = import_pyarrow(file)
-    try:
-        return pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    except pyarrow.ArrowInvalid as error:
-        raise ListenersError(f"{file} is damaged, or is not Parquet. Write it again.") from error
-
-
-def parquet_rows(file: Path, skip: int) -> Iterator[dict[str, Any]]:
-    """A Parquet file's rows after the first `skip`. Earlier row groups are not read."""
-    table = open_parquet(file)
-    for group in range(table.num_row_groups):
-        if skip >= (n_rows := table.metadata.row_group(group).num_rows):
-            skip -= n_rows
-            continue
-        try:
-            for batch in table.iter_batches(256, row_groups=[group], use_threads=False):
-                yield from batch.slice(min(skip, len(batch))).to_pylist()
-                skip = max(0, skip - len(batch))
-        except (ValueError, OSError) as error:
-            raise ListenersError(f"{file} cannot be read ({error}). Write it again.") from error
+    Every cell is in quotes, so that no part of it begins a cell under another separator.
+    """
+    cells = map(to_text, values)
+    safe = (f"'{c}" if FORMULA.match(c) and not NUMBER.fullmatch(c) else c for c in cells)
+    # Python's `csv` is slower on the long cells of JSON.
+    return (",".join('"' + cell.replace('"', '""') + '"' for cell in safe) + "\r\n").encode()
