@@ -6,6 +6,8 @@ from typing import Any
 from spacy.language import Language
 from thinc.api import Model, registry
 
+from ..words import multiword  # noqa: F401  (It registers `token._.words`.)
+
 _TOKENS = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
 _DOCUMENTS = {"@architectures": "spacy-listeners.DocumentListener.v1"}
 

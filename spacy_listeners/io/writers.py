@@ -1,6 +1,6 @@
 """The formats that `listeners annotate` writes, by their suffixes. `writer.py` has their base."""
 
-from .conllu_writer import ConlluWriter
+from .conllu import ConlluWriter
 from .csv_file import CsvWriter
 from .doc_bin import DocBinWriter
 from .html import HtmlWriter

@@ -17,17 +17,28 @@ from ..io.finding import find_doc_bins, find_files, find_sources
 from ..io.gold import GoldReader
 from ..io.kinds import InputFile
 from ..io.options import DEFAULTS, ReadOptions
+from .documents import as_documents
 from .held_out import choose_held_out, text_key
 
 READER = "spacy-listeners.Corpus.v1"
 
 
 class GoldCorpus(Corpus):
-    """Examples from the labelled files at `path`. `settings` are for spaCy's `Corpus`."""
+    """Examples from the labelled files at `path`. `settings` are for spaCy's `Corpus`.
 
-    def __init__(self, path: Path, options: ReadOptions = DEFAULTS, **settings: Any) -> None:
+    is_training: Join sentences and vary their gaps, as `as_documents` does.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        options: ReadOptions = DEFAULTS,
+        is_training: bool = False,
+        **settings: Any,
+    ) -> None:
         super().__init__(path, **settings)
         self.options = options
+        self.is_training = is_training
         self.reader = GoldReader()
 
     @cached_property
@@ -37,7 +48,11 @@ class GoldCorpus(Corpus):
     def __call__(self, nlp: Language) -> Iterator[Example]:
         # spaCy's own method would first search the folder by other rules, and warn by those.
         make = self.make_examples_gold_preproc if self.gold_preproc else self.make_examples
-        for example in make(nlp, islice(self.references(nlp), self.limit or None)):
+        docs: Iterable[Doc] = islice(self.references(nlp), self.limit or None)
+        # With either of these settings, spaCy would cut the documents into sentences again.
+        if self.is_training and not (self.gold_preproc or self.max_length):
+            docs = as_documents(docs)
+        for example in make(nlp, docs):
             yield from self.augmenter(nlp, example)
 
     def references(self, nlp: Language) -> Iterator[Doc]:

@@ -39,6 +39,7 @@ def make_corpus(
     text, label = (None if each is None else str(each) for each in (text_column, label_column))
     settings: Any = {
         "options": ReadOptions(text, label, label_separator, repair, input_format, encoding),
+        "is_training": part == "train",
         "gold_preproc": gold_preproc,
         "max_length": max_length,
         "limit": limit,

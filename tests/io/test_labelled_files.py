@@ -156,7 +156,8 @@ def test_a_treebanks_words_spell_its_text(read):
         ("n'", "ADV", "advmod", 7),
         ("est-ce", "AUX", "conj", 1),
     ]
-    assert str(second[2].morph) == "Gender=Masc" and second[7].lemma_ == "être"
+    assert [word["text"] for word in second[2]._.words] == ["de", "le"]
+    assert second[2]._.words[1]["morph"] == "Gender=Masc" and second[7].lemma_ == "être"
     assert not doc.has_annotation("TAG") and not doc.has_annotation("ENT_IOB")
 
 
