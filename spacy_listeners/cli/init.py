@@ -11,12 +11,15 @@ from ..compat.spacy_cli import import_code
 from ..errors import check_int
 from .common import (
     Code,
+    Encoding,
     Force,
+    InputFormat,
     LabelColumn,
     LabelSeparator,
     Repair,
     TextColumn,
     check_new_file,
+    inform,
     say,
     split_names,
 )
@@ -34,10 +37,13 @@ def init(
     ] = None,
     lang: Annotated[
         str | None,
-        typer.Option("--lang", "-l", help="The language. By default the source's, or en"),
+        typer.Option("--lang", "-l", help="The language. By default that of --source or --train"),
     ] = None,
     checkpoint: Annotated[
-        str | None, typer.Option(help="A Hugging Face Hub id or a folder")
+        str | None,
+        typer.Option(
+            help="A Hugging Face Hub id or a folder. By default a small one for the language"
+        ),
     ] = None,
     source: Annotated[
         str | None,
@@ -56,6 +62,15 @@ def init(
     dev: Annotated[
         Path | None, typer.Option(help="The same, to score on. By default a tenth of --train")
     ] = None,
+    texts: Annotated[
+        Path | None,
+        typer.Option(help="Raw texts, to keep their pieces and to rehearse a source's heads on"),
+    ] = None,
+    whole_vocabulary: Annotated[
+        bool, typer.Option("--whole-vocabulary", help="Don't trim a multilingual encoder's pieces")
+    ] = False,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
     text_column: TextColumn = None,
     label_column: LabelColumn = None,
     label_separator: LabelSeparator = None,
@@ -76,7 +91,7 @@ def init(
     if steps is not None:
         check_int("--steps", steps, 1, 10**9)
     import_code(code)
-    check_new_file(output, force)
+    check_new_file(output, force, train, dev, texts, source, checkpoint, code)
     config, further = make_config(
         lang=lang,
         heads=None if pipeline is None else split_names(pipeline),
@@ -85,9 +100,14 @@ def init(
         steps=steps,
         train=train,
         dev=dev,
-        options=ReadOptions(text_column, label_column, label_separator, repair),
+        options=ReadOptions(
+            text_column, label_column, label_separator, repair, input_format, encoding
+        ),
         copy=copy,
         stock_heads=stock_heads,
+        texts=texts,
+        whole_vocabulary=whole_vocabulary,
+        show=inform,
     )
     if str(output) == "-":
         print(config.to_str(interpolate=False))

@@ -4,6 +4,7 @@
 
 #include "heads.h"
 #include "team.h"
+#include "words.h"
 
 /* setup.py defines SOURCE as a digest of this folder, by which extension.py sees a stale build. */
 #define QUOTED(text) #text
@@ -77,6 +78,21 @@ static PyObject *py_find_trees(PyObject *module, PyObject *arguments) {
     return Py_BuildValue("");
 }
 
+static PyObject *py_decide_gaps(PyObject *module, PyObject *arguments) {
+    PyObject *letters, *kinds, *cuts, *weights, *gold = NULL, *squares = NULL;
+    if (!PyArg_ParseTuple(arguments, "SSYY|SY", &letters, &kinds, &cuts, &weights, &gold, &squares))
+        return NULL;
+    Text text = {PyByteArray_Size(cuts), (void *)PyBytes_AsString(letters),
+                 (void *)PyBytes_AsString(kinds), (void *)PyByteArray_AsString(cuts),
+                 (void *)PyByteArray_AsString(weights)};
+    if (squares) {
+        text.gold = (void *)PyBytes_AsString(gold);
+        text.squares = (void *)PyByteArray_AsString(squares);
+    }
+    decide_gaps(&text);
+    return Py_BuildValue("");
+}
+
 static PyMethodDef functions[] = {
     {"kernels", py_kernels, METH_NOARGS, "{name: (kernel, panel width)} for this CPU, fastest first"},
     {"constants", py_constants, METH_NOARGS, "The constants and struct sizes of native.h"},
@@ -84,6 +100,8 @@ static PyMethodDef functions[] = {
     {"forward", py_forward, METH_VARARGS, "forward(kernel, call)"},
     {"run_dense", py_run_dense, METH_VARARGS, "run_dense(kernel, dense)"},
     {"find_trees", py_find_trees, METH_VARARGS, "find_trees(trees)"},
+    {"decide_gaps", py_decide_gaps, METH_VARARGS,
+     "decide_gaps(letters, kinds, cuts, weights[, gold, squares])"},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};

@@ -1,7 +1,7 @@
 """A complete training config for some heads."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,20 @@ from ...errors import ListenersError, ListenersWarning
 from ...heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
 from ...io.options import ReadOptions
 from ...listeners.component import shared_encoders
+from ...words.factory import LEARNED, blank
 from ..corpora import READER, GoldCorpus
-from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
+from .checkpoints import check_spelling, default_checkpoint, splitter_of
+from .encoders import (
+    COPIES,
+    ENCODER,
+    add_copies,
+    add_encoder,
+    add_trimming,
+    copy_settings,
+    describe_time,
+)
 from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
+from .language import choose_tokenizer, find_language, sample_texts
 from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
@@ -39,24 +50,40 @@ def make_config(
     options: ReadOptions,
     copy: str | None,
     stock_heads: bool,
+    texts: Path | None,
+    whole_vocabulary: bool,
+    show: Callable[[str], None],
 ) -> tuple[Config, list[Further]]:
     """The config, and those heads of the `source` pipeline that it trains further.
 
     New heads share a new encoder. Added to a source, each has its own.
-    If `heads` or `steps` is `None`, it follows from the `train` corpus.
+    If `lang`, `heads`, `checkpoint` or `steps` is `None`, it follows from the `train` corpus.
+    `show` gets a line for each thing that was inferred.
     """
     _check_origin(checkpoint, source, copy)
-    base = spacy.load(source) if source else spacy.blank(lang or "en")
+    samples = sample_texts(train, options) if train and (checkpoint or not source) else []
+    is_mixed = False
+    if samples and not source and not lang:
+        lang, is_mixed = find_language(samples, show)
+    base = spacy.load(source) if source else blank(lang or "en")
     if source and lang not in (None, base.lang):
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
     for encoder in () if checkpoint else shared_encoders(base).values():
         encoder.source.engine.check_trainable()
-    survey = survey_corpus(train, base, options) if train else None
+    if not checkpoint and not source:
+        checkpoint = default_checkpoint(str(base.lang))
+        show(f"The encoder is {checkpoint}. --checkpoint sets another")
+    splitter = splitter_of(checkpoint) if checkpoint else None
+    if checkpoint and splitter and samples:
+        check_spelling(checkpoint, splitter, samples, str(base.lang), show)
+    survey = survey_corpus(train, base, options, show) if train else None
     if dev:
-        survey_corpus(dev, base, options)  # So that a fault shows now, and not in training.
+        survey_corpus(dev, base, options, show)  # So that a fault shows now, and not in training.
+    known = kinds_by_name(stock=stock_heads)
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
-    known = kinds_by_name(stock=stock_heads)
+    elif survey and source and not checkpoint:
+        heads = [name in known and counterpart(base, name, survey) or name for name in heads]
     further = _further(base, heads, train, options, checkpoint, copy)
     heads = _complete_heads(base, heads, known, may_be_empty=bool(further))
     kinds = {name: known[name] for name in heads if name in known}
@@ -82,12 +109,20 @@ def make_config(
     components = config["components"]
     if source:
         _add_source(config, base, source)
+    learns = bool(survey and not source and choose_tokenizer(base, survey.docs, is_mixed, show))
+    tokenizer = dict(LEARNED) if learns else base.config.interpolate()["nlp"]["tokenizer"]
+    config["nlp"]["tokenizer"] = tokenizer
+    if tokenizer == LEARNED:
+        config["initialize"]["tokenizer"] = {"learn": learns or not (survey or source)}
     for name in heads:
         _add_head(config, name, kinds.get(name), survey.longest_span if survey else 0)
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
         add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
+        if splitter and not source and not whole_vocabulary:
+            add_trimming(config, splitter, show)
+        show(describe_time(checkpoint, schedule))
     elif kinds:
         add_copies(config, list(kinds), base, pace, copy)
     if further:
@@ -105,14 +140,9 @@ def make_config(
 
 
 def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) -> None:
-    if not checkpoint and not source:
-        raise ListenersError(
-            "Set --checkpoint to a Hub id or a folder, such as FacebookAI/roberta-base or the "
-            "much faster sentence-transformers/all-MiniLM-L6-v2."
-        )
     if copy not in (None, *COPIES):
         raise ListenersError(f"--copy is {copy!r}. Write one of: {', '.join(COPIES)}.")
-    if copy and checkpoint:
+    if copy and (checkpoint or not source):
         raise ListenersError(
             "--copy is for a copy of the encoder in --source. Leave out --checkpoint, or --copy."
         )
@@ -183,7 +213,6 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
     """Take over the source's components, frozen. None of their scores chooses the best model."""
     path = "${paths.source}"
     config["paths"]["source"] = source
-    config["nlp"].update(tokenizer=base.config.interpolate()["nlp"]["tokenizer"])
     config["nlp"].update(disabled=list(base.disabled))
     config["components"].update({name: {"source": path} for name in base.component_names})
     config["training"]["frozen_components"] = list(base.component_names)
@@ -195,6 +224,7 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
 def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
     components, training = config["components"], config["training"]
     block: dict[str, Any] = kind.block() if kind else {"factory": name}
+    block.pop("learn_tokens", None)
     if block["factory"] == "textcat":
         block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
     elif block["factory"] in ("parser", "beam_parser"):
@@ -217,18 +247,14 @@ def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span
 
 
 def _order(components: dict[str, Any], kinds: dict[str, Kind], base: Language) -> list[str]:
-    """The pipeline. New heads go before a parser that merges tokens, so nothing is encoded twice.
+    """The components' names, in the order in which they run.
 
-    A new parser merges none where that would change a source's output, or where heads set or read
-    spans, which spaCy cannot move.
+    New heads go before a source's component that merges tokens, so that nothing is encoded twice.
+    Heads that set or read spans stay after it, because spaCy cannot move spans in a merge.
     """
     names = list(components)
     early = [n for n, kind in kinds.items() if kind.needs != "spans" and n != "entity_linker"]
-    for name in kinds:
-        if components[name].get("learn_tokens") and (base.component_names or early != [*kinds]):
-            components[name]["learn_tokens"] = False
     merging = [name for name in base.component_names if base.get_pipe_meta(name).retokenizes]
-    merging += [name for name in kinds if components[name].get("learn_tokens")]
     place = names.index(merging[0]) if merging else len(names)
     moved = [name for name in names[place + 1 :] if name in early]
     return [*names[:place], *moved, *(name for name in names[place:] if name not in moved)]

@@ -1,6 +1,6 @@
 """The part of a training config that gives its heads an encoder: a new one, or copies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,12 @@ from spacy.language import Language
 from ...encoder.checkpoint import Checkpoint
 from ...encoder.config import EncoderConfig
 from ...encoder.families import FAMILIES
+from ...encoder.pieces.splitter import Splitter
+from ...encoder.pieces.trimming import DEFAULT_SIZE, can_trim
 from ...errors import ListenersError
-from ...heads.kinds import SMALL_WIDTH, Pace
+from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
 from ...listeners.component import shared_encoders
+from .checkpoints import MULTILINGUAL_PIECES
 from .schedule import Schedule
 
 ENCODER = "transformer"
@@ -21,6 +24,8 @@ DEFAULT_COPY = "top1"
 LORA_RANK = 8
 TOP_RATE, EMBEDDINGS_SHARE = 7e-4, 0.26
 """Under a parser: the peak rate of a small encoder's top layer, and its embeddings' share of it."""
+WORDS_PER_SECOND = 700
+"""How fast one CPU core trains an encoder of the small width and depth, roughly."""
 
 
 def add_encoder(
@@ -49,6 +54,25 @@ def add_encoder(
     for name in heads:
         model = config["components"][name]["model"]
         model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
+
+
+def add_trimming(config: dict[str, Any], splitter: Splitter, show: Callable[[str], None]) -> None:
+    """Have the shared encoder trim its vocabulary to the corpus's language, if it serves many."""
+    if splitter.n_pieces >= MULTILINGUAL_PIECES and can_trim(splitter):
+        config["components"][ENCODER]["model"]["trim_to"] = DEFAULT_SIZE
+        show(
+            f"The encoder keeps about {DEFAULT_SIZE:,} of its {splitter.n_pieces:,} pieces, to fit "
+            "the corpus. For text in other languages too, add --whole-vocabulary"
+        )
+
+
+def describe_time(checkpoint: str, schedule: Schedule) -> str:
+    """A line with an estimate of the training time, from the size of the encoder's layers."""
+    _, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
+    work = (width / SMALL_WIDTH) ** 2 * n_layers / SMALL_DEPTH
+    minutes = schedule.steps * schedule.batch_words * work / WORDS_PER_SECOND / 60
+    time = f"{max(minutes, 2):.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
+    return f"Training takes roughly {time} on one CPU core, and less on several or on a GPU"
 
 
 def _for_small_parser(width: int, n_layers: int, schedule: Schedule) -> dict[str, Any]:

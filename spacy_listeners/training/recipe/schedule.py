@@ -35,7 +35,7 @@ class Schedule:
         return {
             "max_steps": self.steps,
             "eval_frequency": self.eval_frequency,
-            "patience": max(self.steps // 2, self.eval_frequency) + 1,
+            "patience": 0,  # The rate falls to zero at the end, so stopping early only loses.
             "accumulate_gradient": min(BATCH_DOCUMENTS, -(-self.batch_words // WORDS_AT_ONCE)),
             "batcher": {
                 "@batchers": "spacy-listeners.batch_by_words.v1",

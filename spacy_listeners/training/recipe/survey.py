@@ -8,16 +8,18 @@ from spacy.tokens import Doc
 
 from ...errors import ListenersError
 from ...heads.kinds import SPANS_KEY, STOCK
-from ...io.gold import read_gold
+from ...io.gold import Show, read_gold
 from ...io.options import ReadOptions
 
 TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
 """The annotation that each of spaCy's token attributes belongs to."""
+KEPT_WORDS = 300_000
 
 
 @dataclass
 class Survey:
-    n_docs: int = 0
+    docs: list[Doc] = field(default_factory=list)
+    """The first documents, up to `KEPT_WORDS` words, to try tokenizers on."""
     n_words: int = 0
     n_classified_docs: int = 0
     n_classified_words: int = 0
@@ -34,7 +36,8 @@ class Survey:
     def add(self, doc: Doc) -> None:
         if not len(doc):
             return
-        self.n_docs += 1
+        if self.n_words < KEPT_WORDS:
+            self.docs.append(doc)
         self.n_words += len(doc)
         self.longest_document = max(self.longest_document, len(doc))
         spans = list(doc.spans.get(SPANS_KEY, ()))
@@ -64,10 +67,10 @@ class Survey:
         return list(names.values())
 
 
-def survey_corpus(path: Path, nlp: Language, options: ReadOptions) -> Survey:
+def survey_corpus(path: Path, nlp: Language, options: ReadOptions, show: Show = None) -> Survey:
     """Read a labelled file, or a folder of them, as training will."""
     survey = Survey()
-    for _, docs in read_gold(path, nlp, options):
+    for _, docs in read_gold(path, nlp, options, show):
         for doc in docs:
             survey.add(doc)
     if not survey.n_words:
