@@ -26,7 +26,7 @@ def run(*arguments, fails=None):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == (0 if fails is None else 1), result.output
     assert re.search(fails or "", result.stderr, re.DOTALL), result.stderr
-    return result.output
+    return result.stdout if "-" in arguments else result.output
 
 
 def spacy_run(*arguments):

@@ -13,8 +13,8 @@ from spacy.tokens import Doc, Span
 
 from ...io.gold import read_gold
 from ...io.options import ReadOptions
-from ...words.factory import LEARNED
 from ...words.cuts import learn_weights
+from ...words.factory import LEARNED
 from ...words.tokenizer import LearnedTokenizer, with_gold_words
 
 MIXED = "xx"

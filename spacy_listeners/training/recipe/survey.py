@@ -5,11 +5,13 @@ from pathlib import Path
 
 from spacy.language import Language
 from spacy.tokens import Doc
+from spacy.util import filter_spans
 
 from ...errors import ListenersError
-from ...heads.kinds import SPANS_KEY, STOCK
+from ...heads.kinds import OURS, SPANS_KEY, STOCK
 from ...io.gold import Show, read_gold
 from ...io.options import ReadOptions
+from ...words.multiword import has_words
 
 TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
 """The annotation that each of spaCy's token attributes belongs to."""
@@ -28,6 +30,9 @@ class Survey:
     longest_span: int = 0
     has_own_spans: bool = False
     """Whether any document's spans are more than its entities again."""
+    has_own_entities: bool = False
+    """Whether any document has an entity that is not among its spans."""
+    has_overlaps: bool = False
     is_multilabel: bool = False
     categories: set[str] = field(default_factory=set)
     annotations: set[str] = field(default_factory=set)
@@ -43,9 +48,12 @@ class Survey:
         spans = list(doc.spans.get(SPANS_KEY, ()))
         self.longest_span = max([self.longest_span, *map(len, spans)])
         self.has_own_spans |= bool(spans) and spans != list(doc.ents)
+        self.has_own_entities |= any(entity not in spans for entity in doc.ents)
+        self.has_overlaps |= len(filter_spans(spans)) < len(spans)
         found = {key for name, key in TOKEN_ATTRIBUTES.items() if doc.has_annotation(name)}
         has_sentences = (doc.to_array("SENT_START")[1:] == 1).any()
         others = {"sent_start": has_sentences, "ents": doc.ents, "spans": spans, "cats": doc.cats}
+        others["words"] = has_words(doc)
         self.annotations |= found | {key for key, is_there in others.items() if is_there}
         if doc.cats:
             self.n_classified_docs += 1
@@ -58,8 +66,10 @@ class Survey:
         # Converters mark sentences in passing, so those are the task only if nothing else is.
         wanted = self.annotations - {"sent_start"} or self.annotations
         wanted = wanted if self.has_own_spans else wanted - {"spans"}
+        if self.has_overlaps and not self.has_own_entities:
+            wanted = wanted - {"ents"}  # They are only those spans that overlap no other.
         names: dict[str | None, str] = {}
-        for kind in STOCK:
+        for kind in STOCK + OURS:
             if kind.needs in wanted:
                 names.setdefault(kind.needs, kind.name)
         if "cats" in names and (len(self.categories) < 2 or self.is_multilabel):

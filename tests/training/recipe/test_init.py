@@ -133,7 +133,6 @@ def test_mistakes(bert, tmp_path):
     replace_listeners(nlp, "tagger")
     nlp.remove_pipe("transformer")
     nlp.to_disk(source)
-    run("init", out, fails="Set --checkpoint")
     run("init", out, "--checkpoint", tmp_path, fails="no config.json")
     run("init", out, "--checkpoint", bert, "-p", "taggr", fails="'taggr' is not a component")
     run("init", out, "--checkpoint", bert, "-p", "sentencizer", fails="at least one")

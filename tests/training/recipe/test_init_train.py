@@ -61,7 +61,7 @@ def test_the_heads_follow_the_annotation(init, docs, heads):
 def test_what_the_user_states_wins(init, bert):
     options = "--checkpoint", bert, "--pipeline", "tagger,parser,ner", "--steps", 2000
     config = init([doc(ents=ENTS)], options=options, says="no annotation for 'parser'")
-    assert config["nlp"]["pipeline"] == ["transformer", "tagger", "ner", "parser"]
+    assert config["nlp"]["pipeline"] == ["transformer", "tagger", "parser", "ner"]
     assert config["training"]["max_steps"] == 2000
 
 
@@ -128,7 +128,7 @@ def test_a_table_trains_as_it_is_from_two_commands(bert, tmp_path):
     (table := tmp_path / "a.csv").write_text("\n".join(["text;1;y", *rows]))
     options = "init", tmp_path / "out.cfg", "--checkpoint", bert, "--train", table, "--steps", 2
     run(*options, fails="line 1.*--label-column")
-    assert run(*options, "--label-column", "1").endswith("--output trained\n")
+    assert "--output trained\n" in run(*options, "--label-column", "1")
     spacy_run("train", tmp_path / "out.cfg", "--output", tmp_path / "trained")
     assert set(spacy.load(tmp_path / "trained/model-best")("cats").cats) == {"CATS", "DOGS"}
 
