@@ -14,8 +14,7 @@ import torch
 from tokenizers import Tokenizer
 
 from spacy_listeners.encoder.checkpoint import Checkpoint
-from spacy_listeners.encoder.runtimes.native import NativeRuntime
-from spacy_listeners.encoder.runtimes.native.runtime import thread_limit
+from spacy_listeners.encoder.runtimes.native import NativeRuntime, thread_limit
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.encoder.weights.weight import Weight
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import torch
 
-from spacy_listeners.encoder.precision import has_bf16
+from spacy_listeners.encoder.devices import has_bf16
 
 from .measure import ROOT, in_turns
 from .report import machine, publish, table

@@ -7,7 +7,7 @@ from spacy.lang.en import EnglishDefaults
 from spacy.util import fix_random_seed
 
 from spacy_listeners.encoder.runtimes.native import NativeRuntime
-from spacy_listeners.encoder.runtimes.packed import PackedNetwork
+from spacy_listeners.encoder.runtimes.networks import PackedNetwork
 
 from .support import cupy
 from .support.checkpoints import write_checkpoint

@@ -6,7 +6,7 @@ from typing import Any
 
 from spacy.language import Language
 
-from ..encoder.precision import resolve_precision
+from ..encoder.devices import resolve_precision
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..engine.stages import Stage

@@ -1,8 +1,11 @@
-"""What differs between a CPU and a GPU. Devices are named as torch names them, such as "cuda:0".
+"""What differs between a CPU and a GPU: the size of a pack, and the number format.
 
-A GPU takes about as long to start an operation as to run a small one, and stalls whenever Python
-waits for a result. So it gets fewer and larger operations than a CPU.
+Devices are named as torch names them, such as "cuda:0". A GPU takes about as long to start an
+operation as to run a small one, and stalls whenever Python waits for a result. So a GPU gets fewer
+and larger operations than a CPU.
 """
+
+from ..compat.extras import has_torch
 
 PACKS_AT_ONCE = 8
 """How many times `piece_budget` a pack holds on a GPU."""
@@ -18,3 +21,26 @@ def is_apple(device: object) -> bool:
 
 def pack_size(piece_budget: int, device: str) -> int:
     return piece_budget * PACKS_AT_ONCE if is_gpu(device) else piece_budget
+
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
+
+
+def has_bf16(device: str) -> bool:
+    """Whether the device has instructions for bf16. Emulation is slower than fp32."""
+    import torch
+
+    from ..compat.torch_cpu import cpu_has_bf16
+
+    if device.startswith("cuda"):
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device == "cpu" and cpu_has_bf16()
+
+
+def resolve_precision(precision: str, device: str, *, train: bool = True) -> str:
+    """The format that a `precision` setting stands for on this device. int8 never trains."""
+    if precision != "auto" and not (precision == "int8" and train):
+        return precision
+    if not has_torch():
+        return "fp32"
+    return "bf16" if has_bf16(device) else "fp16" if device.startswith("cuda") else "fp32"

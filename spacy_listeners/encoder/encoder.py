@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from ..compat.extras import check_torch, has_torch
 from ..compat.forks import cached_property
 from ..errors import ListenersError
+from ..native.extension import kernel_name, why_no_kernel
 from .config import EncoderConfig
+from .devices import resolve_precision
 from .options import Options
-from .precision import resolve_precision
-from .runtimes.native import NativeRuntime, kernel_name, why_no_kernel
+from .runtimes.native import NativeRuntime
 from .runtimes.runtime import FROM_IDS, Runtime
 from .shapes import Shapes, shapes
 from .weights import lora
@@ -42,8 +43,7 @@ class Encoder:
         setting = "int8" if self.is_rounded else options.precision
         self.precision, self.kernel = _choose_runtime(config, setting, device)
         """The number format of prediction, and its native kernel, or `None` if it is on torch."""
-        self.is_native = self.kernel is not None
-        if self.is_native and (self.is_rounded or not has_torch()):
+        if self.kernel and (self.is_rounded or not has_torch()):
             device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
         self.device = device
         check_form(weights, self._shapes(lora.rank_of(weights)))
@@ -62,7 +62,7 @@ class Encoder:
     @cached_property
     def runtime(self) -> Runtime:
         """The runtime that predicts."""
-        if self.is_native:
+        if self.kernel:
             return NativeRuntime(self.config, self.weights, self.precision, self.kernel)
         return self.torch_runtime
 

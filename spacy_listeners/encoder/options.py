@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..errors import ListenersError, check_flag, check_int, check_number
 from .config import MAX_SIZES, EncoderConfig
-from .precision import PRECISIONS
+from .devices import PRECISIONS
 
 MAX_LORA_RANK = 1024
 

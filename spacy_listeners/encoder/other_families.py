@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..errors import ListenersError
 from .config import EncoderConfig
 from .hub import CheckpointFiles
-from .runtimes.padded import PaddedNetwork, _run, import_transformers
+from .runtimes.networks import PaddedNetwork, _run, import_transformers
 
 OVERRIDES = {"big_bird": {"attention_type": "original_full"}}
 """Changes to a family's config. On the first short text, BigBird would make this one itself."""

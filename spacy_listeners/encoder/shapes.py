@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+import numpy
+
 from ..errors import ListenersError, check_int
 from .config import MAX_SIZES, EncoderConfig
 
@@ -72,3 +74,12 @@ def attention_of(config: EncoderConfig, i: int) -> tuple[float, int | None]:
         raise ListenersError(f"The rope_type {rope['rope_type']!r} is not supported. Use default.")
     check_int("local_attention", hf["local_attention"], 1, MAX_SIZES["n_positions"])
     return rope["rope_theta"], hf["local_attention"] // 2 if local else None
+
+
+def distance_buckets(max_window: int) -> numpy.ndarray:
+    """MPNet's bucket for each offset of a key from its query, from `1 - max_window` upwards."""
+    offsets = numpy.arange(1 - max_window, max_window)
+    bucket_starts = [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91]
+    return numpy.searchsorted(bucket_starts, abs(offsets), "right") + MPNET_BUCKETS // 2 * (
+        offsets > 0
+    )

@@ -9,7 +9,7 @@ from thinc.api import Ops, torch2xp, xp2torch
 from thinc.types import Floats3d
 
 from ..encoder.config import EncoderConfig
-from ..encoder.pieces.packing import Pack
+from ..encoder.pieces.windows import Pack
 from ..encoder.runtimes.runtime import Runtime, States, Totals
 from .finite import check_output
 from .output import Output, View

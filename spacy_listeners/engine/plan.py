@@ -7,9 +7,8 @@ import numpy
 from spacy.attrs import IDX, LENGTH
 from spacy.tokens import Doc
 
-from ..encoder.pieces.packing import Pack, Window, pack
 from ..encoder.pieces.splitter import Ints
-from ..encoder.pieces.windows import Tokens, Windower
+from ..encoder.pieces.windows import Pack, Tokens, Window, Windower, pack
 from .output import View
 
 

@@ -6,8 +6,7 @@ from weakref import WeakKeyDictionary, WeakSet, ref
 from spacy.tokens import Doc
 
 from ..encoder.encoder import Encoder
-from ..encoder.pieces.packing import Pack
-from ..encoder.pieces.windows import Windower
+from ..encoder.pieces.windows import Pack, Windower
 from ..encoder.runtimes.runtime import FROM_IDS, States
 from .output import tokens_key
 from .plan import Plan

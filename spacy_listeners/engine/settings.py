@@ -6,10 +6,14 @@ from typing import Any
 
 from ..encoder.config import EncoderConfig
 from ..encoder.options import Options
-from ..encoder.pieces.imported import PerSpanWindower, PerTokenWindower
-from ..encoder.pieces.prompted import PromptedWindower
 from ..encoder.pieces.splitter import Splitter
-from ..encoder.pieces.windows import RawTextWindower, Windower
+from ..encoder.pieces.windows import (
+    PerSpanWindower,
+    PerTokenWindower,
+    PromptedWindower,
+    RawTextWindower,
+    Windower,
+)
 from ..errors import ListenersError, check_int
 from .origin import Origin
 from .output import TOKEN_VECTORS, View

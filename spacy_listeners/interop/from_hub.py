@@ -24,7 +24,7 @@ from ..errors import ListenersError
 from ..files import PACKAGE_NAME
 from ..listeners.layers.transformer import get_engine
 from .classifiers import check_classifier, read_classifier
-from .hub_head import Head, Unfit
+from .hub_head import HubHead, Unfit
 from .sentence_models import read_sentence_model
 
 ENCODER = "transformer"
@@ -89,13 +89,13 @@ def import_model(
 
 
 def linear_layers(model: Model) -> list[Model]:
-    """The layers of a head's model that `Head.linears` describes."""
+    """The layers of a head's model that `HubHead.linears` describes."""
     return (
         [model.get_ref("output_layer")] if "output_layer" in model.ref_names else model.layers[1:]
     )
 
 
-def _read(checkpoint: Checkpoint, settings: Mapping[str, Any] | None) -> tuple[Head, Parts]:
+def _read(checkpoint: Checkpoint, settings: Mapping[str, Any] | None) -> tuple[HubHead, Parts]:
     """The small files are read first, so that a model is refused before its weights are fetched."""
     try:
         hf, head = checkpoint.read_json("config.json"), None
@@ -133,7 +133,7 @@ def _lowercasing(splitter: Splitter) -> Splitter:
     return get_splitter(tokenizer.to_str())
 
 
-def _add_head(nlp: Language, head: Head) -> None:
+def _add_head(nlp: Language, head: HubHead) -> None:
     component = nlp.add_pipe(head.factory, head.name, config=head.config)
     examples = [Example.from_dict(nlp.make_doc("a"), {})]
     labels = {"labels": head.labels} if head.labels else {}

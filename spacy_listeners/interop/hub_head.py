@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from ..encoder.weight_files import is_float
+from ..encoder.checkpoint import is_float
 
 
-class Linear(NamedTuple):
+class HubLinear(NamedTuple):
     weight: NDArray
     """`[outputs, inputs]`"""
     bias: NDArray
@@ -17,13 +17,13 @@ class Linear(NamedTuple):
 
 
 @dataclass
-class Head:
+class HubHead:
     """What a spaCy component needs to give the output of a Hugging Face model's head."""
 
     factory: str
     config: dict[str, Any]
     """The component's config block, without `factory`."""
-    linears: list[Linear]
+    linears: list[HubLinear]
     """The head's layers, from the encoder up."""
     labels: list[str] = field(default_factory=list)
     """In the order of the last layer's outputs."""
@@ -54,7 +54,9 @@ def listener_block(kind: str, pooling: Any) -> dict[str, Any]:
     return {"@architectures": f"spacy-listeners.{kind}Listener.v1", "pooling": pooling}
 
 
-def take_linear(tensors: dict[str, NDArray], name: str, n_inputs: int, bias: bool = True) -> Linear:
+def take_linear(
+    tensors: dict[str, NDArray], name: str, n_inputs: int, bias: bool = True
+) -> HubLinear:
     """Remove a linear layer from a checkpoint's tensors, and give a copy in fp32.
 
     bias: Whether the checkpoint has one for this layer. If not, it is zero.
@@ -75,9 +77,9 @@ def take_linear(tensors: dict[str, NDArray], name: str, n_inputs: int, bias: boo
             f"its layer {name} has the shape {tuple(weight.shape)}, and must take {n_inputs} "
             "inputs. Use the config.json that was saved with these weights."
         )
-    return Linear(weight, offsets)
+    return HubLinear(weight, offsets)
 
 
-def name_linear(name: str, linear: Linear) -> dict[str, NDArray]:
+def name_linear(name: str, linear: HubLinear) -> dict[str, NDArray]:
     """The reverse of `take_linear`."""
     return {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}

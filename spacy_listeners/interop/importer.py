@@ -20,14 +20,13 @@ from thinc.api import Model
 
 from ..errors import ListenersError
 from ..listeners import checksums
-from ..listeners.blocks import inline
+from ..listeners.blocks import build, inline
 from ..listeners.component import FILENAME
 from ..listeners.layers.find import listeners_of
 from ..listeners.layers.listener import init_for
 from ..listeners.layers.transformer import get_engine
 from . import from_curated, from_transformers
-from .old import Node, OldListener
-from .transplant import read_model, restore
+from .old import Node, OldListener, read_model, restore
 
 PLUGINS = {module.PLUGIN: module for module in (from_curated, from_transformers)}
 FACTORIES = {module.FACTORY: module for module in PLUGINS.values()}
@@ -54,7 +53,7 @@ def import_pipeline(folder: Path, new: Path, precision: str) -> list[str]:
                 initialize = resolved.get("initialize", {}).get("components", {})
                 old = plugin.shared_encoder(component, initialize.get(name, {}))
                 block = old.block | {"precision": precision}
-                encoders[name] = _build(block)
+                encoders[name] = build(block)
                 read_model(folder / name / "model", old.tree, {})
                 get_engine(encoders[name]).adopt(old.read())
                 (new / name).mkdir()
@@ -103,7 +102,7 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     draft = copy.deepcopy(component)
     for place, old in olds.items():
         set_dot_to_object(draft, place, block_for(old, upstream=place))
-    model = _build(draft["model"])
+    model = build(draft["model"])
     listeners = {each.link.stated.upstream: each for each in listeners_of(model)}
     replaced = {}
     for place, old in olds.items():
@@ -167,10 +166,6 @@ def _convert_meta(meta: dict[str, Any]) -> dict[str, Any]:
     old = re.compile(r"(spacy[-_])?(curated[-_])?transformers(?![\w-])|curated[-_]tokenizers")
     kept = [line for line in meta.get("requirements", []) if not old.match(line)]
     return meta | {"requirements": [*kept, f"spacy-listeners>={version('spacy-listeners')}"]}
-
-
-def _build(block: dict[str, Any]) -> Model:
-    return registry.resolve({"model": block})["model"]
 
 
 def _filled(block: dict[str, Any]) -> dict[str, Any]:

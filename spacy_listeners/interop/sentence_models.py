@@ -7,10 +7,9 @@ from typing import Any
 import srsly
 from safetensors.numpy import save_file
 
-from ..encoder.checkpoint import WEIGHT_FILES, Checkpoint
-from ..encoder.weight_files import read_weights
+from ..encoder.checkpoint import WEIGHT_FILES, Checkpoint, read_weights
 from ..engine.snapshot import Snapshot
-from .hub_head import Head, Linear, Unfit, listener_block, name_linear, take_linear
+from .hub_head import HubHead, HubLinear, Unfit, listener_block, name_linear, take_linear
 
 PACKAGE = "sentence_transformers."
 POOLINGS = {"cls": "start", "cls_token": "start", "mean": "mean", "mean_tokens": "mean"}
@@ -37,7 +36,7 @@ TRANSFORMER_CONFIGS = ("bert", "roberta", "distilbert", "camembert", "albert", "
 """Early releases named `sentence_bert_config.json` after the family."""
 
 
-def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> Head:
+def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> HubHead:
     """All of the model but its encoder. No large file is downloaded."""
     whole = _settings(checkpoint, "config_sentence_transformers.json")
     if checkpoint.find("model_head.pkl"):
@@ -78,7 +77,7 @@ def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> Head:
         "tok2vec": listener_block("Document", _pooling(pooling)),
     }
     lowercase = bool(encoder.get("do_lower_case"))
-    head = Head("text_embedder", {"model": model}, linears, lowercase=lowercase)
+    head = HubHead("text_embedder", {"model": model}, linears, lowercase=lowercase)
 
     tokenizer = checkpoint.read_json("tokenizer_config.json") or {}
     if window := encoder.get("max_seq_length") or tokenizer.get("model_max_length"):
@@ -122,7 +121,7 @@ def _pooling(settings: dict[str, Any]) -> str:
     return POOLINGS[mode]
 
 
-def _read_dense(checkpoint: Checkpoint, folder: str, n_inputs: int) -> tuple[Linear, str]:
+def _read_dense(checkpoint: Checkpoint, folder: str, n_inputs: int) -> tuple[HubLinear, str]:
     settings = _settings(checkpoint, f"{folder}/config.json", required=True)
     function = settings.get("activation_function", ACTIVATIONS["tanh"])
     activation = function.split(".")[-1].lower()
@@ -135,7 +134,7 @@ def _read_dense(checkpoint: Checkpoint, folder: str, n_inputs: int) -> tuple[Lin
     return take_linear(read_weights(path), "linear", n_inputs, has_bias), activation
 
 
-def write_modules(head: Head, snapshot: Snapshot, folder: Path) -> None:
+def write_modules(head: HubHead, snapshot: Snapshot, folder: Path) -> None:
     """Add the files that make an encoder's folder a sentence-transformers model.
 
     They have the keys of its version 2, which later versions read too.

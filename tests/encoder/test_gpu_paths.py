@@ -18,9 +18,9 @@ from torch.overrides import TorchFunctionMode
 from spacy_listeners import Annotator, ListenersError, ListenersWarning
 from spacy_listeners.commands.annotate import cluster
 from spacy_listeners.compat import torch_cpu
-from spacy_listeners.encoder import devices, precision
+from spacy_listeners.encoder import devices
 from spacy_listeners.encoder.modules import gpu_attention
-from spacy_listeners.encoder.runtimes import loss_scaling
+from spacy_listeners.encoder.runtimes import on_torch as runtime
 from spacy_listeners.encoder.weights import adam as adam_module
 from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import device, engine, finite, optimizer
@@ -209,8 +209,8 @@ def test_apples_gpu_is_not_taken_for_a_cpu_or_for_cuda():
 @pytest.mark.parametrize(("has_bf16", "expected"), [(True, "bf16"), (False, "fp16")])
 def test_auto_is_half_precision_on_any_cuda_card(has_bf16, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
-    assert precision.resolve_precision("auto", "cuda:0", train=True) == expected
-    assert precision.resolve_precision("auto", "mps:0", train=True) == "fp32"
+    assert devices.resolve_precision("auto", "cuda:0", train=True) == expected
+    assert devices.resolve_precision("auto", "mps:0", train=True) == "fp32"
 
 
 @pytest.mark.parametrize("grad_factor", [1e-7, 1.0, 1e6])
@@ -223,13 +223,13 @@ def test_fp16_keeps_gradients_that_are_out_of_its_range(bert, grad_factor):
 
 def test_fp16_repeats_a_backward_pass_that_overflowed(bert, monkeypatch):
     _, expected = features_and_gradients(bert, precision="fp16")
-    monkeypatch.setattr(loss_scaling, "LARGEST_VALUES", (2.0**20, *loss_scaling.LARGEST_VALUES))
+    monkeypatch.setattr(runtime, "LARGEST_VALUES", (2.0**20, *runtime.LARGEST_VALUES))
     assert torch.equal(features_and_gradients(bert, precision="fp16")[1], expected)
 
     nlp = build(bert, precision="fp16")
     train(nlp, 1)
     before = weights(nlp)
-    monkeypatch.setattr(loss_scaling, "LARGEST_VALUES", (2.0**20,))
+    monkeypatch.setattr(runtime, "LARGEST_VALUES", (2.0**20,))
     with pytest.warns(ListenersWarning, match="not finite"):
         train(nlp, 1)
     assert same(weights(nlp), before)

@@ -129,13 +129,13 @@ def test_an_adapter_that_has_not_learned_changes_no_bit(checkpoint, family, prec
 def test_adapters_in_frozen_layers_are_never_computed(bert, monkeypatch):
     nlp = build(bert, lora_rank=2, frozen_layers=1)
     train(nlp, 1)
-    learning, real = [], dense.adapted_linear
+    learning, real = [], dense.linear
 
-    def adapted_linear(x, weight, bias, down, up, **options):
-        learning.append(up.requires_grad)
-        return real(x, weight, bias, down, up, **options)
+    def linear(x, weight, bias, *adapter, **options):
+        learning.extend(each.requires_grad for each in adapter)
+        return real(x, weight, bias, *adapter, **options)
 
-    monkeypatch.setattr(dense, "adapted_linear", adapted_linear)
+    monkeypatch.setattr(dense, "linear", linear)
     train(nlp, 1)
     assert learning and all(learning)
 

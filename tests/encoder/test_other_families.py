@@ -7,7 +7,7 @@ import pytest
 import transformers
 
 from spacy_listeners import ListenersError, replace_listeners
-from spacy_listeners.encoder.runtimes import networks, padded
+from spacy_listeners.encoder.runtimes import networks
 
 from ..support.checkpoints import OTHER_TOKENIZERS, byte_bpe, make_model, wordpiece
 from ..support.observing import close, same, vectors
@@ -48,8 +48,8 @@ def test_padding_changes_no_output(checkpoint, family):
 def test_batches_hold_windows_of_similar_length(deberta, monkeypatch):
     nlp = build(deberta)
     batches = []
-    run = padded._run
-    monkeypatch.setattr(padded, "_run", lambda m, w: batches.append([*map(len, w)]) or run(m, w))
+    run = networks._run
+    monkeypatch.setattr(networks, "_run", lambda m, w: batches.append([*map(len, w)]) or run(m, w))
     list(nlp.pipe(["a", "a " * 30, "a a", "a " * 29]))
     assert batches == [[32, 31], [4, 3]]
 

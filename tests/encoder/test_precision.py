@@ -8,10 +8,9 @@ from torch.nn import functional
 
 from spacy_listeners import ListenersError
 from spacy_listeners.compat import extras
-from spacy_listeners.encoder import precision
-from spacy_listeners.encoder.modules import dropout, kernels, linear
-from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
-from spacy_listeners.encoder.modules.layer import Layer
+from spacy_listeners.encoder import devices
+from spacy_listeners.encoder.modules import dense, dropout, kernels
+from spacy_listeners.encoder.modules.blocks import ACTIVATIONS, PackedLayer
 from spacy_listeners.native import extension
 
 from ..support.marks import x86
@@ -57,7 +56,7 @@ def test_activations_equal_those_of_transformers(checkpoint, activation):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_auto_is_bf16_only_where_it_is_native(bert, native, monkeypatch):
-    monkeypatch.setattr(precision, "has_bf16", lambda device: native)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: native)
     expected = vectors(build(bert, precision="bf16" if native else "fp32"))
     assert same(vectors(build(bert, precision="auto")), expected)
 
@@ -120,9 +119,9 @@ def test_a_real_checkpoint_stays_close_to_fp32(name, least):
 @pytest.fixture
 def onednn_calls(monkeypatch):
     """Makes training use oneDNN on any x86 CPU, and lists its calls."""
-    calls, real = [], linear.onednn_linear
-    monkeypatch.setattr(linear, "ONEDNN_IS_FASTER", True)
-    monkeypatch.setattr(linear, "onednn_linear", lambda *args: calls.append(args) or real(*args))
+    calls, real = [], dense.onednn_linear
+    monkeypatch.setattr(dense, "ONEDNN_IS_FASTER", True)
+    monkeypatch.setattr(dense, "onednn_linear", lambda *args: calls.append(args) or real(*args))
     return calls
 
 
@@ -139,7 +138,7 @@ def assert_same_with_gradients(found, expected, inputs, tolerance=1e-5):
 def test_the_training_linear_equals_torchs(frozen, onednn_calls):
     shapes = [(1, 7, 5), (3, 5), (3,)]
     inputs = [torch.randn(shape, requires_grad=i != frozen) for i, shape in enumerate(shapes)]
-    assert_same_with_gradients(linear.linear(*inputs), functional.linear(*inputs), inputs)
+    assert_same_with_gradients(dense.linear(*inputs), functional.linear(*inputs), inputs)
     assert len(onednn_calls) == (2 if frozen in (0, 1) else 3)
 
 
@@ -151,7 +150,7 @@ def test_the_adapted_linear_equals_autograd(way, learning, onednn_calls):
     inputs = [torch.randn(shape, requires_grad=i in learning) for i, shape in enumerate(shapes)]
     x, weight, bias, down, up = inputs
     with torch.autocast("cpu", torch.bfloat16, way == "bf16"):
-        found = linear.adapted_linear(*inputs, plain=way == "blas")
+        found = dense.linear(*inputs, plain=way == "blas")
     expected = functional.linear(x, weight, bias) + x @ down.T @ up.T
     assert_same_with_gradients(found, expected, inputs, 0.02 if way == "bf16" else 1e-5)
     assert (found.dtype == torch.bfloat16, bool(onednn_calls)) == (way == "bf16", way == "onednn")
@@ -202,5 +201,5 @@ def test_the_short_way_through_a_layer_equals_the_long_one(
 ):
     nlp = build(checkpoint(family), precision=name)
     short = vectors(nlp), vectors(nlp, texts=TEXTS[:1])
-    monkeypatch.delattr(Layer, "forward")
+    monkeypatch.delattr(PackedLayer, "forward")
     assert all(map(same, short, (vectors(nlp), vectors(nlp, texts=TEXTS[:1]))))

@@ -22,9 +22,10 @@ from numpy.testing import assert_array_equal
 from spacy_listeners.compat import cores
 from spacy_listeners.encoder.config import EncoderConfig
 from spacy_listeners.encoder.encoder import Encoder
+from spacy_listeners.encoder.families import FAMILIES
 from spacy_listeners.encoder.options import Options
 from spacy_listeners.encoder.runtimes import native
-from spacy_listeners.encoder.runtimes.native import NativeRuntime, runtime
+from spacy_listeners.encoder.runtimes.native import NativeRuntime
 from spacy_listeners.encoder.shapes import attention_of, shapes
 from spacy_listeners.encoder.weights import lora
 from spacy_listeners.encoder.weights.quantized import dequantize, is_quantized, quantize
@@ -54,8 +55,8 @@ def precision(request):
 @pytest.fixture
 def set_threads(monkeypatch):
     """Makes even the smallest batch use this many threads."""
-    monkeypatch.setattr(runtime, "MIN_STEP_SIZE", 1)
-    return lambda n: monkeypatch.setattr(runtime, "thread_limit", lambda: n)
+    monkeypatch.setattr(native, "MIN_STEP_SIZE", 1)
+    return lambda n: monkeypatch.setattr(native, "thread_limit", lambda: n)
 
 
 def make_case(seed, min_width=1, rank=None, **sizes):
@@ -351,11 +352,11 @@ def test_it_survives_fork_and_copying(set_threads):
 def test_threads_follow_the_users_settings(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5,2")
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(get_num_threads=lambda: 3))
-    assert runtime.thread_limit() == 3
+    assert native.thread_limit() == 3
     monkeypatch.delitem(sys.modules, "torch")
-    assert runtime.thread_limit() == 5
+    assert native.thread_limit() == 5
     monkeypatch.delenv("OMP_NUM_THREADS")
-    assert runtime.thread_limit() == cores.n_cores()
+    assert native.thread_limit() == cores.n_cores()
 
 
 def test_choosing_a_kernel(monkeypatch):
@@ -405,7 +406,7 @@ def test_it_imports_neither_torch_nor_spacy():
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b""
 
 
-@pytest.mark.parametrize("family", sorted(runtime.FAMILIES))
+@pytest.mark.parametrize("family", sorted(FAMILIES))
 def test_each_family_agrees_with_torch(family):
     import torch
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...encoder.families import FAMILIES
-from ...encoder.modules.blocks import post_norm_layer
 from ...encoder.weights import lora
 from ...engine.engine import Engine
 from ...engine.origin import Parts, Pretrained
@@ -75,7 +74,7 @@ def with_layers(parts: Parts, n_kept: int) -> Parts:
     family = FAMILIES.get(config.family)
     if not 1 <= n_kept <= config.n_layers:
         raise ListenersError(f"--layers is {n_kept}. Write a number from 1 to {config.n_layers}.")
-    is_uniform = family and family.layer is post_norm_layer and config.n_groups == config.n_layers
+    is_uniform = config.family != "modernbert" and config.n_groups == config.n_layers
     if not family or not is_uniform or config.backend != "packed":
         raise ListenersError(
             f"The layers of the family {config.family!r} cannot be taken apart. Name a smaller "

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from ...compat.forks import cached_property
 from ...compat.torch_cpu import onednn_linear, onednn_pack
-from ..precision import has_bf16
+from ..devices import has_bf16
 
 Activation = tuple[str, str]
 """An activation function: oneDNN's name for it, and its variant."""

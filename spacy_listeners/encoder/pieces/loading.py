@@ -8,25 +8,18 @@ lost its settings, `AutoTokenizer` takes a class's defaults. Here the other file
 import re
 import unicodedata
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from tokenizers import Tokenizer, models, normalizers
 
 from ...errors import ListenersError
-from .auto_tokenizer import (
-    AS_SAVED_ADVICE,
-    PYTHON_ONLY,
-    SAMPLE,
-    check_overrides,
-    python_only,
-    read_with_transformers,
-)
+from ..hub import CheckpointFiles
 from .splitter import Splitter, get_splitter
 from .tokenizer_classes import AS_SAVED, BERT, BY_MODEL_TYPE, BY_NAME, ROBERTA, Spec, TokenizerClass
 from .tokenizer_config import (
     INERT_KEYS,
     SHARED_KEYS,
-    Files,
     TokenizerConfig,
     is_role,
     keep_own_pieces_whole,
@@ -50,7 +43,7 @@ class _NotKnownHere(Exception):
     """Only `transformers` can read this tokenizer. The message says why."""
 
 
-def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> Splitter:
+def read_splitter(files: CheckpointFiles, overrides: Mapping[str, Any] | None = None) -> Splitter:
     """Read a checkpoint's tokenizer. `overrides` is the user's `tokenizer_settings`."""
     overrides = overrides or {}
     try:
@@ -76,14 +69,14 @@ def read_splitter(files: Files, overrides: Mapping[str, Any] | None = None) -> S
     return splitter
 
 
-def _read(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
+def _read(files: CheckpointFiles, overrides: Mapping[str, Any]) -> Tokenizer:
     try:
         return _read_known(files, overrides)
     except _NotKnownHere as reason:
         return read_with_transformers(files, overrides, str(reason))
 
 
-def _read_known(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
+def _read_known(files: CheckpointFiles, overrides: Mapping[str, Any]) -> Tokenizer:
     stated = files.read_json("tokenizer_config.json") or {}
     kind = _choose_class(files, stated, overrides)
     check_overrides(overrides, kind.name, set(kind.options))
@@ -102,7 +95,7 @@ def _read_known(files: Files, overrides: Mapping[str, Any]) -> Tokenizer:
 
 
 def _choose_class(
-    files: Files, stated: Mapping[str, Any], overrides: Mapping[str, Any]
+    files: CheckpointFiles, stated: Mapping[str, Any], overrides: Mapping[str, Any]
 ) -> TokenizerClass:
     """The class that the user names, or else the one that `AutoTokenizer` chooses."""
     if name := overrides.get("tokenizer_class"):
@@ -131,7 +124,7 @@ def _choose_class(
     return BERT if files.find("vocab.txt") else ROBERTA
 
 
-def _class_named(files: Files, name: str) -> TokenizerClass:
+def _class_named(files: CheckpointFiles, name: str) -> TokenizerClass:
     name = name.removesuffix("Fast")
     if name in PYTHON_ONLY:
         raise python_only(files, name)
@@ -140,7 +133,7 @@ def _class_named(files: Files, name: str) -> TokenizerClass:
     return BY_NAME[name]
 
 
-def _read_vocabulary_files(files: Files, kind: TokenizerClass) -> Spec:
+def _read_vocabulary_files(files: CheckpointFiles, kind: TokenizerClass) -> Spec:
     """For a checkpoint without a `tokenizer.json`: the part of one that its other files hold."""
     if files.find("bpe.codes"):
         raise python_only(files, "with bpe.codes")
@@ -164,7 +157,9 @@ def _read_vocabulary_files(files: Files, kind: TokenizerClass) -> Spec:
     )
 
 
-def _build(files: Files, kind: TokenizerClass, spec: Spec, config: TokenizerConfig) -> Tokenizer:
+def _build(
+    files: CheckpointFiles, kind: TokenizerClass, spec: Spec, config: TokenizerConfig
+) -> Tokenizer:
     def misfit(detail: str) -> ListenersError:
         return ListenersError(
             f"The tokenizer files of {files.name!r} don't fit its class, {kind.name}: {detail}. "
@@ -214,7 +209,9 @@ def _take_saved_steps(tokenizer: Tokenizer, saved: Spec) -> None:
         tokenizer.pre_tokenizer = original.pre_tokenizer
 
 
-def _casing(files: Files, overrides: Mapping[str, Any], tokenizer: Tokenizer) -> dict[str, bool]:
+def _casing(
+    files: CheckpointFiles, overrides: Mapping[str, Any], tokenizer: Tokenizer
+) -> dict[str, bool]:
     """Settings to read the tokenizer again with, if it lowercases only because none say not to."""
     stated = {**(files.read_json("tokenizer_config.json") or {}), **overrides}
     if "do_lower_case" in stated or not _lowercases(tokenizer):
@@ -237,3 +234,82 @@ def _lowercases(tokenizer: Tokenizer) -> bool:
 
 def _without_accents(piece: str) -> str:
     return "".join(c for c in unicodedata.normalize("NFD", piece) if not unicodedata.combining(c))
+
+
+SAMPLE = "Bill's café opened in 2020, and 中文 is spoken there."
+"""A text on which two tokenizers are compared."""
+PYTHON_ONLY = {f"{n}Tokenizer" for n in ("Phobert", "Bertweet", "BertJapanese", "Flaubert", "XLM")}
+"""Classes that are refused at once, so that nobody installs `transformers` for them in vain."""
+AS_SAVED_ADVICE = (
+    "If its tokenizer.json alone is right, set "
+    '`tokenizer_settings = {"tokenizer_class": "PreTrainedTokenizerFast"}`.'
+)
+
+
+def read_with_transformers(
+    files: CheckpointFiles, overrides: Mapping[str, Any], reason: str
+) -> Tokenizer:
+    """The tokenizer that `AutoTokenizer` loads. `reason` says why it is needed, for the user."""
+    try:
+        import transformers
+    except ImportError as error:
+        raise ListenersError(
+            f"The tokenizer of {files.name!r} is read through the transformers package, because "
+            f"{reason}. Install the `transformers` extra: "
+            "pip install 'spacy-listeners[transformers]'"
+        ) from error
+    settings = dict(overrides)
+    name = settings.pop("tokenizer_class", "AutoTokenizer")
+    try:
+        loaded = getattr(transformers, name).from_pretrained(
+            files.location, **files.loading_options(), **settings
+        )
+    except Exception as error:  # A tokenizer's code may raise anything.
+        raise ListenersError(
+            f"transformers cannot read the tokenizer of {files.name!r} ({str(error).strip()}). "
+            f"Check its files, or download them again. {AS_SAVED_ADVICE}"
+        ) from error
+    name = type(loaded).__name__
+    check_overrides(overrides, name, _options_of(type(loaded)))
+    try:
+        tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
+    except Exception as error:  # It has no such backend, or one with steps in Python.
+        raise python_only(files, name) from error
+    # Without files, transformers makes up a vocabulary of special pieces, and says nothing.
+    if len(loaded.get_vocab().keys() - loaded.get_added_vocab().keys()) < 2:
+        raise ListenersError(
+            f"{files.name!r} has no tokenizer.json, and no vocabulary that {name} reads "
+            f"({', '.join(loaded.vocab_files_names.values())}). Add the tokenizer's files."
+        )
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if tokenizer.encode(SAMPLE).ids != loaded(SAMPLE)["input_ids"]:
+        raise python_only(files, name)
+    if loaded.split_special_tokens:
+        return tokenizer
+    return keep_own_pieces_whole(tokenizer, loaded.special_tokens_map)
+
+
+def _options_of(tokenizer_class: type) -> set[str]:
+    """The arguments of a `transformers` class and its bases, except those for its files."""
+    names = {name for base in tokenizer_class.__mro__[:-1] for name in signature(base).parameters}
+    return {name for name in names if not re.match("_|args|kwargs|vocab|merges", name)}
+
+
+def python_only(files: CheckpointFiles, name: str) -> ListenersError:
+    return ListenersError(
+        f"{files.name!r} cannot serve as an encoder: its tokenizer ({name}) is written in Python. "
+        "It cannot be saved with a pipeline, or say which characters each piece covers, and no "
+        "conversion gives its pieces. Choose another checkpoint, such as "
+        "FacebookAI/xlm-roberta-base."
+    )
+
+
+def check_overrides(overrides: Mapping[str, Any], name: str, options: set[str]) -> None:
+    """Refuse a key of `tokenizer_settings` that the class would ignore, such as a typo."""
+    if ignored := overrides.keys() - options - SHARED_KEYS - INERT_KEYS:
+        raise ListenersError(
+            f"`tokenizer_settings` has {min(ignored)!r}, which {name} does not read. It reads: "
+            f"{', '.join([*sorted(options - SHARED_KEYS), 'tokenizer_class'])}, and special pieces "
+            "such as cls_token."
+        )

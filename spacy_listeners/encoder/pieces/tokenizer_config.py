@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
+
+from ..hub import CheckpointFiles
 
 ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 EXTRA, OLD_EXTRA = "extra_special_tokens", "additional_special_tokens"
@@ -25,24 +26,6 @@ INERT_KEYS = set(
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-class Files(Protocol):
-    """The files of a checkpoint, in a folder or on the Hub."""
-
-    name: str
-    location: str
-    unseen: set[str]
-    """Files that counted as absent only because the Hub could not be asked."""
-
-    @property
-    def offline_note(self) -> str: ...
-
-    def loading_options(self) -> dict[str, Any]: ...
-
-    def find(self, filename: str) -> Path | None: ...
-
-    def read_json(self, filename: str) -> dict[str, Any] | None: ...
-
-
 @dataclass(frozen=True)
 class TokenizerConfig:
     stated: dict[str, Any]
@@ -52,7 +35,11 @@ class TokenizerConfig:
 
     @classmethod
     def read(
-        cls, files: Files, stated: Mapping[str, Any], overrides: Mapping[str, Any], saved: list[Any]
+        cls,
+        files: CheckpointFiles,
+        stated: Mapping[str, Any],
+        overrides: Mapping[str, Any],
+        saved: list[Any],
     ) -> "TokenizerConfig":
         """Merge the files that older releases of `transformers` wrote into the `stated` settings.
 

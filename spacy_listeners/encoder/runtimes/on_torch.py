@@ -1,5 +1,6 @@
 """The torch runtime, which runs the packed or the padded network. Only this runtime trains."""
 
+import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
@@ -7,19 +8,22 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
+from ...compat.torch_lists import scale_all
 from .. import devices
 from ..config import EncoderConfig
+from ..devices import resolve_precision
 from ..modules.attention import PackedAttention
 from ..modules.gpu_attention import AttentionWithGraph, varlen_works
 from ..modules.kernels import NUMBER_FORMATS
 from ..modules.rows import to_device
 from ..options import Options
-from ..precision import resolve_precision
 from ..weights.weight import Weight
-from .loss_scaling import scaled_gradients
 from .networks import build_network
 from .runtime import Ints, Runtime, States, Totals
 from .shared_cores import WATCH
+
+LARGEST_VALUES = (2.0**4, 2.0**-1, 2.0**-6)
+"""The sizes to which the largest incoming gradient is scaled, in the order of trying."""
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads don't survive a fork, and a child that waits for them hangs.
@@ -137,3 +141,27 @@ class TorchRuntime(Runtime):
 
     def _on_device(self, array: Ints) -> Tensor:
         return to_device(array, self.device)
+
+
+def scaled_gradients(
+    loss: Tensor, largest: float, parameters: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """The gradient of `loss` for each parameter. `largest` is the largest for the encoder's output.
+
+    The pass is scaled so that small values don't round to zero, and repeated on a smaller scale
+    if large ones overflow. So no batch is lost, and there is no scale to carry between steps.
+    What overflows even then is left for the engine, which reports and skips it.
+    """
+    for wanted in LARGEST_VALUES:
+        scale = wanted / (largest or 1.0)
+        gradients = torch.autograd.grad(
+            loss * scale, parameters, retain_graph=True, allow_unused=True
+        )
+        found: list[Tensor | None] = [
+            each.to_dense() if each is not None else None for each in gradients
+        ]
+        present = [each for each in found if each is not None]
+        if torch.stack([each.sum() for each in present]).sum().isfinite():
+            break
+    scale_all(present, [1 / scale if scale else math.nan] * len(present))
+    return found

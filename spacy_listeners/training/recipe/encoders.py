@@ -34,7 +34,7 @@ def add_encoder(
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
     family, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
     if family not in FAMILIES:
-        from ...encoder.runtimes.padded import import_transformers  # It needs torch.
+        from ...encoder.runtimes.networks import import_transformers  # It needs torch.
 
         import_transformers(family)  # So that it fails now, and not in training.
     config["paths"]["checkpoint"] = checkpoint

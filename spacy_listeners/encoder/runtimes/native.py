@@ -1,34 +1,34 @@
-"""The native runtime: it checks a batch, cuts it into chunks, and hands C the buffers."""
+"""Prediction in C for the built-in families. It needs only numpy: see docs/native.md."""
 
 import ctypes
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy
 
-from ....errors import ListenersError
-from ....native.extension import CONSTANTS, KERNELS, C, kernel_name, thread_limit
-from ....native.structs import ACTIVATIONS, Call, Layer, Model, aligned, round_up
-from ...config import EncoderConfig
-from ...shapes import shapes
-from ...weights import lora
-from ...weights.quantized import check_form
-from ...weights.weight import Weight
-from ..runtime import FROM_IDS, Ints, Runtime, States
-from .builder import Builder
+from ...errors import ListenersError
+from ...native.extension import CONSTANTS, KERNELS, C, Kernel, kernel_name, pack, thread_limit
+from ...native.structs import (
+    ACTIVATIONS,
+    Call,
+    Layer,
+    Linear,
+    Model,
+    Norm,
+    Table,
+    aligned,
+    round_up,
+)
+from ..config import EncoderConfig
+from ..shapes import attention_of, distance_buckets, shapes
+from ..weights import lora
+from ..weights.quantized import SMALL_TABLES, check_form, quantize_rows
+from ..weights.weight import Weight
+from .runtime import FROM_IDS, Ints, Runtime, States
 
-FAMILIES = {
-    "albert",
-    "bert",
-    "camembert",
-    "distilbert",
-    "electra",
-    "modernbert",
-    "mpnet",
-    "roberta",
-    "xlm-roberta",
-}
 CHUNK_ROWS = 144
 """A chunk of this size reuses each weight often, and its activations stay in a core's cache."""
 MIN_CHUNK_ROWS = 36
@@ -49,8 +49,7 @@ class NativeRuntime(Runtime):
     def knows(config: EncoderConfig) -> bool:
         """Whether the C has all that this encoder computes."""
         rotates_pairs = config.family != "modernbert" or config.width // config.n_heads % 2 == 0
-        known = config.family in FAMILIES and config.activation in ACTIVATIONS
-        return known and rotates_pairs and config.backend == "packed"
+        return config.backend == "packed" and config.activation in ACTIVATIONS and rotates_pairs
 
     def __init__(
         self,
@@ -186,3 +185,121 @@ def cut_chunks(windows: list[int], longest: int, n_threads: int) -> list[int]:
         rows = min(CHUNK_ROWS, max(MIN_CHUNK_ROWS, share))
         chunks.append(max(first + 1, bisect_right(windows, windows[first] + rows) - 1))
     return chunks
+
+
+class Builder:
+    """Makes the structs for one kernel. For int8, weights are fp32 or in their stored form."""
+
+    def __init__(
+        self, config: EncoderConfig, weights: Mapping[str, Weight], kernel: Kernel, in_int8: bool
+    ) -> None:
+        self.config = config
+        self.weights = dict(weights)
+        self.kernel = kernel
+        self.in_int8 = in_int8
+        self.rank = lora.rank_of(weights) or 0
+
+    def model(self, with_embeddings: bool) -> Model:
+        config = self.config
+        fields = self._embeddings() if with_embeddings else {}
+        if (table := self._array("embeddings.attention_bias.weight")) is not None:
+            fields["distance_bias"] = table[distance_buckets(config.max_window)].T.copy()
+        return Model(
+            width=config.width,
+            embedding_width=config.embedding_width,
+            n_heads=config.n_heads,
+            max_window=config.max_window,
+            epsilon=config.layer_norm_eps,
+            **fields,
+        )
+
+    def layer(self, group: int) -> Layer:
+        config, name = self.config, f"layers.{group}"
+        expand, inner = f"{name}.ffn.intermediate", config.intermediate_width
+        is_modern = config.family == "modernbert"
+        fields: dict[str, Any] = {"reach": config.max_window}
+        if is_modern:
+            base, reach = attention_of(config, group)
+            fields = {
+                "reach": config.max_window if reach is None else reach,
+                "rotation": _rotation(base, config.width // config.n_heads, config.max_window),
+                "gate": self._linear(expand, (inner, 2 * inner)),
+            }
+        activation = ACTIVATIONS[config.activation]
+        return Layer(
+            qkv=self._linear(f"{name}.mha.input", has_outliers=True),
+            mix=self._linear(f"{name}.mha.output"),
+            expand=self._linear(expand, (0, inner), activation=activation, has_outliers=True),
+            contract=self._linear(f"{name}.ffn.output", has_outliers=is_modern),
+            qkv_norm=self._norm(f"{name}.attn_input_layer_norm"),
+            expand_norm=self._norm(f"{name}.ffn_input_layer_norm"),
+            attention_norm=self._norm(f"{name}.attn_residual_layer_norm"),
+            output_norm=self._norm(f"{name}.ffn_residual_layer_norm"),
+            **fields,
+        )
+
+    def _embeddings(self) -> dict[str, Any]:
+        fields = {
+            "pieces": self._table("embeddings.piece_embeddings"),
+            "types": self._table("embeddings.type_embeddings"),
+            "positions": self._table("embeddings.position_embeddings", self.config.first_position),
+            "norm": self._norm("embeddings.embed_output_layer_norm"),
+        }
+        if "embeddings.projection.weight" in self.weights:
+            fields["projection"] = self._linear("embeddings.projection")
+        return fields
+
+    def _table(self, name: str, first: int = 0) -> Table:
+        if (weight := self.weights.get(f"{name}.weight")) is None:
+            return Table()
+        if f"{name}.scales" in self.weights:
+            values, scales = self._matrix(name)
+        elif not self.in_int8 or name.endswith(SMALL_TABLES):
+            return Table(values=self._array(f"{name}.weight")[first:])
+        else:
+            values, scales = weight.prepared("int8 rows", lambda: self._matrix(name))
+        return Table(values=values[first:], scales=scales[first:])
+
+    def _norm(self, name: str) -> Norm:
+        gain = self._array(f"{name}.weight")
+        return Norm() if gain is None else Norm(gain=gain, bias=self._bias(name))
+
+    def _linear(self, name: str, outputs: tuple[int, int] | None = None, **settings: int) -> Linear:
+        """outputs: The first and the end of the matrix's rows to use, if not all."""
+        weight = self.weights[f"{name}.weight"]
+        first, end = outputs or (0, weight.shape[0])
+        rows = slice(first, end)
+        key = "panels", self.kernel.name, self.in_int8, first, end
+        fields = weight.prepared(key, lambda: pack(self.kernel, *self._matrix(name, rows)))
+        if f"{name}.scales" in self.weights:  # Equal int8 values may come with other scales.
+            fields = fields | {"scales": self._array(f"{name}.scales")[rows]}
+        if (down := self._array(f"{name}.lora_down")) is not None:
+            up = self._array(f"{name}.lora_up")[rows].T.copy()
+            fields = fields | {"rank": self.rank, "down": down, "up": up}
+        sizes = {"n_inputs": weight.shape[1], "n_outputs": end - first}
+        return Linear(bias=self._bias(name)[rows], **sizes, **settings, **fields)
+
+    def _matrix(self, name: str, rows: slice = slice(None)) -> tuple[Any, Any]:
+        """A matrix's values in this precision, and their scales or `None`."""
+        values, scales = self._array(f"{name}.weight")[rows], self._array(f"{name}.scales")
+        if scales is not None:
+            return values, scales[rows]
+        return quantize_rows(values) if self.in_int8 else (values, None)
+
+    def _bias(self, name: str) -> numpy.ndarray:
+        bias = self._array(f"{name}.bias")
+        return numpy.zeros(self.weights[f"{name}.weight"].shape[0], "f") if bias is None else bias
+
+    def _array(self, name: str) -> Any:
+        """`None` if the encoder has no such weight."""
+        weight = self.weights.get(name)
+        return weight and numpy.require(weight.array, requirements=["C", "A"])
+
+
+@lru_cache(4)
+def _rotation(base: float, head_width: int, max_window: int) -> numpy.ndarray:
+    """`Layer.rotation`. The angles are rounded to fp32 where `transformers` rounds them."""
+    exponents = numpy.arange(0, head_width, 2, dtype="f") / numpy.float32(head_width)
+    speeds = 1 / (base ** exponents.astype(float)).astype("f")
+    angles = numpy.arange(max_window, dtype="f")[:, None] * speeds
+    return numpy.hstack([numpy.cos(angles), numpy.sin(angles)])

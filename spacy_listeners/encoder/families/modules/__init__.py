@@ -1,1 +1,0 @@
-"""The torch modules of the families that differ from BERT. Only training and torch load them."""
