@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
+AVX2 := ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 SPACY_LISTENERS_KERNEL=avx2
+ONE_CORE := taskset -c 0 $(BIN)/python
 
-.PHONY: demo test test-all gpu-check lint wheel-test native-test benchmark limits
+.PHONY: demo test test-avx2 test-all gpu-check lint wheel-test native-test benchmark limits
 
 demo: .venv/installed
 	$(BIN)/python demo/run.py
@@ -11,7 +13,11 @@ demo: .venv/installed
 test: .venv/installed
 	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not hub and not slow" -n 2 --dist loadfile
 
-test-all: test .models/en_core_web_trf
+# The tests that depend on the CPU, with every library held to AVX2: no AVX-512, VNNI or bf16.
+test-avx2: .venv/installed
+	HF_HUB_OFFLINE=1 OMP_NUM_THREADS=1 $(AVX2) $(BIN)/python -m pytest -m "cpu and not hub" -n 2
+
+test-all: test test-avx2 .models/en_core_web_trf
 	$(BIN)/python -m pytest -m "hub or slow"
 
 # This needs torch's CUDA build and CuPy, so it runs in the environment of $(PYTHON).
@@ -34,11 +40,13 @@ wheel-test: .venv/installed
 
 # Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
 benchmark: .venv/installed .venv-curated/installed .models/en_core_web_trf
-	$(PIP) spacy-transformers==2.0.3 ctranslate2==4.9.4 sentence-transformers==6.3.0
+	$(PIP) spacy-transformers==2.0.3 sentence-transformers==6.3.0 ctranslate2==4.9.4 \
+		onnx==1.24.0 onnxruntime==1.32.0 openvino==2026.5.1 nncf==3.4.0
+	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
 	$(BIN)/python -m spacy project assets . $(ASSETS)
 	$(BIN)/python -m spacy project run convert
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.encoders
+	$(ONE_CORE) -m benchmarks.speed
+	$(ONE_CORE) -m benchmarks.encoders
 	$(BIN)/python -m benchmarks.hub_models parity
 	$(BIN)/python -m benchmarks.hub_models speed
 

@@ -1,29 +1,28 @@
-"""Time the encoder alone in int8, beside CTranslate2 in int8, in turns on the same windows."""
+"""Time the encoder alone in int8 beside other runtimes, in turns on the same windows.
+
+Run it under `taskset -c 0`, since the peers get one thread.
+"""
 
 import argparse
-import multiprocessing.pool
 import tempfile
 import time
 from functools import partial
-from itertools import product
-from statistics import median
 
-import ctranslate2
 import numpy
-import torch
 from tokenizers import Tokenizer
 
 from spacy_listeners.encoder.checkpoint import Checkpoint
-from spacy_listeners.encoder.runtimes.native import NativeRuntime, thread_limit
+from spacy_listeners.encoder.runtimes.native import NativeRuntime
 from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.encoder.weights.weight import Weight
 
 from .measure import in_turns, read_workloads
+from .runtimes import PEERS
 
 CHECKPOINTS = ("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base")
-OURS, PEER = "spacy-listeners", "CTranslate2"
+OURS = "spacy-listeners"
 WINDOW, OVERLAP, PIECE_BUDGET = 256, 32, 2048
-PEER_BUDGETS = (64, 128, 256, 512, 1024, 2048)
+PEER_BUDGETS = (64, 128, 256, 512, 1024)
 
 
 def read_windows(checkpoint):
@@ -57,13 +56,8 @@ def run_ours(runtime, windows):
     ]
 
 
-def run_peer(encoder, budget, windows):
-    """With several workers, the peer needs as many callers: its Python API blocks."""
-    parts = batches(windows, budget)
-    if encoder.num_encoders == 1:
-        return list(map(encoder.forward_batch, parts))
-    with multiprocessing.pool.ThreadPool(encoder.num_encoders) as pool:
-        return pool.map(encoder.forward_batch, parts, chunksize=1)
+def run_peer(run, budget, windows):
+    return list(map(run, batches(windows, budget)))
 
 
 def speed(run, windows):
@@ -73,72 +67,11 @@ def speed(run, windows):
     return sum(map(len, windows)) / (time.perf_counter() - start)
 
 
-def latency(run, windows):
-    """The median milliseconds for one window."""
-    return median(1000 * len(window) / speed(run, [window]) for window in windows)
-
-
-def served(run, requests, n_processes, seconds=1.5):
-    """The pieces a second that so many processes serve between them, on the same cores."""
-
-    def serve():
-        start, n_pieces, i = time.perf_counter(), 0, 0
-        while (elapsed := time.perf_counter() - start) < seconds:
-            request, i = requests[i % len(requests)], i + 1
-            run(request)
-            n_pieces += sum(map(len, request))
-        speeds.put(n_pieces / elapsed)
-
-    context = multiprocessing.get_context("fork")
-    speeds = context.SimpleQueue()
-    processes = [context.Process(target=serve) for _ in range(n_processes)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    return sum(speeds.get() for _ in processes)
-
-
-def compare(runtime, peer_folder, workloads, n_rounds, throughput_only):
-    ours, n_threads = partial(run_ours, runtime), thread_limit()
-    make_peer = partial(ctranslate2.Encoder, str(peer_folder), compute_type="int8")
-    peers = {
-        "one worker": make_peer(inter_threads=1, intra_threads=n_threads),
-        "a worker for each core": make_peer(inter_threads=n_threads, intra_threads=1),
-    }
-    # Loading the peer changes OpenMP's number of threads, which torch reports and ours follows.
-    torch.set_num_threads(n_threads)
-    tries = {
-        f"{name}, {budget} pieces": partial(run_peer, peers[name], budget)
-        for name, budget in product(peers, PEER_BUDGETS)
-    }
-    for run in (ours, *tries.values()):
-        run(workloads["sentences"][:4])
-    results = {"kernel": runtime.kernel.name, "threads": thread_limit()}
-    for name, windows in workloads.items():
-        best = max(tries, key=lambda each: speed(tries[each], windows[::4]))
-        jobs = {OURS: partial(speed, ours, windows), PEER: partial(speed, tries[best], windows)}
-        results[name] = in_turns(jobs, n_rounds) | {"peer's settings": best}
-    if throughput_only:
-        return results
-    sentences = workloads["sentences"][:64]
-    runs = {OURS: ours, PEER: partial(run_peer, peers["one worker"], WINDOW)}
-    jobs = {name: partial(latency, run, sentences) for name, run in runs.items()}
-    results["latency_ms"] = in_turns(jobs, n_rounds)
-    return results | {"two_processes": share_cores(runtime, workloads, n_rounds)}
-
-
-def share_cores(runtime, workloads, n_rounds):
-    """What two processes serve together, as a ratio to one process."""
-    sentences, results = workloads["sentences"], {}
-    for name, requests in {
-        "sentences": [[s] for s in sentences],
-        "batches": [sentences[:64]],
-    }.items():
-        jobs = {n: partial(served, partial(run_ours, runtime), requests, n) for n in (1, 2)}
-        speeds = in_turns(jobs, n_rounds)
-        results[name] = speeds[2] / speeds[1]
-    return results
+def at_best_budget(run, windows):
+    """The peer with the size of batch that is fastest on a part of the windows."""
+    tries = [partial(run_peer, run, budget) for budget in PEER_BUDGETS]
+    tries[0](windows[:4])
+    return max(tries, key=lambda each: speed(each, windows[::6]))
 
 
 def read_encoder(checkpoint):
@@ -146,25 +79,21 @@ def read_encoder(checkpoint):
     return config, {name: Weight(tensor) for name, tensor in tensors.items()}
 
 
-def measure(checkpoint, n_rounds, throughput_only=False):
-    runtime = NativeRuntime(*read_encoder(checkpoint), "int8")
+def measure(checkpoint, n_rounds, names=tuple(PEERS)):
+    """For each peer, our speed as a ratio to its speed: on sentences, and on documents."""
+    ours = partial(run_ours, NativeRuntime(*read_encoder(checkpoint), "int8"))
+    workloads, ratios = read_windows(checkpoint), {name: [] for name in names}
+    samples = batches(workloads["sentences"][:64], WINDOW)
     with tempfile.TemporaryDirectory() as folder:
-        converter = ctranslate2.converters.TransformersConverter(checkpoint)
-        converter.convert(folder, quantization="int8", force=True)
-        return compare(runtime, folder, read_windows(checkpoint), n_rounds, throughput_only)
-
-
-def report(checkpoint, results):
-    print(f"{checkpoint}, {results['kernel']}, {results['threads']} threads")
-    for name in ("sentences", "documents"):
-        ours, peer, settings = results[name].values()
-        print(f"  {name}: {ours:,.0f} pieces/s, {ours / peer:.2f}x {PEER} ({settings})")
-    if "latency_ms" not in results:
-        return
-    ours, peer = results["latency_ms"].values()
-    print(f"  one sentence: {ours:.2f} ms, {PEER} {peer:.2f} ms")
-    for name, ratio in results["two_processes"].items():
-        print(f"  two processes, {name}: together {ratio:.2f}x one")
+        peers = {name: PEERS[name](checkpoint, folder, samples) for name in names}
+    for windows in workloads.values():
+        ours(windows[:4])
+        runs = {OURS: ours} | {name: at_best_budget(run, windows) for name, run in peers.items()}
+        speeds = in_turns({name: partial(speed, runs[name], windows) for name in runs}, n_rounds)
+        print(checkpoint, "pieces a second:", {name: round(x) for name, x in speeds.items()})
+        for name in names:
+            ratios[name].append(speeds[OURS] / speeds[name])
+    return ratios
 
 
 if __name__ == "__main__":
@@ -173,4 +102,4 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     for checkpoint in args.checkpoints:
-        report(checkpoint, measure(checkpoint, args.rounds))
+        print(measure(checkpoint, args.rounds))

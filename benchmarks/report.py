@@ -1,5 +1,6 @@
 """Printing results, and writing them into docs/benchmarks.md."""
 
+import os
 import re
 from importlib.metadata import version
 from pathlib import Path
@@ -21,9 +22,10 @@ def publish(name, text):
 
 
 def machine():
-    """The CPU and our version, as a sentence."""
+    """The CPU, the cores that this process may use, and our version, as a sentence."""
     info = Path("/proc/cpuinfo").read_text()
     name, family = (re.search(rf"{key}\s*: (.*)", info)[1] for key in ("model name", "cpu family"))
     name += " (Zen 5)" * (name.startswith("AMD") and family == "26")
-    cores = len(re.findall("^processor", info, re.MULTILINE))
-    return f"Version {version('spacy-listeners')}, on {cores} cores: {name}."
+    n_cores = len(os.sched_getaffinity(0))
+    cores = "one core" if n_cores == 1 else f"{n_cores} cores"
+    return f"Version {version('spacy-listeners')}, on {cores}: {name}."

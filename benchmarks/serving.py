@@ -1,7 +1,8 @@
 """The native runtime beside its peers, each pair in turns in one run.
 
-It times fp32 beside torch, int8 beside CTranslate2, also with both held to AVX2, and the start of a
-process without torch beside a blank pipeline. It needs the assets of `project.yml`.
+It times fp32 beside torch, int8 beside other runtimes, also with both held to AVX2, and the start
+of a process without torch beside a blank pipeline. Run it under `taskset -c 0`. It needs the assets
+of `project.yml`.
 """
 
 import argparse
@@ -30,6 +31,8 @@ ONLY_AVX2 = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
+HELD_TO_AVX2 = ("CTranslate2", "OpenVINO")
+"""The peers that obey those variables. ONNX Runtime has no such setting."""
 PEAK = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"
 STARTS = {
     "ours": "import spacy, sys; spacy.load(sys.argv[1])('We left Lisbon on Monday.')",
@@ -51,7 +54,7 @@ def beside_torch(checkpoint, n_rounds):
         jobs = {name: partial(encoders.speed, run, windows) for name, run in runs.items()}
         ours, theirs = in_turns(jobs, n_rounds).values()
         ratios.append(ours / theirs)
-    return ratios
+    return {"torch": ratios}
 
 
 def plain_python():
@@ -90,17 +93,12 @@ def beside_blank(pipeline, n_rounds=7):
     )
 
 
-def beside_ctranslate2(checkpoint, n_rounds):
-    results = encoders.measure(checkpoint, n_rounds, throughput_only=True)
-    encoders.report(checkpoint, results)
-    speeds = results["sentences"], results["documents"]
-    return [each[encoders.OURS] / each[encoders.PEER] for each in speeds]
-
-
-def row(title, compare, args):
-    """Each checkpoint's two ratios, from a new process, since libraries read settings only once."""
-    found = (in_new_process(compare, each, args.rounds) for each in args.checkpoints)
-    return [title, *(" / ".join(f"{ratio:.2f}×" for ratio in ratios) for ratios in found)]
+def rows_of(title, compare, args, *more):
+    """A row for each peer. It runs in a new process, since libraries read settings only once."""
+    found = [in_new_process(compare, each, args.rounds, *more) for each in args.checkpoints]
+    for peer in found[0]:
+        cells = (" / ".join(f"{ratio:.2f}×" for ratio in each[peer]) for each in found)
+        yield [f"{title}, to {peer}", *cells]
 
 
 if __name__ == "__main__":
@@ -110,11 +108,8 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     start = beside_blank(args.pipeline)
-    rows = [
-        row("fp32, to torch", beside_torch, args),
-        row("int8, to CTranslate2", beside_ctranslate2, args),
-    ]
+    rows = [*rows_of("fp32", beside_torch, args), *rows_of("int8", encoders.measure, args)]
     os.environ.update(ONLY_AVX2)
-    rows.append(row("The same, both held to AVX2", beside_ctranslate2, args))
+    rows += rows_of("int8 with AVX2", encoders.measure, args, HELD_TO_AVX2)
     header = ["Sentences / documents", *(each.split("/")[-1] for each in args.checkpoints)]
     publish("serving", f"{table(header, rows)}\n\n{start} {machine()}")
