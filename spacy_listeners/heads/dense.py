@@ -35,13 +35,13 @@ class Inputs(NamedTuple):
     """The kernel and the precision to predict with in C, as `native_way` gives them."""
 
 
-def dense(table_shape: tuple[int, int], n_outputs: int | None = None) -> Model[Inputs, Floats2d]:
+def dense(n_rows: int | None, width: int, n_outputs: int | None = None) -> Model[Inputs, Floats2d]:
     """Its backprop gives the gradient of the vectors, `[n, width]`, and of each lookup's table."""
     return Model(
         "dense",
         forward,
         init=init,
-        dims={"nO": n_outputs, "nI": None, "n_rows": table_shape[0], "width": table_shape[1]},
+        dims={"nO": n_outputs, "nI": None, "n_rows": n_rows, "width": width},
         params=dict.fromkeys(("W", "b", "E", "W_scales", "E_scales")),
         attrs={"dropout_rate": 0.0, "prepared": _Prepared()},
     )

@@ -25,11 +25,14 @@ class Pace:
     epochs: int
     piece_dropout: float = 0.0
     """For a schedule that sees its corpus often enough to learn it by heart."""
+    suits_any_depth: bool = False
+    """Whether a deep encoder takes the full rate. A teacher's vectors keep a student stable."""
 
     def rate_factor(self, width: int, depth: int, lora: bool = False) -> float:
         """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
         if width <= SMALL_WIDTH:
-            by_size = min(1, SMALL_DEPTH / depth)  # At the full rate, 12 layers can collapse.
+            # At the full rate, 12 layers can collapse.
+            by_size = 1 if self.suits_any_depth else min(1, SMALL_DEPTH / depth)
         else:
             by_size = 4 / 15 if width <= 768 else 1 / 15
         rate = self.encoder_rate * by_size * (20 / 3 if lora else 1)

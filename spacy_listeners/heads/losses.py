@@ -7,7 +7,7 @@ import numpy
 from numpy.typing import NDArray
 from thinc.api import get_array_module
 
-from .words import UNKNOWN
+from ..words.alignment import UNKNOWN
 
 Aim = Callable[[Any, Any], Any]
 """For a head's probabilities and the truths, `[rows, labels]` each: the targets to learn.

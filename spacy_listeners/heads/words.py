@@ -4,24 +4,24 @@ A *word* is a token that isn't whitespace. Heads see whitespace only as the gap 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any
+from zlib import crc32
 
 import numpy
 from numpy.typing import NDArray
-from spacy.attrs import DEP, IS_SPACE, SENT_START, SHAPE, SPACY, SUFFIX
+from spacy.attrs import IS_SPACE, SHAPE, SPACY, SUFFIX
 from spacy.tokens import Doc
-from spacy.training import Example
-
-from ..errors import ListenersError
 
 NO_GAP, SPACE, LINE_BREAK, BLANK_LINE, FIRST = range(N_GAPS := 5)
 """What comes before a word. `FIRST` is for the first word of a document."""
-UNKNOWN = -1
 BLANK_LINE_ODDS = 12.0
 """Added to the log-odds of a new sentence after a blank line, of which treebanks show none."""
 CONTEXT = 2
 """How many words on each side give their shape to a word's features."""
+ENDINGS = 1, 2, 4, 5, 6
+"""The lengths of the endings in `letter_ids`. `feature_ids` has the last three letters."""
 
 
 class Words:
@@ -99,37 +99,17 @@ def feature_ids(docs: Sequence[Doc], n_rows: int) -> NDArray:
     return ids
 
 
-def gold_ranges(example: Example) -> tuple[NDArray, NDArray]:
-    """For each predicted token, the first and the last gold word that it overlaps, or `UNKNOWN`."""
-    tokens, words = (
-        ["".join(token.text.split()) for token in doc]
-        for doc in (example.predicted, example.reference)
-    )
-    sizes, gold_sizes = (numpy.array(list(map(len, each)), int) for each in (tokens, words))
-    if "".join(tokens).lower() != "".join(words).lower():
-        raise ListenersError(
-            f"An example's text, {example.predicted.text[:60]!r}, differs from its reference's in "
-            "more than case and whitespace. Make both from the same text."
-        )
-    ends, gold_ends = sizes.cumsum(), gold_sizes.cumsum()
-    first, last = gold_ends.searchsorted([ends - sizes, ends - 1], "right")
-    return numpy.where(sizes, first, UNKNOWN), numpy.where(sizes, last, UNKNOWN)
+def letter_ids(docs: Sequence[Doc], n_rows: int) -> NDArray:
+    """`[tokens, features]`: rows of a table, for each token's length, beginning and endings.
 
-
-def gold_starts(example: Example) -> NDArray:
-    """For each predicted token: 1 if it starts a gold sentence, 0 if not, or `UNKNOWN`.
-
-    A document's first word is unknown, as there is nothing to learn from it.
+    A head needs these to count letters, which an encoder's pieces hide. Saved heads depend on them.
     """
-    first, last = gold_ranges(example)
-    rows = (first != UNKNOWN).nonzero()[0]
-    here, before = first[rows[1:]], last[rows[:-1]]
-    marks, deps = example.reference.to_array([SENT_START, DEP]).T
-    sentences = (marks == 1).cumsum()
-    is_start = sentences[here] != sentences[before]
-    is_known = is_start | (marks[here] != 0)
-    if deps.any():  # spaCy derives the marks from the arcs, so they are wrong where those lack.
-        is_known &= (deps[here] != 0) & (deps[before] != 0)
-    starts = numpy.full(len(first), UNKNOWN)
-    starts[rows[1:][is_known]] = is_start[is_known]
-    return starts
+    hashes = b"".join([_letter_hashes(token.text) for doc in docs for token in doc])
+    return numpy.frombuffer(hashes, numpy.int64).reshape(-1, 2 + len(ENDINGS)) % n_rows
+
+
+@lru_cache(maxsize=2**15)
+def _letter_hashes(text: str) -> bytes:
+    text = text.lower()
+    keys = [f"{len(text)}", f"{len(text)} {text[:3]}", *(f"{-n} {text[-n:]}" for n in ENDINGS)]
+    return numpy.array([crc32(key.encode()) for key in keys], numpy.int64).tobytes()

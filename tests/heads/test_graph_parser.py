@@ -10,7 +10,6 @@ from spacy.training import Example
 
 from spacy_listeners.heads.graph_parser import decoding
 from spacy_listeners.heads.graph_parser.trees import ARC_SCALE, find_trees
-from spacy_listeners.heads.token_tagger.lemmas import apply_edit, edit_between
 from spacy_listeners.native.extension import VARIABLE
 
 from ..support.heads import with_heads
@@ -153,12 +152,3 @@ def test_gold_with_cycles_and_gaps_is_learned_as_far_as_it_goes(bert):
     doc = nlp(broken(nlp)[1].text)
     check_sound(doc)
     assert doc[-1].head.text == "eat"
-
-
-def test_an_edit_makes_its_lemma_and_serves_other_words():
-    generator = random.Random(0)
-    for _ in range(500):
-        form, lemma = ("".join(generator.choices('abAB"ßİΣ', k=k)) for k in (4, 3))
-        assert apply_edit(edit_between(form, lemma), form) == lemma
-    edit = edit_between("Cities", "city")
-    assert (apply_edit(edit, "PONIES"), apply_edit(edit, "dogs")) == ("pony", "")

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 import numpy
 from numpy.typing import NDArray
+from spacy.attrs import ENT_IOB
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
@@ -16,11 +17,11 @@ from thinc.types import Floats2d
 
 from ...errors import ListenersError
 from ...pipeline.scores import drop_overruled
+from ...words.alignment import UNKNOWN, align
 from ..base import Head
 from ..calibration import Judge, tempered
 from ..losses import Aim, at_truths, cross_entropy_by_document
 from ..outputs import output_layer
-from ..words import UNKNOWN
 from .pooling import share_classifier
 from .tag_set import OUTSIDE, TagSet, get_scheme
 from .tokens import IOB_OUTSIDE, Tokens
@@ -175,12 +176,15 @@ class EntityTagger(Head):
         truths = numpy.full(len(doc), UNKNOWN)
         if not len(doc):
             return truths
-        is_word = numpy.zeros(len(doc), bool)
-        is_word[Tokens([doc]).tagged] = True
-        is_outside = numpy.array([iob == IOB_OUTSIDE for iob in example.get_aligned("ENT_IOB")])
-        truths[is_word & is_outside] = index[OUTSIDE]
-        for entity in example.get_aligned_spans_y2x(example.reference.ents):
-            words = entity.start + is_word[entity.start : entity.end].nonzero()[0]
+        alignment, tagged = align(example), Tokens([doc]).tagged
+        first, last = alignment.first[tagged], alignment.last[tagged]
+        n_others = numpy.append(0, (example.reference.to_array(ENT_IOB) != IOB_OUTSIDE).cumsum())
+        truths[tagged[n_others[first] == n_others[last + 1]]] = index[OUTSIDE]
+        for entity in example.reference.ents:
+            own = slice(last.searchsorted(entity.start), first.searchsorted(entity.end))
+            words = tagged[own]
+            if not len(words) or first[own][0] < entity.start or last[own][-1] >= entity.end:
+                continue  # The entity's edges are not those of tokens, so its tags stay unknown.
             for word, tag in zip(words, scheme.tags_for(entity.label_, len(words)), strict=False):
                 if tag not in index and not scheme.strict:  # Some checkpoints lack a few B- tags.
                     tag = scheme.inner + tag[1:]

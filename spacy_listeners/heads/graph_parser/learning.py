@@ -9,13 +9,14 @@ from spacy.attrs import DEP, HEAD, SENT_START
 from spacy.training import Example
 from thinc.api import Model
 
+from ...words.alignment import UNKNOWN, align
 from ..losses import Aim, cross_entropy
-from ..words import NO_GAP, UNKNOWN, Words, changes, gold_ranges, gold_starts
+from ..words import NO_GAP, Words, changes
 from .decoding import LONGEST_SENTENCE, NO_RELATION
 from .model import JOINS, Roles, score_arcs, score_boundaries, score_relations
 
 
-class Gold(NamedTuple):
+class GoldParse(NamedTuple):
     """One value for each predicted token. Any may be `UNKNOWN`."""
 
     boundaries: NDArray
@@ -27,34 +28,28 @@ class Gold(NamedTuple):
     """The hash of the label, or 0 if it is unknown."""
 
 
-def gold_of_all(examples: Sequence[Example]) -> Gold:
-    return Gold(*map(numpy.concatenate, zip(*map(_gold_of, examples), strict=True)))
+def gold_of_all(examples: Sequence[Example]) -> GoldParse:
+    return GoldParse(*map(numpy.concatenate, zip(*map(_gold_of, examples), strict=True)))
 
 
-def _gold_of(example: Example) -> Gold:
+def _gold_of(example: Example) -> GoldParse:
     """Carry a gold parse over to the predicted tokens, as far as it goes.
 
     The first part of a gold word takes its place in the tree, and further parts attach to that.
-    A token that covers several gold words takes the arc of the one whose head lies outside it.
     """
-    first, last = gold_ranges(example)
-    rows = (first != UNKNOWN).nonzero()[0]
+    alignment = align(example)
+    rows = alignment.rows
+    words, is_part = alignment.words[rows], alignment.is_part[rows]
     heads, deps, marks = example.reference.to_array([HEAD, DEP, SENT_START]).T
     heads = heads.astype(numpy.int64) + numpy.arange(len(heads))
-    words = first[rows]
-    for i in (last[rows] > words).nonzero()[0]:
-        covered = range(words[i], last[rows[i]] + 1)
-        words[i] = next((w for w in covered if heads[w] == w or heads[w] not in covered), words[i])
-    # The first predicted token that reaches each gold word. For a gold space, the next word's.
-    token_of = rows[last[rows].searchsorted(heads[words]).clip(max=len(rows) - 1)]
-    is_part = numpy.zeros(len(rows), bool)
-    is_part[1:] = first[rows[1:]] == last[rows[:-1]]
+    # The token in which each head starts. If a head is whitespace, the next word's token.
+    token_of = rows[alignment.last[rows].searchsorted(heads[words]).clip(max=len(rows) - 1)]
     whole = numpy.maximum.accumulate(numpy.where(is_part, 0, rows))
 
-    sentences, offsets = numpy.zeros((2, len(first)), int)
-    gold = Gold(gold_starts(example), sentences, offsets, numpy.zeros(len(first), "uint64"))
+    sentences, offsets = numpy.zeros((2, len(example)), int)
+    gold = GoldParse(alignment.starts, sentences, offsets, numpy.zeros(len(example), "uint64"))
     gold.boundaries[rows[is_part]] = JOINS
-    gold.sentences[rows] = (marks == 1).cumsum()[first[rows]]
+    gold.sentences[rows] = (marks == 1).cumsum()[words]
     gold.offsets[rows] = numpy.where(is_part, whole, token_of) - rows
     gold.relations[rows] = deps[words]
     gold.relations[rows[is_part]] = example.reference.vocab.strings.add(NO_RELATION)

@@ -12,7 +12,7 @@ from thinc.api import Model, get_array_module
 from ...encoder.config import MAX_SIZES
 from ...errors import check_int
 from ..dense import Inputs, dense, native_way, product
-from ..token_tagger.model import FEATURE_TABLE, init_reader, read_tokens
+from ..token_tagger.model import FEATURE_WIDTH, init_reader, read_tokens
 from ..words import N_GAPS, Words
 from .trees import ARC_SCALE, arc_logits, offset_ids
 
@@ -52,9 +52,9 @@ def graph_parser(tok2vec: Model, width: int) -> Model[list[Doc], Any]:
     check_int("hidden_width", width, 2, MAX_SIZES["intermediate_width"])
     layers = [
         tok2vec,
-        dense(FEATURE_TABLE, sum(_widths(width))),
-        dense((N_GAPS, width // 2), 3),
-        dense((N_OFFSETS, width)),
+        dense(None, FEATURE_WIDTH, sum(_widths(width))),
+        dense(N_GAPS, width // 2, 3),
+        dense(N_OFFSETS, width),
     ]
     return Model("graph_parser", forward, init=init, layers=layers, dims={"width": width})
 

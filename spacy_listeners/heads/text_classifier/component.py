@@ -94,8 +94,8 @@ class TextClassifier(Head):
         truths = numpy.stack([self._truths(example.reference) for example in examples])
         found = to_numpy(scores)
         if self.is_multilabel:  # Each label is a choice of its own, between yes and no.
-            pairs = (numpy.stack([each, 1 - each], -1).reshape(-1, 2) for each in (found, truths))
-            truths = aim(*pairs)[:, 0].reshape(found.shape)
+            pairs = (numpy.stack([p.T, 1 - p.T], -1).reshape(-1, 2) for p in (found, truths))
+            truths = aim(*pairs)[:, 0].reshape(found.T.shape).T
         else:
             truths = aim(found, truths)
         losses = truths * numpy.log(found.clip(TINY))

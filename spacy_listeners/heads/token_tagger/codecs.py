@@ -1,13 +1,12 @@
 """For each attribute: from gold tokens to labels, and from scores back to a `Doc`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import groupby
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
-from spacy import attrs
+from spacy import attrs, registry
 from spacy.morphology import Morphology
 from spacy.parts_of_speech import IDS as POS_IDS
 from spacy.tokens import Doc, Token
@@ -15,8 +14,8 @@ from spacy.training import Example
 from spacy.vocab import Vocab
 
 from ...errors import ListenersError
-from ..words import UNKNOWN, Words, gold_ranges, gold_starts
-from .lemmas import apply_edit, edit_between
+from ...words.alignment import UNKNOWN, align
+from ..words import Words
 
 
 class Codec:
@@ -29,6 +28,14 @@ class Codec:
     space_label = "_SP"
     """What whitespace gets, as in spaCy's own pipelines."""
     fixed_labels: tuple[str, ...] = ()
+    """The labels that a new head has before it sees any example."""
+    hides_labels = False
+    """Whether the labels mean nothing to users, and so stay out of `meta.json`."""
+    reads_letters = False
+    """Whether a new head's model also sees each word's length and endings."""
+
+    def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
+        return registry.scorers.get(self.scorer)()(examples, **options)
 
     def is_in(self, doc: Doc) -> bool:
         return any(map(doc.has_annotation, self.attributes))
@@ -36,8 +43,8 @@ class Codec:
     def encode(self, example: Example) -> list[str | None]:
         """Each predicted token's label, or `None`. The parts of a gold word all get its label."""
         gold = example.reference
-        firsts = gold_ranges(example)[0].tolist()
-        return [None if i == UNKNOWN else self.label_of(gold[i]) for i in firsts]
+        words = align(example).words.tolist()
+        return [None if i == UNKNOWN else self.label_of(gold[i]) for i in words]
 
     def label_of(self, token: Token) -> str | None:
         return token.tag_ or None
@@ -57,7 +64,7 @@ class Codec:
     def decode(self, words: Words, scores: Sequence[NDArray], labels: list[str]) -> NDArray:
         """`[tokens, attributes]`"""
         best = numpy.full(len(words.owners), len(labels))
-        best[words.rows] = _best(scores)[words.rows]
+        best[words.rows] = best_labels(scores)[words.rows]
         names, vocab = [*labels, self.space_label], words.docs[0].vocab
         used = numpy.bincount(best).nonzero()[0].tolist()
         table = numpy.zeros((len(names), len(self.attributes)), "uint64")
@@ -93,62 +100,19 @@ def _parse_morph(label: str) -> tuple[int, str]:
     return POS_IDS[pos], Morphology.dict_to_feats(features) or Morphology.EMPTY_MORPH
 
 
-class Lemma(Codec):
-    """A label is an edit of the form. The best one that applies wins, or else the form stays."""
-
-    attributes = (attrs.LEMMA,)
-    assigns = ("token.lemma",)
-    score_weights = {"lemma_acc": 1.0}
-    scorer = "spacy.lemmatizer_scorer.v1"
-
-    def encode(self, example: Example) -> list[str | None]:
-        """The parts of a gold word share its lemma out, since merging them joins their lemmas."""
-        labels: list[str | None] = []
-        firsts, lasts = (each.tolist() for each in gold_ranges(example))
-        ranges = zip(firsts, lasts, example.predicted, strict=True)
-        for (first, last), group in groupby(ranges, lambda each: each[:2]):
-            forms = [token.text for _, _, token in group]
-            lemma = example.reference[first].lemma_ if first == last != UNKNOWN else ""
-            if lemma == "_" != forms[0] or len(lemma) <= sum(map(len, forms[:-1])):
-                labels += [None] * len(forms)  # CoNLL-U writes "_" for a missing lemma.
-                continue
-            for form in forms[:-1]:
-                labels.append(edit_between(form, lemma[: len(form)]))
-                lemma = lemma[len(form) :]
-            labels.append(edit_between(forms[-1], lemma))
-        return labels
-
-    def decode(self, words: Words, scores: Sequence[NDArray], labels: list[str]) -> NDArray:
-        strings = words.docs[0].vocab.strings
-        values = numpy.concatenate([doc.to_array(attrs.ORTH) for doc in words.docs])
-        forms, best = values[words.rows], _best(scores)[words.rows]
-        # Each pair of a form and an edit is worked out once.
-        keys = forms + best.astype("uint64") * numpy.uint64(0x9E3779B97F4A7C15)
-        _, firsts, places = numpy.unique(keys, return_index=True, return_inverse=True)
-        pairs = zip(best[firsts].tolist(), forms[firsts].tolist(), strict=True)
-        found = [strings.add(apply_edit(labels[i], strings[form])) for i, form in pairs]
-        values[words.rows] = numpy.array(found, "uint64")[places]
-        for row in (values == 0).nonzero()[0].tolist():
-            i = words.owners[row]
-            form = words.docs[i][row - words.bounds[i]].text
-            ranked = (-scores[i][row - words.bounds[i]]).argsort().tolist()
-            lemmas = (apply_edit(labels[k], form) for k in ranked)
-            values[row] = strings.add(next(filter(None, lemmas), form))
-        return values[:, None]
-
-
 class SentStart(Codec):
     attributes = (attrs.SENT_START,)
     assigns = ("token.is_sent_start",)
     score_weights = {"sents_f": 1.0, "sents_p": 0.0, "sents_r": 0.0}
     scorer = "spacy.senter_scorer.v1"
     fixed_labels = "I", "S"
+    hides_labels = True
 
     def is_in(self, doc: Doc) -> bool:
         return bool(doc.to_array(attrs.SENT_START)[1:].any())
 
     def encode(self, example: Example) -> list[str | None]:
-        return [None if each == UNKNOWN else "IS"[each] for each in gold_starts(example).tolist()]
+        return [None if i == UNKNOWN else "IS"[i] for i in align(example).starts.tolist()]
 
     def decode(self, words: Words, scores: Sequence[NDArray], labels: list[str]) -> NDArray:
         logits: Any = numpy.concatenate(scores)[words.rows]
@@ -157,8 +121,6 @@ class SentStart(Codec):
         return numpy.where(starts, 1, -1).astype("uint64")[:, None]
 
 
-def _best(scores: Sequence[NDArray]) -> NDArray:
+def best_labels(scores: Sequence[NDArray]) -> NDArray:
+    """`[tokens]`: the index of the best label of each token of all documents."""
     return numpy.concatenate([each.argmax(axis=1) for each in scores])
-
-
-CODECS = {"tag": Codec(), "morph": Morph(), "lemma": Lemma(), "sent_start": SentStart()}

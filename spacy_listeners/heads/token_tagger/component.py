@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy
-import spacy
 from numpy.typing import NDArray
+from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
@@ -13,10 +13,19 @@ from thinc.api import Model, to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
+from ...words.alignment import UNKNOWN
 from ..base import Head
 from ..losses import Aim, at_truths, cross_entropy_by_document
-from ..words import UNKNOWN
-from .codecs import CODECS, Codec
+from .codecs import Codec, Morph, SentStart
+from .lemmas import Lemma, edit_between, is_spelled, spelled_edit_between
+from .model import add_letter_rows
+
+CODECS = {
+    "tag": Codec(),
+    "morph": Morph(),
+    "lemma": Lemma(edit_between),
+    "sent_start": SentStart(),
+}
 
 
 class TokenTagger(Head):
@@ -27,6 +36,8 @@ class TokenTagger(Head):
     scorer: By default, that of spaCy's own component for the attribute.
     """
 
+    FORMAT = 2
+
     def __init__(
         self, vocab: Vocab, model: Model, name: str, attribute: str, scorer: Callable | None
     ) -> None:
@@ -34,12 +45,14 @@ class TokenTagger(Head):
             raise ListenersError(
                 f"`attribute` is {attribute!r}. Write one of: {', '.join(CODECS)}."
             )
-        scorer = scorer or spacy.registry.scorers.get(CODECS[attribute].scorer)()
+        scorer = scorer or CODECS[attribute].score
         super().__init__(vocab, model, name, scorer, attribute=attribute)
         self.cfg["labels"] = list(self.codec.fixed_labels)
 
     @property
     def codec(self) -> Codec:
+        if self.cfg["attribute"] == "lemma" and any(map(is_spelled, self.outputs[:1])):
+            return Lemma(spelled_edit_between)
         return CODECS[self.cfg["attribute"]]
 
     @property
@@ -54,14 +67,25 @@ class TokenTagger(Head):
 
     @property
     def hide_labels(self) -> bool:
-        """Edits and sentence marks would only clutter `meta.json`."""
-        return self.cfg["attribute"] in ("lemma", "sent_start")
+        """Whether spaCy leaves the labels out of `meta.json`."""
+        return self.codec.hides_labels
 
     def is_annotated(self, reference: Doc) -> bool:
         return self.codec.is_in(reference)
 
     def labels_in(self, example: Example) -> Iterable[str]:
         return filter(None, self.codec.encode(example))
+
+    def initialize(
+        self,
+        get_examples: Callable[[], Iterable[Example]],
+        *,
+        nlp: Language | None = None,
+        labels: Sequence[str] | None = None,
+    ) -> None:
+        if self.codec.reads_letters:
+            add_letter_rows(self.model)
+        super().initialize(get_examples, nlp=nlp, labels=labels)
 
     def predict(self, docs: Iterable[Doc]) -> list[NDArray]:
         """Each document's logits, `[tokens, labels]`."""

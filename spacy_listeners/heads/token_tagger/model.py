@@ -11,14 +11,21 @@ from thinc.types import Floats2d
 
 from ...errors import ListenersError
 from ..dense import Inputs, dense, native_way
-from ..words import N_GAPS, feature_ids
+from ..words import N_GAPS, feature_ids, letter_ids
 
-FEATURE_TABLE = 2048, 64
+SHAPE_ROWS, LETTER_ROWS, FEATURE_WIDTH = 2048, 6144, 64
+"""The table of features has rows for `feature_ids`, and in some heads more for `letter_ids`."""
 
 
 def token_tagger(tok2vec: Model) -> Model[list[Doc], list[Floats2d]]:
     """As `spacy.Tagger.v2`, gives `[tokens, labels]`: probabilities in training, else logits."""
-    return Model("token_tagger", forward, init=init, layers=[tok2vec, dense(FEATURE_TABLE)])
+    return Model("token_tagger", forward, init=init, layers=[tok2vec, dense(None, FEATURE_WIDTH)])
+
+
+def add_letter_rows(model: Model) -> None:
+    """Let a `token_tagger` model that isn't initialized yet see each word's length and endings."""
+    if model.name == "token_tagger" and not model.layers[1].has_dim("n_rows"):
+        model.layers[1].set_dim("n_rows", SHAPE_ROWS + LETTER_ROWS)
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list[Floats2d], Callable]:
@@ -40,7 +47,7 @@ def read_tokens(
 ) -> tuple[Floats2d, Callable]:
     """Apply a `dense` layer to all tokens of the documents. Gives `[tokens, outputs]`."""
     vectors, backprop_tok2vec = tok2vec(docs, is_train)
-    ids = feature_ids(docs, layer.get_dim("n_rows"))
+    ids = _table_rows(layer, docs)
     outputs, backprop = layer(Inputs(ids, vectors, native=native_way(tok2vec)), is_train)
     return outputs, lambda d_outputs: backprop_tok2vec(_split(backprop(d_outputs)[0], docs))
 
@@ -53,10 +60,20 @@ def init_reader(tok2vec: Model, layer: Model, docs: list[Doc]) -> None:
             "This head needs one vector for each token. Write @architectures = "
             '"spacy-listeners.LastLayerListener.v1" in its `tok2vec` block.'
         )
-    layer.initialize(X=Inputs(feature_ids(docs, FEATURE_TABLE[0]), vectors))
-    table: Any = numpy.random.normal(0, 0.2, FEATURE_TABLE)
+    if not layer.has_dim("n_rows"):
+        layer.set_dim("n_rows", SHAPE_ROWS)
+    layer.initialize(X=Inputs(_table_rows(layer, docs), vectors))
+    table: Any = numpy.random.normal(0, 0.2, layer.get_param("E").shape)
     table[:N_GAPS] = 0  # So a kind of gap that the corpus lacks has no effect.
     layer.set_param("E", layer.ops.asarray2f(table))
+
+
+def _table_rows(layer: Model, docs: Sequence[Doc]) -> Any:
+    """`[tokens, features]`: the rows of the layer's table that each token adds up."""
+    ids = feature_ids(docs, SHAPE_ROWS)
+    if layer.get_dim("n_rows") == SHAPE_ROWS:
+        return ids
+    return numpy.hstack([ids, SHAPE_ROWS + letter_ids(docs, LETTER_ROWS)])
 
 
 def _split(rows: Any, docs: Sequence[Doc]) -> list[Floats2d]:
