@@ -10,6 +10,8 @@ from typing import Any
 from spacy.language import Language
 from spacy.tokens import Doc
 
+from ..words.multiword import multiword_tokens
+
 SPANS_KEY = "sc"
 SMALL_WIDTH, SMALL_DEPTH = 384, 6
 """The size of all-MiniLM-L6-v2, on which the paces were measured."""
@@ -61,6 +63,7 @@ ANNOTATIONS: dict[str, Callable[[Doc, Any], list[str]]] = {
     "morph": _features,
     "lemma": lambda doc, pipe: [token.lemma_ for token in doc if token.lemma_.strip("_")],
     "sent_start": lambda doc, pipe: ["S" for token in doc[1:] if token.is_sent_start],
+    "words": lambda doc, pipe: [doc[i].text for i in multiword_tokens(doc)],
     "dep": lambda doc, pipe: [token.dep_ for token in doc if token.dep],
     "ents": lambda doc, pipe: [entity.label_ for entity in doc.ents],
     "spans": _spans,
@@ -133,6 +136,7 @@ OURS = [
     _token_tagger("morphologizer", "morph"),
     _token_tagger("trainable_lemmatizer", "lemma", has_labels=False),
     _token_tagger("senter", "sent_start"),
+    _token_tagger("expander", "words", has_labels=False),
     Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser", "learn_tokens": True}, 3.0),
     _classifier("textcat", exclusive=True, factory="text_classifier"),
     _classifier("textcat_multilabel", exclusive=False, factory="text_classifier"),

@@ -157,7 +157,8 @@ def _take_gaps(tokens: list[Surface], text: str) -> None:
             end += 1
         gaps.append(text[start:end])
     for token, gap in zip(tokens[:-1], gaps, strict=False):
-        token.gap = gap
+        if token.gap in (None, "", " "):  # `SpacesAfter` can say more, such as a line break.
+            token.gap = gap
     if tokens[-1].gap is None:
         tokens[-1].gap = " "
 

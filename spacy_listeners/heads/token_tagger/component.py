@@ -19,12 +19,14 @@ from ..losses import Aim, at_truths, cross_entropy_by_document
 from .codecs import Codec, Morph, SentStart
 from .lemmas import Lemma, edit_between, is_spelled, spelled_edit_between
 from .model import add_letter_rows
+from .multiword import Multiword
 
 CODECS = {
     "tag": Codec(),
     "morph": Morph(),
     "lemma": Lemma(edit_between),
     "sent_start": SentStart(),
+    "words": Multiword(),
 }
 
 
