@@ -6,7 +6,7 @@ It counts the gradients' norms too, although clipping needs those anyway.
 import time
 
 from spacy_listeners.engine import finite, optimizer
-from spacy_listeners.listeners.layers import head
+from spacy_listeners.listeners.layers import listener
 
 from .contender import Contender
 
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     contender = Contender("spacy-listeners", "sentence-transformers/all-MiniLM-L6-v2", {})
     contender.training()
     optimizer.squared_norms = timed(optimizer.squared_norms)
-    head.is_finite = finite.is_finite = timed(finite.is_finite)
+    listener.is_finite = finite.is_finite = timed(finite.is_finite)
     began = time.perf_counter()
     for _ in range(8):
         contender.training()

@@ -42,7 +42,7 @@ def output_digest(nlp):
 
 def save(model, replaced, folder):
     nlp = build(model)
-    weights = nlp.get_pipe("transformer").source.engine.snapshot.encoder.weights
+    weights = nlp.get_pipe("transformer").engine.snapshot.encoder.weights
     size = sum(weight.nbytes for weight in weights.values())
     if replaced:
         replace_listeners(nlp, "tagger")

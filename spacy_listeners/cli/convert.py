@@ -40,7 +40,7 @@ def convert(
     from ..files import write_file
     from ..io.gold import read_gold
     from ..io.options import ReadOptions
-    from ..listeners.unannotated import SPAN_KEYS
+    from ..listeners.updates import SPAN_KEYS
 
     if target.suffix != ".spacy":
         raise ListenersError(f"{target} must end in .spacy.")

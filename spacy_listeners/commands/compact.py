@@ -10,8 +10,8 @@ from ..errors import ListenersError
 from ..files import write_file
 from ..heads import dense
 from ..listeners.configure import configure
-from ..listeners.copies import as_saved
 from ..listeners.layers.transformer import engines_in, nodes_of
+from ..listeners.saving import as_saved
 
 
 def owners(nlp: Language) -> dict[str, list[Engine]]:

@@ -11,10 +11,9 @@ from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
 from ..engine.stages import Stage
 from ..errors import ListenersError
-from ..listeners.checks import check_heads
-from ..listeners.component import shared_encoders
+from ..listeners.component import check_heads, shared_encoders
 from ..listeners.layers.find import listeners_of, listening
-from ..listeners.layers.listener import check_fit
+from ..listeners.layers.listener import misfit
 from ..listeners.layers.transformer import engines_in
 
 FORMAT = 1
@@ -36,7 +35,7 @@ def describe(nlp: Language) -> dict[str, Any]:
             "listeners": [
                 {
                     "kind": each.layer.name.removesuffix("_listener"),
-                    "encoder": each.teacher and owners.get(each.teacher),
+                    "encoder": owners.get(each.link.shared or each.engine),  # type: ignore[arg-type]
                 }
                 for each in listening(pipe)
             ],
@@ -122,17 +121,17 @@ def _errors(nlp: Language) -> Iterator[str]:
     for _, pipe in nlp.components:
         for listener in listening(pipe):
             try:
-                engine = listener.link.resolve().engine
-                if engine.has_weights:
-                    check_fit(listener.layer, engine.snapshot.encoder.config)
+                message = misfit(listener.layer, listener.link.resolve())
             except ListenersError as error:
-                yield str(error)
+                message = str(error)
+            if message:
+                yield message
 
 
 def _warnings(nlp: Language) -> Iterator[str]:
-    heard = {each.link.wiring.source for _, pipe in nlp.components for each in listening(pipe)}
+    heard = {each.link.shared for _, pipe in nlp.components for each in listening(pipe)}
     for name, encoder in shared_encoders(nlp).items():
-        if encoder.source not in heard:
+        if encoder.engine not in heard:
             yield f"Nothing listens to {name!r}. Remove it, unless you need `doc.tensor`."
     for _, pipe in nlp.components:
         for each in listeners_of(pipe):

@@ -39,12 +39,12 @@ def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list
     for head in heads:
         replace_listeners(nlp, head)
     heard = {
-        listener.link.wiring.source
+        listener.link.shared
         for name, pipe in nlp.components
         if name not in unwanted
         for listener in listening(pipe)
     }
-    idle = [n for n, e in shared_encoders(nlp).items() if e.source not in heard and not e.keep]
+    idle = [n for n, e in shared_encoders(nlp).items() if e.engine not in heard and not e.keep]
     removed = [name for name in nlp.component_names if name in (*unwanted, *idle)]
     inline_variables(nlp, "")
     for name in removed:

@@ -1,18 +1,20 @@
-"""spaCy's private lists of a pipeline's components, for changing them while other threads run."""
+"""What a pipeline needs from spaCy and Thinc, and their public APIs don't give."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from spacy.language import Language
+from thinc.api import Model
 
 
 @contextmanager
 def adding(nlp: Language, name: str, factory: str, config: dict[str, Any]) -> Iterator[Any]:
     """Build a component, and put it into the pipeline only if the block succeeds.
 
-    It takes the place of any component of that name in one step. `add_pipe` would show it before
-    it has weights, and `replace_pipe` would leave a moment without it.
+    It replaces any component of that name in one step, so other threads can go on predicting.
+    `add_pipe` would show it without weights, and `replace_pipe` leaves a moment without either.
     """
     old_config = nlp._pipe_configs.get(name)
     try:
@@ -30,3 +32,27 @@ def adding(nlp: Language, name: str, factory: str, config: dict[str, Any]) -> It
     else:
         nlp._components.append((name, component))
     nlp._link_components()
+
+
+def component_being_added() -> dict[str, Any]:
+    """The arguments of the `create_pipe` call that is under way, such as `self` and `config`.
+
+    spaCy doesn't tell an architecture which pipeline it is built for, so this reads the call stack.
+    """
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not Language.create_pipe.__code__:
+        frame = frame.f_back
+    return frame.f_locals if frame else {}
+
+
+def pipeline_that_sources() -> tuple[Any, str] | None:
+    """For `get_pipe`: if spaCy calls it to source a component, the new pipeline and name."""
+    caller = sys._getframe(2)
+    if caller.f_code is Language.create_pipe_from_source.__code__:
+        return caller.f_locals["self"], caller.f_locals["name"]
+    return None
+
+
+def drop_gradients(layer: Model) -> None:
+    """Delete a layer's gradients. Thinc can only zero them, and then still applies momentum."""
+    layer._params._grads.clear()

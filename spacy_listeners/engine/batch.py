@@ -10,8 +10,8 @@ from spacy.tokens import Doc
 from thinc.types import Floats3d
 
 from ..errors import ListenersError
-from .gather import Gradients
 from .output import Backprop, Output, View, tokens_key
+from .plan import Gradients
 from .snapshot import Views
 
 

@@ -1,9 +1,10 @@
-"""The owner of all that changes about one encoder."""
+"""An encoder's mutable state: its current weights, its gradient and its training batch."""
 
 import copy
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,48 +12,46 @@ from spacy.tokens import Doc
 from thinc.api import Ops, xp2torch
 
 from ..compat.extras import check_torch
-from ..compat.forks import Lock
-from ..encoder.devices import pack_size
-from ..encoder.encoder import Encoder, only_int8
+from ..encoder.encoder import only_int8
 from ..encoder.pieces.splitter import get_splitter
 from ..encoder.weights import lora
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
-from .averages import OptimizerKeys
 from .batch import OpenBatch
-from .device import current_device
 from .finite import Skips, checked_rate
-from .history import Dependent, History, first_state
+from .history import Dependent, History, OptimizerKeys, first_state_id
 from .origin import Parts
 from .output import Backprop, Output, View
 from .plan import tokens_of
 from .saving import Contents
-from .settings import Settings
-from .snapshot import Snapshot
+from .settings import Settings, current_device
+from .snapshot import Snapshot, make_snapshot
 
 
 class Engine:
     """Holds the current weights, the pending gradient and the open batch, and serves readers.
 
-    The weights are in an immutable `Snapshot`, which also leads to the stored output. An open batch
-    may owe them a step, so whatever uses them gets them from `_settled`.
+    The weights are in an immutable `Snapshot`, which also leads to the stored output. Predicting,
+    copying and saving change nothing. Each method that changes the weights first calls `end_batch`.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, name: str = "") -> None:
         self.settings = settings
+        self.name = name
+        """The name of the shared encoder's component. A copy keeps the name of its original."""
         self.device = current_device()
         self.history = History()
         self.optimizer_keys = OptimizerKeys()
         self.readers: WeakKeyDictionary[Hashable, View] = WeakKeyDictionary()
-        """Who reads this encoder beside its owner, and in which view."""
+        """The links that read this encoder, each with its view, and a component that has `keep`."""
         self._snapshot: Snapshot | None = None
         self._batch: OpenBatch | None = None
-        self._gradients: dict[str, Any] = {}
+        self.gradients: dict[str, Any] = {}
+        """The torch gradient of each weight that has one, which the next step uses."""
         self._private: set[str] = set()
         """The weights whose memory this engine cloned and has not handed out since, through
         `contents`. Nothing else can see that memory, so a step may write to it in place."""
         self._rounded_from: Mapping[str, str] = {}
-        self._settling = Lock()
         self._skips = Skips()
         self._is_averaged = False
 
@@ -62,7 +61,7 @@ class Engine:
 
     @property
     def snapshot(self) -> Snapshot:
-        """For sizes, pieces and settings. To read or keep the weights, call `contents`."""
+        """The current encoder. A step may overwrite its weights, so keep only `contents()`."""
         if self._snapshot is None:
             raise ListenersError(
                 "The encoder has no weights yet. Call `nlp.initialize()`, or load a saved "
@@ -71,18 +70,8 @@ class Engine:
             )
         return self._snapshot
 
-    def _settled(self) -> Snapshot:
-        """Close any open batch, take the step that it owes, and give the resulting snapshot."""
-        with self._settling():  # Other threads that predict must wait until the step is whole.
-            batch, self._batch = self._batch, None  # First, so that an interrupted batch is gone.
-            if batch is not None:
-                batch.close()
-                if batch.optimizer is not None:
-                    self._step(batch.optimizer)
-        return self.snapshot
-
     def _use(self, snapshot: Snapshot) -> None:
-        """Make the snapshot current, and move to its place in the tree of stages."""
+        """Make the snapshot current, and move this engine to its place in the tree of stages."""
         for stage in self._snapshot.stages if self._snapshot else ():
             stage.leave(self)
         for stage in snapshot.stages:
@@ -101,45 +90,44 @@ class Engine:
         """Start from a config, tensors and a splitter that no head has been trained with."""
         config, tensors, splitter = parts
         weights = {name: Weight(tensor).deduplicated() for name, tensor in tensors.items()}
-        self.restore(Contents(config, weights, splitter, first_state(weights, splitter.digest)))
+        state_id = first_state_id(weights, splitter.digest)
+        self.restore(Contents(config, weights, splitter, state_id))
 
     def contents(self) -> Contents | None:
         """The encoder as it is now, which later training will not change. `None` if it is empty."""
         if not self.has_weights:
             return None
-        now = self._settled()
         self._private.clear()
-        state: Any = self.history.state
-        return Contents(
-            now.encoder.config,
-            now.encoder.weights,
-            now.windower.splitter,
-            state,
-            self._rounded_from,
-        )
+        encoder, splitter = self.snapshot.encoder, self.snapshot.windower.splitter
+        state_id: Any = self.history.state_id
+        return Contents(encoder.config, encoder.weights, splitter, state_id, self._rounded_from)
 
     def restore(self, contents: Contents | None) -> None:
         """Take over what `contents` gave, here or in another engine. No tensor is copied."""
         if contents is not None:
-            snapshot = self._build(self.settings, contents)
-            self.contents()  # No open batch or private memory may outlast the old weights.
-            self._gradients.clear()
-            for reader in self._dependents() if contents.state != self.history.state else ():
-                reader.before_loading()
-            self.history, self._rounded_from = History(contents.state), contents.rounded_from
+            snapshot = make_snapshot(self.settings, contents, self.device)
+            self.end_batch()
+            self._private.clear()
+            self.gradients.clear()
+            if contents.state_id != self.history.state_id:
+                for reader in self._dependents():
+                    reader.before_loading()
+            self.history, self._rounded_from = History(contents.state_id), contents.rounded_from
             self._use(snapshot)
 
     def assign(self, weights: Mapping[str, Weight]) -> None:
-        """Put these in the place of the weights with the same names."""
-        now = self._settled()
+        """Replace the weights that have these names."""
+        self.end_batch()
+        now = self.snapshot
         self._private -= weights.keys()
         self._use(Snapshot(now.encoder.succeeded_by(weights), now.windower, now.piece_budget))
 
     def prepare_change(self, changes: Mapping[str, Any]) -> Callable[[], None]:
         """Check new settings, and return a function that puts them into effect."""
         settings = self.settings.changed(changes)
+        self.end_batch()
         contents = self.contents()
-        snapshot = contents and self._build(settings, contents)
+        snapshot = contents and make_snapshot(settings, contents, self.device)
         idle = snapshot and not snapshot.encoder.rates
         if idle and changes.get("lora_rank") and "frozen" not in changes:
             raise ListenersError(
@@ -148,7 +136,7 @@ class Engine:
             )
 
         new_rank = settings.lora_rank != self.settings.lora_rank
-        if new_rank and (self._is_averaged or self._gradients):
+        if new_rank and (self._is_averaged or self.gradients):
             raise ListenersError(
                 "`lora_rank` cannot change inside `use_params`, or between an update and its step: "
                 "the averages or the gradient belong to the old weights. Change it afterwards."
@@ -156,44 +144,47 @@ class Engine:
 
         def commit() -> None:
             if new_rank:
-                self.optimizer_keys.renew(keep_loan=self.settings.lora_rank is None)
+                self.optimizer_keys.renew(keep_borrowed=self.settings.lora_rank is None)
             self.settings = settings
             if snapshot:
-                for name in self._gradients.keys() - snapshot.encoder.rates:
-                    del self._gradients[name]  # This weight has just been frozen.
+                for name in self.gradients.keys() - snapshot.encoder.rates:
+                    del self.gradients[name]  # This weight has just been frozen.
                 self._use(snapshot)
 
         return commit
 
     def move_to(self, device: str) -> None:
-        contents = self.contents()
+        self.end_batch()
         self.device = device
-        self.restore(contents)
+        self.restore(self.contents())
 
-    def _build(self, settings: Settings, contents: Contents) -> Snapshot:
-        config, weights, splitter = contents.config, contents.weights, contents.splitter
-        settings.origin.check(config)
-        if splitter.n_pieces > config.n_pieces:
-            raise ListenersError(
-                f"The tokenizer has {splitter.n_pieces} pieces, but the weights have embeddings "
-                f"for {config.n_pieces}. Use the tokenizer that belongs to these weights."
-            )
-        windower = settings.make_windower(config, splitter)
-        encoder = Encoder(config, weights, settings, self.device)
-        return Snapshot(encoder, windower, pack_size(settings.piece_budget, encoder.device))
+    def gives_same(self, other: "Engine") -> bool:
+        """Whether the two encoders have equal weights and equal settings for prediction."""
+        if self is other or not (self.has_weights and other.has_weights):
+            return self is other
+        return self.snapshot.stages[-1] is other.snapshot.stages[-1] or (
+            self.history.state_id == other.history.state_id and self.snapshot.equals(other.snapshot)
+        )
+
+    def copy_for(self, view: View) -> "Engine":
+        """A copy for one reader, which gives what this encoder gives now, also in `use_params`."""
+        copied = copy.deepcopy(self)
+        copied.settings = replace(self.settings, view=view)
+        copied.optimizer_keys.borrow_from(self.optimizer_keys)
+        return copied
 
     def __deepcopy__(self, memo: dict) -> "Engine":
         """A copy shares the weights' memory, and has no gradient and its own optimizer state."""
-        copied = Engine(self.settings)
+        copied = Engine(self.settings, self.name)
         copied.device = self.device
         copied.restore(self.contents())
         return copied
 
     def __reduce__(self) -> tuple:
-        """Pickle writes each object once, and so each `Weight`, however many copies hold it."""
+        """Pickle writes each `Weight` once, however many copies of the encoder hold it."""
         contents: Any = self.contents()
         state = contents and contents._replace(splitter=contents.splitter.json)
-        return Engine, (self.settings,), state
+        return Engine, (self.settings, self.name), state
 
     def __setstate__(self, contents: Any) -> None:
         self.restore(contents._replace(splitter=get_splitter(contents.splitter)))
@@ -204,17 +195,18 @@ class Engine:
         """Serve the encoder's owner: a shared encoder's component, or a wrapper."""
         if (batch := self._batch) and batch.holds(docs):  # The component annotates in mid-step.
             return batch.peek(docs, view)
-        return self._settled().predict(ops, docs, view, reader)
+        return self.snapshot.predict(ops, docs, view, reader)
 
     def begin_update(
         self, ops: Ops, docs: Sequence[Doc], view: View
     ) -> tuple[list[Output], Backprop]:
         """Serve a wrapper that trains. Its gradient goes straight to the weights."""
         self.check_trainable()
-        now = self._settled()
+        self.end_batch()
+        now = self.snapshot
         if not now.encoder.rates:
             return now.predict(ops, docs, view, self), discard
-        views, backprop = now.begin_update(ops, self._gradients, docs, [view])
+        views, backprop = now.begin_update(ops, self.gradients, docs, [view])
         return views[view], lambda d_docs: backprop({(view, i): d for i, d in enumerate(d_docs)})
 
     def read(
@@ -222,7 +214,7 @@ class Engine:
     ) -> tuple[list[Output], Backprop]:
         """Serve a listener from the open batch, from the store, or by encoding."""
         if train and self._batch and not self._batch.is_current(reader, docs):
-            self._settled()
+            self.end_batch()
         if self._batch and train:
             return self._batch.read(reader, docs, view)
         if self._batch and self._batch.holds(docs):
@@ -245,22 +237,25 @@ class Engine:
     ) -> None:
         """Start collecting the gradients that these listeners report for these documents."""
         self.check_trainable()
-        self._settled()
-        if not self._gradients:
-            # No step is pending, so heads that were waiting for one must not get a later one's id.
+        self.end_batch()
+        if not self.gradients:
+            # Heads that enrolled for a step which never came must not follow a later one.
             self.history.followers.clear()
 
         def encode(missing: Sequence[Doc], view: View) -> Any:
             views = {view, *self.readers.values()}
-            return self.snapshot.begin_update(ops, self._gradients, missing, views)
+            return self.snapshot.begin_update(ops, self.gradients, missing, views)
 
         if learners and self.snapshot.encoder.rates:
-            self._batch = OpenBatch(docs, learners, encode, add_loss, self._settled)
+            self._batch = OpenBatch(docs, learners, encode, add_loss, self.end_batch)
 
-    def gradients(self) -> dict[str, Any]:
-        """The torch gradient of each weight that has one. The next step uses this very dict."""
-        self._settled()
-        return self._gradients
+    def end_batch(self) -> None:
+        """Run the open batch's backward pass, and any step that `finish_update` has put off."""
+        batch, self._batch = self._batch, None  # Cleared first, in case the pass is interrupted.
+        if batch:
+            batch.close()
+            if batch.optimizer is not None:
+                self._step(batch.optimizer)
 
     def finish_update(self, optimizer: Any) -> None:
         """Step the weights that have a gradient. The others stay as they are, even under decay."""
@@ -268,20 +263,22 @@ class Engine:
             # `nlp.update(sgd=...)` calls this before any head has run. The shallow copy shares the
             # optimizer's state, and keeps this step's rates while the schedules move on.
             self._batch.optimizer = copy.copy(optimizer)
-        elif self.gradients():
-            self._step(optimizer)
+        else:
+            self.end_batch()
+            if self.gradients:
+                self._step(optimizer)
 
     def _step(self, optimizer: Any) -> None:
         from .optimizer import Update, squared_norms, step
 
         rates = self.snapshot.encoder.rates
-        names = [name for name in rates if name in self._gradients]
+        names = [name for name in rates if name in self.gradients]
         if not names:
             return
         rate = checked_rate(optimizer)
-        norms = squared_norms(self._gradients, names)
+        norms = squared_norms(self.gradients, names)
         if skipped := not math.isfinite(sum(norms)):
-            self._gradients.clear()
+            self.gradients.clear()
         self._skips.note(skipped=skipped, whose="an encoder")
         if skipped:
             return
@@ -298,7 +295,7 @@ class Engine:
             for name, norm in zip(names, norms, strict=True):
                 tensor = weights[name].tensor
                 written[name] = lora.in_use(Weight(tensor))
-                key, gradient = (self.optimizer_keys.id, name), self._gradients.pop(name)
+                key, gradient = (self.optimizer_keys.id, name), self.gradients.pop(name)
                 updates.append(Update(key, tensor, gradient, norm**0.5, rates[name]))
             step(optimizer, updates)
         finally:
@@ -319,7 +316,8 @@ class Engine:
     @contextmanager
     def use_params(self, averages: Mapping[tuple[int, str], Any]) -> Iterator[None]:
         """Use an optimizer's averages of the weights for as long as the block lasts."""
-        original = self._settled().encoder.weights
+        self.end_batch()
+        original = self.snapshot.encoder.weights
         swapped = {
             name: Weight(xp2torch(average).to(original[name].device, copy=True))
             for name in original

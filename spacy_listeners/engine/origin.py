@@ -6,7 +6,7 @@ So what needs torch is imported in `read`, and loading a pipeline never gets the
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
 from ..encoder.pieces.splitter import Splitter
@@ -15,16 +15,6 @@ from ..errors import ListenersError, check_int
 
 Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
 """All that an encoder starts from: its sizes, its weights by name, and its tokenizer."""
-
-
-class Origin(Protocol):
-    """Where an encoder's first weights come from."""
-
-    def read(self, texts: Iterable[Tokens] = ()) -> Parts:
-        """`texts` are those that the encoder will train on. Only trimming reads them."""
-
-    def check(self, config: EncoderConfig) -> None:
-        """Refuse weights that contradict the config block."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +48,7 @@ class Pretrained:
         return trim_vocabulary(*parts, texts, self.trim_to) if self.trim_to else parts
 
     def check(self, config: EncoderConfig) -> None:
-        pass
+        """This block states no sizes that the weights could contradict."""
 
 
 @dataclass(frozen=True)
@@ -101,3 +91,6 @@ class Explicit:
                     f"The config says {name} = {stated!r}, but the weights have {name} = "
                     f"{found!r}. Correct the config, or name other weights."
                 )
+
+
+Origin = Pretrained | Explicit

@@ -27,7 +27,7 @@ class Contents(NamedTuple):
     config: EncoderConfig
     weights: Mapping[str, Weight]
     splitter: Splitter
-    state: str
+    state_id: str
     rounded_from: Mapping[str, str] = {}
     """For each int8 matrix, the key of the fp32 one that it was made from."""
 
@@ -87,9 +87,10 @@ def to_chunks(contents: Contents | None) -> list[storage.Chunk]:
     """`None` stands for an encoder that has not been initialized."""
     if contents is None:
         return storage.to_chunks({}, {})
-    config, weights, splitter, state, rounded_from = contents
+    config, weights, splitter, state_id, rounded_from = contents
     check_weights(weights)
-    metadata = {"config": json.dumps(asdict(config)), "tokenizer": splitter.json, "lineage": state}
+    sizes = json.dumps(asdict(config))
+    metadata = {"config": sizes, "tokenizer": splitter.json, "lineage": state_id}
     added = {"rounded_from": json.dumps(rounded_from)} if is_quantized(weights) else {}
     if isinstance(base := _BASE.get(), Base):
         in_base = {name: w.key for name, w in weights.items() if w.key in base.weights}

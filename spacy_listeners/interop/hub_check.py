@@ -35,8 +35,8 @@ def compare_with_source(
 ) -> Agreement:
     """Run a pipeline from `import_model`, and the model `source` in fp32, on the texts."""
     (_, encoder), (factory, head) = nlp.pipeline
-    snapshot = encoder.source.engine.snapshot  # type: ignore[attr-defined]
-    prompt = encoder.source.engine.settings.prompt or ""  # type: ignore[attr-defined]
+    snapshot = encoder.engine.snapshot  # type: ignore[attr-defined]
+    prompt = encoder.engine.settings.prompt or ""  # type: ignore[attr-defined]
     library = "sentence-transformers" if factory == "text_embedder" else "transformers"
     try:
         module = import_module(library.replace("-", "_"))

@@ -103,11 +103,11 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
     for place, old in olds.items():
         set_dot_to_object(draft, place, block_for(old, upstream=place))
     model = build(draft["model"])
-    listeners = {each.link.stated.upstream: each for each in listeners_of(model)}
+    listeners = {each.link.upstream: each for each in listeners_of(model)}
     replaced = {}
     for place, old in olds.items():
         found = listeners[place]
-        pooled = found.link.stated.view.rows == "pieces"
+        pooled = found.link.view.rows == "pieces"
         old.pooling.layers = [found.layer.layers[-1].layers[0] if pooled else Node("reduce_mean")]
         replaced[found.outer] = old.tree
     entries = read_model(path, model, replaced)
@@ -117,8 +117,8 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
         listener = found.layer
         if old.encoder is None:
             engine = get_engine(_upstream(encoders, old.block.get("upstream", "*")))
-            found.link.saved.state = engine.history.state
-            init_for(listener, engine.snapshot.encoder.config)
+            found.link.state_id = engine.history.state_id
+            init_for(listener, engine)
         else:
             get_engine(found.outer.layers[0]).adopt(old.encoder.read())
             found.outer.initialize()

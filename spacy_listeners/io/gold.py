@@ -15,7 +15,7 @@ from spacy.tokens import Doc
 
 from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
-from ..listeners.unannotated import SPAN_KEYS
+from ..listeners.updates import SPAN_KEYS
 from .corpus import read_entries
 from .doc_bin import read_doc_bin
 from .finding import find_sources

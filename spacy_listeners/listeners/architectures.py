@@ -1,21 +1,23 @@
-"""The registered builders. They read no file: that happens in `initialize`.
+"""The registered architectures. They read no file: checkpoints are read in `initialize`.
 
-The config system reads signatures, so each encoder's builder has to spell out the shared settings.
+The config system reads signatures, so both encoders have to list all the settings.
 """
 
-from dataclasses import replace
 from typing import Any
 
 from thinc.api import Model
 
-from ..compat.stack import component_being_added
-from ..engine.origin import Explicit, Pretrained
+from ..compat.language import component_being_added
+from ..engine.engine import Engine
+from ..engine.origin import Explicit, Origin, Pretrained
 from ..engine.settings import SETTING_NAMES, Settings
 from .blocks import our_blocks
 from .host import host
 from .layers.listener import Kind, listener
 from .layers.transformer import transformer
 from .layers.wrapper import wrapper
+
+SIZES = ("width", "n_layers", "n_heads", "intermediate_width", "embedding_width", "n_positions")
 
 
 def build_pretrained_transformer(
@@ -42,25 +44,7 @@ def build_pretrained_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
-    settings = Settings(
-        origin=Pretrained(name, revision, tokenizer_settings, trim_to),
-        precision=precision,
-        frozen=frozen,
-        frozen_layers=frozen_layers,
-        frozen_dropout=frozen_dropout,
-        learn_rate_factor=learn_rate_factor,
-        layer_decay=layer_decay,
-        lora_rank=lora_rank,
-        gradient_checkpointing=gradient_checkpointing,
-        dropout=dropout,
-        piece_dropout=piece_dropout,
-        pieces=pieces,
-        prompt=prompt,
-        window=window,
-        overlap=overlap,
-        piece_budget=piece_budget,
-    )
-    return _build(settings, wrapped_listener)
+    return _encoder(Pretrained(name, revision, tokenizer_settings, trim_to), locals())
 
 
 def build_transformer(
@@ -93,49 +77,27 @@ def build_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder of stated sizes, with random weights or those of a checkpoint that fits."""
-    sizes = {
-        "width": width,
-        "n_layers": n_layers,
-        "n_heads": n_heads,
-        "intermediate_width": intermediate_width,
-        "embedding_width": embedding_width,
-        "n_positions": n_positions,
-    }
-    stated = {name: size for name, size in sizes.items() if size is not None}
-    settings = Settings(
-        origin=Explicit(family, stated, tokenizer, weights, tokenizer_settings),
-        precision=precision,
-        frozen=frozen,
-        frozen_layers=frozen_layers,
-        frozen_dropout=frozen_dropout,
-        learn_rate_factor=learn_rate_factor,
-        layer_decay=layer_decay,
-        lora_rank=lora_rank,
-        gradient_checkpointing=gradient_checkpointing,
-        dropout=dropout,
-        piece_dropout=piece_dropout,
-        pieces=pieces,
-        prompt=prompt,
-        window=window,
-        overlap=overlap,
-        piece_budget=piece_budget,
-    )
-    return _build(settings, wrapped_listener)
+    arguments = dict(locals())
+    sizes = {name: arguments[name] for name in SIZES if arguments[name] is not None}
+    return _encoder(Explicit(family, sizes, tokenizer, weights, tokenizer_settings), arguments)
 
 
-def _build(settings: Settings, wrapped_listener: Model | None) -> Model:
+def _encoder(origin: Origin, arguments: dict[str, Any]) -> Model:
+    """An encoder or a wrapper, from the arguments of one of the two functions above."""
+    settings = {name: arguments[name] for name in SETTING_NAMES}
     if call := component_being_added():
         host(call["self"])
         if _has_frozen_dropout(call.get("config", {})):
-            settings = replace(settings, frozen_dropout=True)
-    encoder = transformer(settings)
-    return encoder if wrapped_listener is None else wrapper(encoder, wrapped_listener)
+            settings["frozen_dropout"] = True
+    encoder = transformer(Engine(Settings(origin=origin, **settings)))
+    wrapped = arguments["wrapped_listener"]
+    return encoder if wrapped is None else wrapper(encoder, wrapped)
 
 
 def _has_frozen_dropout(component: dict[str, Any]) -> bool:
-    """Bring the blocks that version 0.1.0 filled up to date, and say whether all have it on.
+    """Add `frozen_dropout = true` to encoder blocks saved by 0.1.0. Say if all blocks have it.
 
-    That version always applied dropout in frozen layers. Its blocks state all other settings.
+    Version 0.1.0 always applied dropout in frozen layers. Its blocks list all the other settings.
     """
     blocks = [block for _, block in our_blocks(component, "Transformer")]
     for block in blocks:
@@ -144,18 +106,10 @@ def _has_frozen_dropout(component: dict[str, Any]) -> bool:
     return bool(blocks) and all(block.get("frozen_dropout") is True for block in blocks)
 
 
-def _listener(
-    kind: Kind,
-    upstream: str,
-    pooling: Any,
-    grad_factor: float,
-    width: int | None,
-    linear_map: bool = False,
-    n_layers: int | None = None,
-) -> Model:
+def _listener(kind: Kind, **arguments: Any) -> Model:
     if call := component_being_added():
         host(call["self"])
-    return listener(kind, upstream, pooling, grad_factor, width, linear_map, n_layers)
+    return listener(kind, **arguments)
 
 
 def build_last_layer_listener(
@@ -167,7 +121,7 @@ def build_last_layer_listener(
     linear_map: bool = False,
 ) -> Model:
     """One vector for each token, from the last layer."""
-    return _listener("last_layer", upstream, pooling, grad_factor, width, linear_map)
+    return _listener("last_layer", **locals())
 
 
 def build_scalar_weighting_listener(
@@ -178,7 +132,7 @@ def build_scalar_weighting_listener(
     width: int | None = None,
 ) -> Model:
     """One vector for each token, from a learned mix of the embeddings and all layers."""
-    return _listener("scalar_weighting", upstream, pooling, grad_factor, width)
+    return _listener("scalar_weighting", **locals())
 
 
 def build_layers_listener(
@@ -191,7 +145,7 @@ def build_layers_listener(
     n_layers: int | None = None,
 ) -> Model:
     """For each document, a list of token vectors: the embeddings', then each layer's."""
-    return _listener("layers", upstream, pooling, grad_factor, width, linear_map, n_layers)
+    return _listener("layers", **locals())
 
 
 def build_document_listener(
@@ -203,4 +157,4 @@ def build_document_listener(
     linear_map: bool = False,
 ) -> Model:
     """One vector for each document, over all its windows: their "start" markers, or the "mean"."""
-    return _listener("document", upstream, pooling, grad_factor, width, linear_map)
+    return _listener("document", **locals())

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from spacy.language import Language
 from spacy.util import copy_config, registry, set_dot_to_object
-from thinc.api import Model
+from thinc.api import Config, Model
 
 from ..engine.origin import Pretrained
 from ..engine.settings import SETTING_NAMES, Settings
@@ -27,7 +27,7 @@ def get_component(nlp: Language, name: str) -> Any:
 def our_blocks(
     block: Mapping[str, Any], *kinds: Kind, prefix: str = ""
 ) -> Iterator[tuple[str, Any]]:
-    """Each block of one of these kinds, with its path. Wrapped listeners are left out."""
+    """Each of our config blocks of these kinds, with its path, but not those inside a wrapper."""
     for key, value in block.items():
         if isinstance(value, dict) and key != "wrapped_listener":
             name = value.get("@architectures", "")
@@ -37,12 +37,12 @@ def our_blocks(
                 yield from our_blocks(value, *kinds, prefix=f"{prefix}{key}.")
 
 
-def listener_blocks(head: str, pipe: Any, config: Any) -> list[tuple[Listener, str, Any]]:
+def listener_blocks(nlp: Language, head: str, whole: Config) -> list[tuple[Listener, str, Any]]:
     """Each listener of a component, with the path and the values of its block or its wrapper's.
 
-    config: The component's block, interpolated.
+    whole: The pipeline's config, interpolated.
     """
-    listeners = listeners_of(pipe)
+    listeners, config = listeners_of(nlp.get_pipe(head)), whole["components"][head]
     blocks = {
         path: block
         for path, block in our_blocks(config, "Listener", "Transformer")
@@ -61,8 +61,8 @@ def listener_blocks(head: str, pipe: Any, config: Any) -> list[tuple[Listener, s
 def in_model_order(config: Mapping[str, Any], blocks: Mapping[str, Any]) -> list[str]:
     """The paths of some of a head's blocks, in the order in which their layers stand in its model.
 
-    Only the architecture knows that order. So this builds it anew, with a listener in the place of
-    each block, and the path as its `upstream`.
+    Only the architecture knows that order. So this builds the model anew, with a listener in the
+    place of each block, and with the block's path as that listener's `upstream`.
     """
     if len(blocks) < 2:
         return list(blocks)
@@ -72,11 +72,11 @@ def in_model_order(config: Mapping[str, Any], blocks: Mapping[str, Any]) -> list
         if "Listener." not in listener["@architectures"]:
             listener = {"@architectures": "spacy-listeners.LastLayerListener.v1"}
         set_dot_to_object(marked, path, {**listener, "upstream": path})
-    return [each.link.stated.upstream for each in listeners_of(build(marked["model"]))]
+    return [each.link.upstream for each in listeners_of(build(marked["model"]))]
 
 
 def encoder_block(settings: Settings) -> dict[str, Any]:
-    """The block that builds an encoder with these settings, which may be in no config any more."""
+    """The config block for these settings, for an encoder whose component has been removed."""
     origin = dict(vars(settings.origin))
     kind = "PretrainedTransformer" if isinstance(settings.origin, Pretrained) else "Transformer"
     return {
@@ -92,10 +92,10 @@ def build(block: Mapping[str, Any]) -> Model:
 
 
 def inline_variables(nlp: Language, head: str) -> None:
-    """Put values in the place of the variables that replacement would break.
+    """Put values in the place of the config variables that replacing a listener would break.
 
-    Those that point into `[components]` would dangle once the encoder is removed, or come to mean
-    the wrapper. And a variable that stands for a whole block cannot be edited.
+    A variable that points into `[components]` would dangle once the encoder is removed, or come to
+    mean the wrapper. And a block that is given as a variable cannot be edited.
     """
     config = nlp.config.interpolate()
     for name in nlp.component_names:

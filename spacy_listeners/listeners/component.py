@@ -1,10 +1,12 @@
 """The `shared_encoder` component."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import srsly
+from spacy import ty
 from spacy.language import Language
 from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
@@ -13,19 +15,19 @@ from thinc.api import Model, Optimizer
 from thinc.layers.residual import init as init_residual
 from thinc.types import Floats2d
 
+from ..engine.origin import Origin, Pretrained
 from ..engine.output import TOKEN_VECTORS
-from ..errors import ListenersError
+from ..engine.plan import full_batches
+from ..errors import ListenersError, ListenersWarning
 from ..pipeline.vectors import KEPT_VIEWS, keep_output, use_contextual_similarity
-from .batches import full_batches
-from .checks import check_heads, warn_of_sentence_model
 from .host import host
 from .layers.find import listening
 from .layers.link import Link, link_of
-from .layers.source import Source
-from .layers.transformer import is_transformer, nodes_of
+from .layers.transformer import get_engine, is_transformer, nodes_of
 from .replace import wrap_block, wrap_listener
 
 FILENAME = "encoder.safetensors"
+OTHER_PLUGINS_LISTENERS = ("tok2vec-listener", "transformer-listener")
 
 
 class SharedEncoder(TrainablePipe):
@@ -39,8 +41,8 @@ class SharedEncoder(TrainablePipe):
                 f"The model of {name!r} must be spacy-listeners.PretrainedTransformer.v1 or "
                 "spacy-listeners.Transformer.v1, without `wrapped_listener`."
             )
-        # Set before the listeners, so that a deep copy meets the source before their links.
-        self.source = Source(model, name)
+        self.engine = get_engine(model)
+        self.engine.name = name
         self.vocab = nlp.vocab
         self.model = model
         self.name = name
@@ -51,12 +53,12 @@ class SharedEncoder(TrainablePipe):
         model.attrs.update(replace_listener=wrap_listener, replace_listener_cfg=wrap_block)
         host(nlp)
 
-    # What spaCy expects of a component that has listeners. They are linked in `wiring`.
+    # What spaCy expects of a component that has listeners. `wiring.py` does the linking.
 
     @property
     def listener_map(self) -> dict[str, list[Model]]:
         linked = {
-            head: [each for each in listeners if link_of(each).wiring.source is self.source]
+            head: [each for each in listeners if link_of(each).shared is self.engine]
             for head, listeners in self._listener_map.items()
         }
         return {head: listeners for head, listeners in linked.items() if listeners}
@@ -74,18 +76,18 @@ class SharedEncoder(TrainablePipe):
         return list(self.listener_map)
 
     def find_listeners(self, component: Any) -> None:
-        # The listeners of spaCy's own tok2vec read `doc.tensor`, so it must stay theirs.
+        # Listeners of spaCy's own tok2vec read `doc.tensor`, so we must not overwrite that.
         self._spares_tensor |= any(node.name == "tok2vec-listener" for node in nodes_of(component))
         if listeners := [each.layer for each in listening(component)]:
             self._listener_map[component.name] = listeners
             _size_residuals_by_input(component.model)
 
     def add_listener(self, listener: Model, component_name: str) -> None:
-        link_of(listener).attach(self.source)
+        link_of(listener).attach(self.engine)
         self._listener_map.setdefault(component_name, []).append(listener)
 
     def remove_listener(self, listener: Model, component_name: str) -> bool:
-        if linked := link_of(listener).wiring.source is self.source:
+        if linked := link_of(listener).shared is self.engine:
             link_of(listener).attach(None)
         return linked
 
@@ -106,17 +108,16 @@ class SharedEncoder(TrainablePipe):
 
         if nlp is not None:
             check_heads(nlp)
-        is_new = not self.source.engine.has_weights
-        self.source.engine.initialize(docs())
+        is_new = not self.engine.has_weights
+        self.engine.initialize(docs())
         self.model.initialize()
         if is_new and not self.listeners and not self.keep:
-            warn_of_sentence_model(self.source.engine.settings.origin)
+            _warn_of_sentence_model(self.engine.settings.origin)
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
         """Encode in batches that fill a pack, however small `batch_size` is."""
-        engine = self.source.engine
         # Without weights, `predict` raises the error, where spaCy's error handler gets it.
-        budget = engine.snapshot.piece_budget if engine.has_weights else 0
+        budget = self.engine.snapshot.piece_budget if self.engine.has_weights else 0
         for docs in full_batches(stream, batch_size, budget):
             if len(docs) > batch_size and self._try_together(docs):
                 yield from docs
@@ -131,10 +132,10 @@ class SharedEncoder(TrainablePipe):
         return True
 
     def predict(self, docs: Iterable[Doc]) -> list[Floats2d]:
-        """Each document's token vectors. What the listeners need is left for them to take."""
+        """Each document's token vectors. The engine stores each listener's output too."""
         docs = list(docs)
-        engine, ops = self.source.engine, self.model.ops
-        if self.keep:  # This is set here, because pickling loses an engine's readers.
+        engine, ops = self.engine, self.model.ops
+        if self.keep:  # Register on each call, because pickling loses an engine's readers.
             engine.readers[self] = KEPT_VIEWS[self.keep]
         outputs = engine.predict(ops, docs, TOKEN_VECTORS, engine)
         if self.keep:
@@ -146,7 +147,7 @@ class SharedEncoder(TrainablePipe):
     def set_annotations(self, docs: Sequence[Doc], vectors: Sequence[Any]) -> None:
         for doc, tensor in zip(docs, vectors, strict=True):
             if not (self._spares_tensor and doc.tensor.size):
-                doc.tensor = tensor.copy()  # Later components may edit it before a listener reads.
+                doc.tensor = tensor.copy()  # A listener must not see later edits to the tensor.
         use_contextual_similarity(docs)
 
     def finish_doc(self, doc: Doc) -> Doc:
@@ -163,21 +164,19 @@ class SharedEncoder(TrainablePipe):
     ) -> dict[str, float]:
         """Open a batch for the listeners to read and report to.
 
-        `drop` is the heads' dropout. The encoder's is set in its model block.
+        `drop` is the heads' dropout. The encoder's dropout is set in its model block.
         """
         validate_examples(examples, "SharedEncoder.update")
         totals = {} if losses is None else losses
-        name = self.name
-        totals.setdefault(name, 0.0)
+        totals.setdefault(self.name, 0.0)
 
         def add_loss(loss: float) -> None:
-            totals[name] += loss
+            totals[self.name] += loss
 
-        engine = self.source.engine
         docs = [example.predicted for example in examples]
-        links = [reader for reader in engine.readers if isinstance(reader, Link)]
-        is_taught = any(link.stated.grad_factor for link in links)
-        engine.open_batch(self.model.ops, docs, links if is_taught else [], add_loss)
+        links = [reader for reader in self.engine.readers if isinstance(reader, Link)]
+        is_taught = any(link.grad_factor for link in links)
+        self.engine.open_batch(self.model.ops, docs, links if is_taught else [], add_loss)
         if sgd not in (None, False):
             self.finish_update(sgd)
         return totals
@@ -208,6 +207,62 @@ class SharedEncoder(TrainablePipe):
 
 def shared_encoders(nlp: Language) -> dict[str, SharedEncoder]:
     return {name: pipe for name, pipe in nlp.components if isinstance(pipe, SharedEncoder)}
+
+
+def check_heads(nlp: Language) -> None:
+    """Refuse a head whose listener cannot give it what it needs."""
+    has_other_encoder = any(
+        isinstance(pipe, ty.ListenedToComponent)
+        and nlp.get_pipe_meta(name).factory != "shared_encoder"
+        for name, pipe in nlp.components
+    )
+    configs = nlp.config.interpolate()["components"]
+    for name, pipe in nlp.components:
+        foreign = [node.name for node in nodes_of(pipe) if node.name in OTHER_PLUGINS_LISTENERS]
+        if foreign and not has_other_encoder:
+            raise ListenersError(
+                f"The component {name!r} has a {foreign[0]}, which cannot read a shared_encoder "
+                "and would give zeros. Write @architectures = "
+                '"spacy-listeners.LastLayerListener.v1" in its `tok2vec` block.'
+            )
+        if nodes_of(pipe):
+            _check_rows(name, configs[name].get("model", {}))
+
+
+def _check_rows(name: str, block: dict[str, Any]) -> None:
+    """Refuse a listener that doesn't give token vectors in one of spaCy's own architectures."""
+    if not block.get("@architectures", "").startswith("spacy."):
+        return
+    tok2vec = block.get("tok2vec", {})
+    listener = (tok2vec.get("wrapped_listener") or tok2vec).get("@architectures", "")
+    if listener.startswith("spacy-listeners.LayersListener."):
+        raise ListenersError(
+            f"The component {name!r} needs one vector for each token, and a LayersListener "
+            "gives one for each layer. Write @architectures = "
+            '"spacy-listeners.ScalarWeightingListener.v1" to mix the layers.'
+        )
+    if listener.startswith("spacy-listeners.DocumentListener."):
+        raise ListenersError(
+            f"The component {name!r} needs one vector for each token, and a DocumentListener "
+            'gives one for each document. Write @architectures = "spacy-listeners.'
+            'LastLayerListener.v1", or to classify texts make the model '
+            '"spacy-listeners.TextClassifier.v1".'
+        )
+
+
+def _warn_of_sentence_model(origin: Origin) -> None:
+    """Warn if a sentence model is used without heads, as its user probably wants `doc.vector`."""
+    from ..encoder.hub import CheckpointFiles
+
+    if not isinstance(origin, Pretrained) or origin.name is None:
+        return
+    if CheckpointFiles(origin.name, origin.revision).find("modules.json"):
+        warnings.warn(
+            f"{origin.name!r} is a sentence-transformers model. Its pooling is left out, so "
+            "`doc.vector` is not its embedding. To get that, run `listeners import` on it.",
+            ListenersWarning,
+            stacklevel=2,
+        )
 
 
 def _size_residuals_by_input(head: Model) -> None:

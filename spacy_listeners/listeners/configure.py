@@ -1,12 +1,13 @@
 """Changing the settings of an encoder that is already in a pipeline."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from spacy.language import Language
 
 from ..engine.engine import Engine
-from ..errors import ListenersError
+from ..errors import ListenersError, check_int
 from .blocks import get_component, inline_variables, our_blocks
 from .layers.find import listening
 from .layers.transformer import engines_in
@@ -37,7 +38,7 @@ def configure_components(
             "spacy-listeners.unfreeze.v1."
         )
     listeners = [name for name in components if listening(get_component(nlp, name))]
-    for name in listeners:  # First, so that no copy inherits what is meant for the shared encoder.
+    for name in listeners:  # Copy first, so that no copy inherits the shared encoder's changes.
         replace_listeners(nlp, name, **components[name])
     for name, settings in components.items():
         if name not in listeners:
@@ -45,8 +46,8 @@ def configure_components(
     return nlp
 
 
-def unfreeze_components(steps: Mapping[str, int], nlp: Language, info: Mapping[str, Any]) -> None:
-    """The config is left as it is, so that it describes how the training starts."""
+def _unfreeze(steps: Mapping[str, int], nlp: Language, info: Mapping[str, Any]) -> None:
+    """The work of `unfreeze.v1`. The config isn't edited, so that it says how training starts."""
     for name, step in steps.items():
         engines = _own_engines(nlp, name)
         if name in nlp.config["training"].get("frozen_components", []):
@@ -78,3 +79,19 @@ def _apply(engines: list[Engine], settings: Mapping[str, Any]) -> None:
     changes = [engine.prepare_change(settings) for engine in engines]
     for commit in changes:
         commit()
+
+
+def make_configure(*, components: dict[str, dict[str, Any]]) -> Callable:
+    """For `[initialize.after_init]`: set encoders' settings, by component name.
+
+    The callback reaches sourced components, whose blocks a config cannot edit. A head that still
+    listens gets its own copy of the encoder, with these settings.
+    """
+    return partial(configure_components, components)
+
+
+def make_unfreeze(*, steps: dict[str, int]) -> Callable:
+    """For `[training.before_update]`: lift `frozen` and `frozen_layers`, by component and step."""
+    for name, step in steps.items():
+        check_int(f"steps.{name}", step, 0, 10**12)
+    return partial(_unfreeze, steps)

@@ -21,13 +21,11 @@ from ..engine.saving import Base, relative_to
 from ..errors import ListenersError
 from ..files import check_format, write_file
 from .blocks import get_component, our_blocks
-from .checks import check_parameters
-from .component import shared_encoders
-from .copies import as_saved
 from .host import add_for_good, host
 from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, is_transformer, nodes_of
-from .wiring import wire_head
+from .saving import as_saved
+from .wiring import encoders_before, wire_head
 
 FORMAT = 1
 RESERVED_NAMES = ("vocab", "tokenizer", "meta", "config")
@@ -50,9 +48,7 @@ def save_head(nlp: Language, name: str, path: str | Path) -> None:
             f"{name!r} is not a head on a spacy-listeners encoder. The pipeline's heads are: "
             f"{', '.join(heads) or 'none'}."
         )
-    others = set(nlp.component_names) - {name}
-    check_parameters(nlp, others)
-    with as_saved(nlp, others):
+    with as_saved(nlp, set(nlp.component_names) - {name}):
         base = _base_for_saving(nlp, head)
         own = Base.of(filter(None, map(Engine.contents, engines_in(head))))
         with relative_to(base):
@@ -90,7 +86,7 @@ def load_head(nlp: Language, path: str | Path, name: str | None = None) -> Any:
 
 
 def _base_for_saving(nlp: Language, head: Any) -> Base:
-    if shared := [encoder.source.engine for encoder in shared_encoders(nlp).values()]:
+    if shared := encoders_before(nlp, None).values():
         return Base.of(filter(None, map(Engine.contents, shared)))
     frozen = []
     for engine in engines_in(head):
@@ -213,10 +209,10 @@ def _link(nlp: Language, name: str, head: Any) -> None:
     wire_head(nlp, name, head)
     try:
         for listener in listening(head):
-            source = listener.link.resolve()
-            if listener.link.mismatch(source.engine):
+            engine = listener.link.resolve()
+            if listener.link.mismatch(engine):
                 raise ListenersError(
-                    f"It listens to a base encoder, and this pipeline's {source.name!r} is another "
+                    f"It listens to a base encoder, and this pipeline's {engine.name!r} is another "
                     "or has been trained on since. Load it into the pipeline that it comes from."
                 )
     except ListenersError:

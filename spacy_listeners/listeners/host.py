@@ -1,11 +1,11 @@
-"""The one door to spaCy: what only the `Language` object can do for our components.
+"""The methods of `Language` that our components need to extend.
 
-spaCy has no hook for these: heads are its own classes, and cannot be extended. So a pipeline that
-builds or sources a component of ours becomes an instance of a subclass of its own class.
+spaCy has no hooks for wiring, training or saving a whole pipeline. So a pipeline that builds or
+sources a component of ours becomes an instance of `Host`, as well as of its own class.
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,31 +17,29 @@ from spacy.tokens import Doc
 from spacy.util import load_config
 from thinc.api import Config, Optimizer
 
-from ..compat.stack import component_being_added
+from ..compat.language import pipeline_that_sources
 from ..engine.engine import Engine
+from ..engine.plan import full_batches
 from ..engine.saving import TENSORS_FILE, relative_to
+from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
 from ..files import updating_folder
-from . import checksums, scores
-from .batches import announced
-from .checks import check_parameters
-from .copies import as_saved, prepare_to_load
+from . import checksums
 from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
 from .replace import check_for_spacy, replace_listeners
-from .requirements import state_requirements
-from .scores import Scores
-from .updates import at_working_rate, start_anew, updating
-from .wiring import is_apart, source_of, wire
+from .saving import as_saved, check_parameters, prepare_to_load, state_requirements
+from .updates import Scores, at_working_rate, base_model_scores, restore_scores, updating
+from .wiring import encoders_before, is_apart, wire
 
 MAX_MSGPACK_BYTES = 2**32 - 2**20
 
 
 class Host(Language):
-    # An instance gets no `__init__`, so these are defaults, which are replaced and never edited.
+    # `host` runs no `__init__`, so these are class defaults: replace them, and never edit them.
     _sourced_scores: Scores = {}
     lasting_strings: frozenset[str] = frozenset()
-    """Those that heads from `load_head` need."""
+    """The strings that heads from `load_head` need, which no memory zone may free."""
 
     # Wiring
 
@@ -51,20 +49,21 @@ class Host(Language):
         super()._link_components()
 
     def get_pipe(self, name: str) -> Any:
-        """This is also the only call that a source gets when another pipeline takes from it."""
-        pipe, call = super().get_pipe(name), component_being_added()
-        if call.get("source") is self and (listeners_of(pipe) or engines_in(pipe)):
-            wire(self)  # The component may be in a third pipeline too.
-            host(taker := call["self"])
-            own = self._sourced_scores.get(name, self.meta.get("performance", {}))
-            taker._sourced_scores = {**taker._sourced_scores, call["name"]: own}
+        """Also prepare a pipeline that sources this component: spaCy has no other call for that."""
+        pipe, sourcing = super().get_pipe(name), pipeline_that_sources()
+        if sourcing and (listeners_of(pipe) or engines_in(pipe)):
+            taker, new_name = sourcing
+            wire(self)  # Another pipeline may have sourced the component, and linked it there.
+            host(taker)
+            scores = self._sourced_scores.get(name, self.meta.get("performance", {}))
+            taker._sourced_scores = {**taker._sourced_scores, new_name: scores}
         return pipe
 
     def replace_listeners(self, tok2vec_name: str, pipe_name: str, listeners: Iterable) -> None:
         self._link_components()
         enabled: dict[str, Any] = dict(self.pipeline)
-        if listeners and source_of(enabled.get(tok2vec_name)) and pipe_name in enabled:
-            enabled[tok2vec_name].source.engine.contents()  # It may still owe a step.
+        is_ours = tok2vec_name in encoders_before(self, None)
+        if listeners and is_ours and tok2vec_name in enabled and pipe_name in enabled:
             check_for_spacy(self, pipe_name)
             if any(is_apart(self, pipe_name, each.link) for each in listening(enabled[pipe_name])):
                 return replace_listeners(self, pipe_name)  # spaCy would copy the wrong weights.
@@ -77,7 +76,7 @@ class Host(Language):
         return self._finished(super().__call__(text, **options), options.get("disable", ()))
 
     def pipe(self, texts: Iterable, **options: Any) -> Iterator:
-        """Give heads with own encoders the full batches that a shared encoder makes for itself."""
+        """Call each `finish_doc`, and let heads with their own encoders encode full batches."""
         if options.get("as_tuples"):  # spaCy calls this again, without the tuples.
             yield from super().pipe(texts, **options)
             return
@@ -87,13 +86,13 @@ class Host(Language):
             for name, pipe in self.pipeline
             if name not in disable
             for each in listeners_of(pipe)
-            if each.owns_engine or each.link.wiring.held
+            if each.owns_engine or each.link.copy
             if (engine := each.engine) and engine.has_weights
         }
         if snapshots and options.get("n_process", 1) == 1:  # Workers get their own batches.
             docs = super().pipe(texts, disable=self.component_names)
             size = options.get("batch_size") or self.batch_size
-            texts = announced(docs, size, list(snapshots.values()))
+            texts = _announced(docs, size, list(snapshots.values()))
         with closing(super().pipe(texts, **options)) as results:  # type: ignore[type-var]
             for doc in results:
                 yield self._finished(doc, disable)
@@ -110,7 +109,7 @@ class Host(Language):
 
     @contextmanager
     def memory_zone(self, mem: Any = None) -> Iterator[Any]:
-        """A head that is loaded while a zone is open outlives it, and so must its strings."""
+        """Keep the strings of a head that `load_head` adds while the memory zone is open."""
         before = self.lasting_strings
         try:
             with super().memory_zone(mem) as pool:
@@ -122,7 +121,7 @@ class Host(Language):
     # Training
 
     def get_pipe_meta(self, name: str) -> Any:
-        """spaCy keeps one for each factory, but what a head of ours sets follows its settings."""
+        """spaCy has one meta for each factory, but what our heads assign depends on settings."""
         meta = super().get_pipe_meta(name)
         own = getattr(dict(self.components).get(name), "own_meta", None)
         return replace(meta, **own) if own else meta
@@ -131,16 +130,11 @@ class Host(Language):
         wire(self)
         optimizer = super().initialize(*arguments, **options)
         kept = {n: each for n, each in self._sourced_scores.items() if n not in self.pipe_names}
-        self._sourced_scores = scores.of_base_model(self) | kept
+        self._sourced_scores = base_model_scores(self) | kept
         return optimizer
 
     def create_optimizer(self) -> Optimizer:
         return at_working_rate(super().create_optimizer)
-
-    def resume_training(self, **options: Any) -> Optimizer:
-        optimizer = super().resume_training(**options)
-        start_anew(self)
-        return optimizer
 
     def update(self, *arguments: Any, **options: Any) -> dict[str, float]:
         if options.get("losses") is None:
@@ -151,15 +145,6 @@ class Host(Language):
         learned = {name for name, loss in losses.items() if loss != before.get(name, 0)}
         self._sourced_scores = {n: s for n, s in self._sourced_scores.items() if n not in learned}
         return losses
-
-    @contextmanager
-    def use_params(self, params: dict | None) -> Iterator[None]:
-        """The copies that heads hold are no layers of theirs, so Thinc doesn't reach them."""
-        copies = {each.link.wiring.held for _, pipe in self.pipeline for each in listening(pipe)}
-        with super().use_params(params), ExitStack() as stack:
-            for each in filter(None, copies) if params else ():
-                stack.enter_context(each.engine.use_params(params))  # type: ignore[arg-type]
-            yield
 
     def evaluate(self, examples: Iterable, **options: Any) -> dict[str, Any]:
         """Calibrate the heads that have learned, since only this call is given held-out data."""
@@ -204,15 +189,14 @@ class Host(Language):
         parts = srsly.msgpack_loads(bytes_data)
         checksums.check_parts(parts, self._with_models(exclude))
         config = Config().from_bytes(parts.get("config.cfg", b""), interpolate=False)
-        del parts  # spaCy unpacks them again.
+        del parts  # Free this memory, because spaCy unpacks the bytes again.
         prepare_to_load(self, config, exclude)
         super().from_bytes(bytes_data, exclude=exclude)
         check_parameters(self, exclude)
         return self
 
     def _saving(self, exclude: Collection[str]) -> AbstractContextManager:
-        check_parameters(self, exclude)
-        scores.restore(self, self._sourced_scores)
+        restore_scores(self, self._sourced_scores)
         return as_saved(self, exclude)
 
     def _with_models(self, exclude: Collection[str]) -> list[str]:
@@ -241,8 +225,16 @@ def _check_size(name: str, component: Any) -> None:
         )
 
 
+def _announced(stream: Iterable[Doc], batch_size: int, snapshots: list[Snapshot]) -> Iterator[Doc]:
+    """Pass the documents on, once the encoders know which of them to encode together."""
+    for docs in full_batches(stream, batch_size, max(each.piece_budget for each in snapshots)):
+        for snapshot in snapshots:
+            snapshot.expect(docs)
+        yield from docs
+
+
 def _without_hooks(docs: Iterable[Doc]) -> Iterator[Doc]:
-    """A worker cannot return a document's hooks, and would warn. `finish_doc` sets ours again."""
+    """Remove our hooks, which a worker process cannot return. `finish_doc` sets them again."""
     for doc in docs:
         for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
             for name, hook in list(hooks.items()):
@@ -254,8 +246,8 @@ def _without_hooks(docs: Iterable[Doc]) -> Iterator[Doc]:
 def host(nlp: Language) -> None:
     """Give the pipeline the methods of `Host`.
 
-    This changes its class, because methods that are set on an instance refer back to it. That
-    cycle would keep a dropped pipeline's weights in memory until the next full garbage collection.
+    This changes the pipeline's class. Methods set on the instance would make a reference cycle,
+    which keeps a dropped pipeline's weights in memory until the next full garbage collection.
     """
     if not isinstance(nlp, Host):
         nlp.__class__ = _hosting(nlp.__class__)  # type: ignore[arg-type]

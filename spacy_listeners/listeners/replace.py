@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from spacy.language import Language
@@ -13,9 +13,9 @@ from ..errors import ListenersError, ListenersWarning
 from .blocks import encoder_block, get_component, inline_variables, listener_blocks
 from .layers.find import Listener, listening
 from .layers.link import link_of
-from .layers.transformer import get_engine
+from .layers.transformer import get_engine, transformer
 from .layers.wrapper import wrapper
-from .wiring import sources_before, wire
+from .wiring import encoders_before, is_apart, wire
 
 
 def replace_listeners(
@@ -27,53 +27,55 @@ def replace_listeners(
     wherever they lie, and works on disabled components. If it fails, nothing has changed.
 
     upstream: Replace only the listeners of the shared encoder with this name.
-    settings: Encoder settings for the copy, such as `lora_rank`. It inherits the others.
+    settings: Encoder settings for the copy, such as `lora_rank`. The copy inherits the others.
     """
-    head = get_component(nlp, component)
+    listeners = listening(get_component(nlp, component))
     get_component(nlp, upstream or component)
-    for source in sources_before(nlp, None).values():
-        source.engine.contents()  # A step that the encoder still owes may leave the head behind.
     wire(nlp)
-    chosen = [
-        each
-        for each in listening(head)
-        if upstream in (None, each.link.resolve(is_train=True).name)
-    ]
+    chosen = [x for x in listeners if upstream in (None, x.link.resolve(is_train=True).name)]
     if not chosen:
         raise ListenersError(
             f"{component!r} has no listener to {repr(upstream) if upstream else 'an encoder'}. "
             "Name a head that has not been replaced yet."
         )
-    replace_these(nlp, component, chosen, settings)
+    _replace(nlp, component, chosen, settings)
 
 
-def replace_these(
-    nlp: Language, component: str, listeners: list[Listener], settings: Mapping[str, Any]
-) -> None:
-    head = nlp.get_pipe(component)
+def give_encoders_to_learners(nlp: Language, exclude: Collection[str]) -> None:
+    """Replace the listeners of heads that are to train, and have no shared encoder to follow."""
+    for name, head in nlp.pipeline:
+        for listener in listening(head) if name not in exclude else ():
+            link = listener.link
+            if link.shared not in encoders_before(nlp, name).values() and is_apart(nlp, name, link):
+                link.announce_copy()
+                _replace(nlp, name, [listener], {})
+
+
+def _replace(nlp: Language, name: str, listeners: list[Listener], settings: dict[str, Any]) -> None:
     wrappers = {each: wrapped_copy(each.layer) for each in listeners}
     for each in wrappers.values():
         get_engine(each.layers[0]).prepare_change(settings)()
-    blocks = listener_blocks(component, head, nlp.config.interpolate()["components"][component])
-    inline_variables(nlp, component)
+    blocks = listener_blocks(nlp, name, nlp.config.interpolate())
+    inline_variables(nlp, name)  # Nothing fails from here on.
     for listener, path, block in blocks:
         if listener in wrappers:
-            source = listener.link.resolve()
-            if source in sources_before(nlp, None).values():
-                encoder = nlp.get_pipe_config(source.name)["model"]
+            engine = listener.link.resolve()
+            if engine in encoders_before(nlp, None).values():
+                encoder = nlp.get_pipe_config(engine.name)["model"]
             else:
-                encoder = encoder_block(source.engine.settings)
+                encoder = encoder_block(engine.settings)
             wrapped = wrap_block(encoder | settings, block)
-            set_dot_to_object(nlp.get_pipe_config(component), path, wrapped)
-            swap(head, listener.layer, wrappers[listener])
+            set_dot_to_object(nlp.get_pipe_config(name), path, wrapped)
+            swap(nlp.get_pipe(name), listener.layer, wrappers[listener])
             listener.link.attach(None)
     wire(nlp)
 
 
 def wrapped_copy(listener: Model) -> Model:
     """A wrapper with a copy of the listener, and of the encoder that it predicts from."""
-    link = link_of(listener)
-    return wrap_listener(link.resolve().copy(link.stated.view).model, listener, None)
+    encoder = transformer(copy.deepcopy(link_of(listener).resolve()))
+    encoder.ops = listener.ops
+    return wrap_listener(encoder, listener, None)
 
 
 def swap(head: Any, old: Model, new: Model) -> None:
@@ -85,9 +87,9 @@ def swap(head: Any, old: Model, new: Model) -> None:
 
 
 def wrap_listener(copied_encoder: Model, listener: Model, component: Any) -> Model:
-    """The wrapper for a listener, which gives what that gave, also under `use_params`."""
+    """spaCy's `replace_listener` hook: a wrapper that gives what the listener gave."""
     link = link_of(listener)
-    engine = link.resolve().engine
+    engine = link.resolve()
     if message := link.mismatch(engine):
         warnings.warn(message, ListenersWarning, stacklevel=2)
     get_engine(copied_encoder).optimizer_keys.borrow_from(engine.optimizer_keys)
@@ -96,16 +98,16 @@ def wrap_listener(copied_encoder: Model, listener: Model, component: Any) -> Mod
 
 
 def wrap_block(encoder: Mapping[str, Any], listener_block: Any) -> dict[str, Any]:
-    """The config block of that wrapper."""
+    """spaCy's `replace_listener_cfg` hook: the config block of a wrapper."""
     return copy.deepcopy({**encoder, "wrapped_listener": listener_block})
 
 
 def check_for_spacy(nlp: Language, head: str) -> None:
-    """Prepare for `nlp.replace_listeners`, which cannot undo its edits.
+    """Refuse what `nlp.replace_listeners` would get wrong, before it edits anything.
 
-    It passes `wrap_block` the head's `model.tok2vec`, whatever path the user gave.
+    That method passes `wrap_block` the head's `model.tok2vec`, whatever path the user gave.
     """
-    blocks = listener_blocks(head, nlp.get_pipe(head), nlp.config.interpolate()["components"][head])
+    blocks = listener_blocks(nlp, head, nlp.config.interpolate())
     paths = [path for each, path, _ in blocks if not each.owns_engine]
     if paths not in ([], ["model.tok2vec"]):
         raise ListenersError(

@@ -1,54 +1,61 @@
 """What a pipeline does around spaCy's own training calls."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 from spacy.language import Language
+from spacy.pipeline import SentenceRecognizer, SpanCategorizer, SpanFinder, TextCategorizer
+from spacy.tokens import Doc
+from spacy.training import Example
+from spacy.util import load_meta
 from thinc.api import Optimizer
 
-from .copies import give_encoders_to_learners
+from ..files import find_pipeline
 from .layers.find import listeners_of, listening
-from .layers.link import Link
+from .layers.link import LEFT_OUT, UNANNOTATED, Link
 from .layers.transformer import engines_in
-from .layers.turns import LEFT_OUT, UNANNOTATED
-from .unannotated import sparing_span_heads
-from .wiring import sources_before, wire
+from .replace import give_encoders_to_learners
+from .wiring import encoders_before, wire
 
 LONGEST_WARM_UP = 1_000_000
+SPAN_KEYS = "spacy-listeners.span_keys"
+"""A key of a gold document's `user_data`: the span groups that its file is annotated for.
+
+The corpus reader sets it, because spaCy cannot mark spans as missing.
+"""
+Scores = dict[str, dict[str, Any]]
+"""For each sourced component that has not learned since: the `performance` of its source."""
 
 
 @contextmanager
 def updating(nlp: Language, exclude: Collection[str], losses: dict[str, float]) -> Iterator[None]:
-    """For one call of `nlp.update`, which adds to `losses`."""
+    """Wraps one call of `nlp.update`, which adds to `losses`."""
     wire(nlp)
     give_encoders_to_learners(nlp, exclude)
     running = {name: pipe for name, pipe in nlp.pipeline if name not in exclude}
     links = {each.link for pipe in running.values() for each in listening(pipe)}
-    engines = [source.engine for source in sources_before(nlp, None).values()]
+    engines = encoders_before(nlp, None).values()
     for reader in (reader for engine in engines for reader in engine.readers):
         if isinstance(reader, Link):
-            reader.wiring.turns.reason = UNANNOTATED if reader in links else LEFT_OUT
+            reader.turns.reason = UNANNOTATED if reader in links else LEFT_OUT
+    for pipe in running.values():
+        # `resume_training` copies a head's model, whose copy of the encoder would waste memory.
+        for each in listening(getattr(pipe, "_rehearsal_model", None)):
+            each.link.drop_copy()
     before = dict(losses)
-    with sparing_span_heads(nlp):
-        yield
-    for engine in engines:
-        if engine.has_weights:
-            engine.gradients()  # This ends the batch, which waits for heads that sat it out.
+    try:
+        with _skipping_unannotated(nlp):
+            yield
+    finally:
+        for engine in engines:
+            engine.end_batch()  # It is still open if a head has sent no gradient, or has failed.
     for name, pipe in running.items():
-        # Our components skip such a step and say so, and spaCy could not save NaN in a meta.
+        # spaCy cannot save a NaN loss in the meta. Our components skip such a step, and warn.
         if not math.isfinite(losses.get(name, 0)) and (listeners_of(pipe) or engines_in(pipe)):
             losses[name] = before.get(name, 0.0)
-
-
-def start_anew(nlp: Language) -> None:
-    """After `resume_training`: which heads take turns is open again."""
-    for _, pipe in nlp.components:
-        for each in listening(pipe):
-            each.link.wiring.turns.forget()
-        for each in listening(getattr(pipe, "_rehearsal_model", None)):
-            if each.link.wiring.source:  # Or it would keep weights in memory that it never reads.
-                each.link.wiring.held = None
 
 
 def at_working_rate(create: Callable[[], Optimizer]) -> Optimizer:
@@ -66,3 +73,70 @@ def at_working_rate(create: Callable[[], Optimizer]) -> Optimizer:
                 break
             optimizer.learn_rate = probe.learn_rate
     return optimizer
+
+
+@contextmanager
+def _skipping_unannotated(nlp: Language) -> Iterator[None]:
+    """Within the block, spaCy's own heads learn only from examples that are annotated for them.
+
+    Otherwise a `textcat` would learn that a text has no category, and a `senter` that only its
+    first token starts a sentence. spaCy gives all heads one list, so their `update` is wrapped.
+    """
+    tests = {
+        pipe: test
+        for _, pipe in nlp.pipeline
+        if (test := _test(pipe)) and "update" not in vars(pipe)
+    }
+    for head, test in tests.items():
+        vars(head)["update"] = partial(_update, head, test)
+    try:
+        yield
+    finally:
+        for head in tests:
+            del vars(head)["update"]
+
+
+def _test(head: Any) -> Callable[[Doc], bool] | None:
+    """A test of whether a gold document is annotated for the head, or `None` to pass all."""
+    if isinstance(head, SpanCategorizer | SpanFinder):
+        key = head.cfg["spans_key"]
+        return lambda gold: key in gold.user_data.get(SPAN_KEYS, [key])
+    if isinstance(head, TextCategorizer) and listeners_of(head):
+        return lambda gold: bool(gold.cats)
+    if isinstance(head, SentenceRecognizer) and listeners_of(head):
+        return lambda gold: len(gold) > 1 and gold.has_annotation("SENT_START")
+    return None
+
+
+def _update(head: Any, test: Callable, examples: Iterable[Example], **options: Any) -> Any:
+    options["losses"].setdefault(head.name, 0.0)  # spaCy's logger needs one for each head.
+    meant = [each for each in examples if test(each.reference)]
+    return type(head).update(head, meant, **options) if meant else options["losses"]
+
+
+def base_model_scores(nlp: Language) -> Scores:
+    """The scores of the frozen components, if the config has a base model as `init --source` sets.
+
+    `Host.get_pipe` doesn't see them being sourced if the base model has no component of ours.
+    """
+    config = nlp.config.interpolate()
+    callback = config["initialize"].get("before_init") or {}
+    if callback.get("@callbacks") != "spacy.copy_from_base_model.v1" or not callback.get("vocab"):
+        return {}
+    meta = load_meta(find_pipeline(callback["vocab"]) / "meta.json")
+    frozen = set(config["training"]["frozen_components"]) & set(meta.get("components", ()))
+    return dict.fromkeys(frozen, meta.get("performance", {}))
+
+
+def restore_scores(nlp: Language, sourced: Scores) -> None:
+    """Put sourced components' scores back in the meta, where the corpus could not measure them."""
+    performance = nlp.meta.get("performance")
+    if not (performance and sourced):
+        return
+    weights = nlp.config["training"]["score_weights"]
+    keys = {n: set(nlp.get_pipe_meta(n).default_score_weights or ()) for n in nlp.component_names}
+    taken = set().union(*(each for name, each in keys.items() if name not in sourced))
+    for name, old in sourced.items():
+        for key in (keys.get(name, set()) - taken) & old.keys() & performance.keys():
+            if not performance[key] or weights.get(key) is None:
+                performance[key] = old[key]

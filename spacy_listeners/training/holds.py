@@ -8,19 +8,18 @@ from spacy.language import Language
 
 from ..encoder.weights.weight import Weight
 from ..listeners.layers.find import listening
-from ..listeners.layers.link import Link
-from ..listeners.layers.turns import LEFT_OUT, Turns
+from ..listeners.layers.link import LEFT_OUT, Link, Turns
 
 
 def describe(nlp: Language, weights: dict[str, Weight]) -> dict[str, Any]:
     """What each listener needs on resuming. The tensors of its copy are added to `weights`."""
     described: dict[str, Any] = {}
     for name, link in _links(nlp).items():
-        described[name] = {"turns": asdict(link.wiring.turns)}
-        if contents := link.wiring.held and link.wiring.held.engine.contents():
+        described[name] = {"turns": asdict(link.turns)}
+        if contents := link.copy and link.copy.contents():
             keys = {each: f"held/{weight.key}" for each, weight in contents.weights.items()}
             weights.update((keys[each], weight) for each, weight in contents.weights.items())
-            described[name] |= {"state": contents.state, "why": link.wiring.why_held, "keys": keys}
+            described[name] |= {"state": contents.state_id, "why": link.why_held, "keys": keys}
     return described
 
 
@@ -33,23 +32,11 @@ def hold_all(nlp: Language) -> None:
 def restore(nlp: Language, described: Mapping[str, Any], weights: Mapping[str, Weight]) -> None:
     """Call this after `hold_all`, once the weights and all state ids are the checkpoint's."""
     for name, link in _links(nlp).items():
-        wiring, saved = link.wiring, described.get(name, {})
-        wiring.turns = Turns(**saved.get("turns", {}))
-        if wiring.source is None:
-            continue
-        state = saved.get("state", link.saved.state)
-        is_behind = state != wiring.source.engine.history.state
-        if not (is_behind and wiring.held and wiring.held.engine.history.state == state):
-            wiring.held = None
-            if "keys" in saved:  # It was left behind in the course of the job.
-                wiring.held = wiring.source.copy(link.stated.view)
-                engine = wiring.held.engine
-                device = engine.snapshot.encoder.device
-                engine.assign({n: weights[key].to(device) for n, key in saved["keys"].items()})
-                engine.history.state = state
-        if wiring.held:
-            wiring.why_held = saved.get("why", wiring.why_held)
-            wiring.held.engine.optimizer_keys.renew(keep_loan=False)  # The averages have moved on.
+        saved = described.get(name, {})
+        link.turns = Turns(**saved.get("turns", {}))
+        if link.shared:
+            copy = {each: weights[key] for each, key in saved.get("keys", {}).items()}
+            link.resume(saved.get("state", link.state_id), copy, saved.get("why"))
 
 
 def _links(nlp: Language) -> dict[str, Link]:

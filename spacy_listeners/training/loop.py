@@ -20,7 +20,7 @@ from ..errors import ListenersError
 from ..files import recover, replacing
 from ..heads.base import Head
 from ..io.finding import is_linked
-from ..listeners.copies import give_encoders_to_learners
+from ..listeners.replace import give_encoders_to_learners
 from . import saving
 from .batches import batches_of, seed_for
 from .corpora import files_of

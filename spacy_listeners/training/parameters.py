@@ -10,12 +10,11 @@ from torch import Tensor
 
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
-from ..engine.history import Follower
+from ..engine.history import Dependent, History
 from ..errors import ListenersError
 from ..listeners.layers.find import listeners_of
-from ..listeners.layers.head import HeadShim
-from ..listeners.layers.shim import EncoderShim
-from ..listeners.layers.transformer import get_engine, is_transformer, nodes_of
+from ..listeners.layers.listener import HeadShim
+from ..listeners.layers.transformer import EncoderShim, get_engine, is_transformer, nodes_of
 from .ranks import Ranks
 
 
@@ -70,11 +69,11 @@ class EncoderParameter:
 
     @property
     def gradient(self) -> Tensor | None:
-        return self.engine.gradients().get(self.name)
+        return self.engine.gradients.get(self.name)
 
     @gradient.setter
     def gradient(self, value: Tensor) -> None:
-        self.engine.gradients()[self.name] = value
+        self.engine.gradients[self.name] = value
 
 
 Parameters = dict[str, HeadParameter | EncoderParameter]
@@ -99,16 +98,16 @@ def parameters_of(nlp: Language, frozen: list[str]) -> Parameters:
     return found
 
 
-def state_holders(nlp: Language) -> dict[str, Follower]:
-    """Each encoder and each listener, as the object whose `state` is its state id."""
-    found: dict[str, Follower] = {}
+def state_holders(nlp: Language) -> dict[str, History | Dependent]:
+    """Each encoder and each listener, as the object that has its `state_id`."""
+    found: dict[str, History | Dependent] = {}
     for component, pipe in nlp.pipeline:
         links = {each.layer: each.link for each in listeners_of(pipe)}
         for i, node in enumerate(nodes_of(pipe)):
             if is_transformer(node):
                 found[f"{component}/{i}"] = get_engine(node).history
             elif link := links.get(node):
-                found[f"{component}/{i}"] = link.saved
+                found[f"{component}/{i}"] = link
     return found
 
 

@@ -60,7 +60,7 @@ def write_checkpoint(
                 tensors[f"{state}/{name}"] = xp2torch(arrays[parameter.key])
     counts = {name: optimizer.nr_update.get(p.key, 0) for name, p in parameters.items()}
     saved = {"format": FORMAT, "job": job, "progress": asdict(progress), "updates": counts}
-    saved["states"] = {name: holder.state for name, holder in state_holders(nlp).items()}
+    saved["states"] = {name: holder.state_id for name, holder in state_holders(nlp).items()}
     weights = {name: Weight(tensor) for name, tensor in tensors.items()}
     saved["listeners"] = holds.describe(nlp, weights)
     write_file(path, storage.to_chunks({"training": json.dumps(saved, default=float)}, weights))
@@ -96,7 +96,7 @@ def read_checkpoint(
     if "states" not in saved:
         _name_trained_states(nlp, parameters, saved["updates"], saved["progress"])
     for name, state_id in saved.get("states", {}).items():
-        state_holders(nlp)[name].state = state_id
+        state_holders(nlp)[name].state_id = state_id
     holds.restore(nlp, saved.get("listeners", {}), weights)
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
@@ -128,6 +128,6 @@ def _name_trained_states(
     for name, pipe in nlp.pipeline:
         for each in listeners_of(pipe):
             if each.engine and each.engine in stepped and name not in frozen:
-                each.engine.history.enrol(each.link.saved)
+                each.engine.history.enrol(each.link)
     for engine in stepped:
         engine.history.advance(progress)

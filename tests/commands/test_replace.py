@@ -3,7 +3,7 @@ import spacy
 from spacy.training.initialize import init_nlp
 
 from spacy_listeners.encoder.weights.weight import Weight
-from spacy_listeners.listeners.layers.shim import EncoderShim
+from spacy_listeners.engine.engine import Engine
 
 from ..support.commands import run, write_corpus
 from ..support.observing import annotations, same, vectors
@@ -66,15 +66,15 @@ def test_nothing_is_written_if_the_output_changes(bert, tmp_path, monkeypatch):
     nlp = trained(bert, [])
     add_head(nlp, "tagger")  # Untrained, it predicts one tag for any vectors.
     initialize(nlp).to_disk(tmp_path / "source")
-    deepcopy = EncoderShim.__deepcopy__
+    deepcopy = Engine.__deepcopy__
 
-    def faulty_copy(shim, memo):
-        copied = deepcopy(shim, memo)
-        name, weight = [*copied.engine.snapshot.encoder.weights.items()][-1]
-        copied.engine.assign({name: Weight(weight.tensor + 1)})
+    def faulty_copy(engine, memo):
+        copied = deepcopy(engine, memo)
+        name, weight = [*copied.snapshot.encoder.weights.items()][-1]
+        copied.assign({name: Weight(weight.tensor + 1)})
         return copied
 
-    monkeypatch.setattr(EncoderShim, "__deepcopy__", faulty_copy)
+    monkeypatch.setattr(Engine, "__deepcopy__", faulty_copy)
     run("replace", tmp_path / "source", tmp_path / "new", fails="tagger gave other output")
     assert [path.name for path in tmp_path.iterdir()] == ["source"]
 

@@ -7,8 +7,7 @@ import pytest
 import spacy
 from spacy.language import Language
 
-from spacy_listeners.compat.language import adding
-from spacy_listeners.compat.stack import component_being_added
+from spacy_listeners.compat.language import adding, component_being_added, pipeline_that_sources
 from spacy_listeners.listeners.host import Host
 
 from ..support.observing import annotations
@@ -19,17 +18,18 @@ from ..support.steps import trained
 def test_a_factory_and_a_source_see_the_pipeline_that_adds_a_component():
     seen = []
 
-    def look():
+    def factory(nlp, name):
         call = component_being_added()
-        seen.append([call.get(key) for key in ("self", "name", "source")] + ["config" in call])
+        seen.append((call["self"], call["name"], "config" in call))
         return lambda doc: doc
 
-    Language.factory("test_looking", func=lambda nlp, name: look())
+    Language.factory("test_looking", func=factory)
     source, nlp = spacy.blank("en"), spacy.blank("en")
-    source.add_pipe("test_looking", "mine")
-    source.get_pipe = lambda name: look()
+    component = source.add_pipe("test_looking", "mine")
+    source.get_pipe = lambda name: seen.append(pipeline_that_sources()) or component
     nlp.add_pipe("mine", "yours", source=source)
-    assert seen == [[source, "mine", None, True], [nlp, "yours", source, False]]
+    source.get_pipe("mine")
+    assert seen == [(source, "mine", True), (nlp, "yours"), None]
     assert component_being_added() == {}
 
 

@@ -23,8 +23,8 @@ from spacy_listeners.encoder.modules import gpu_attention
 from spacy_listeners.encoder.runtimes import on_torch as runtime
 from spacy_listeners.encoder.weights import adam as adam_module
 from spacy_listeners.encoder.weights.weight import Weight
-from spacy_listeners.engine import device, engine, finite, optimizer
-from spacy_listeners.listeners.layers import head
+from spacy_listeners.engine import engine, finite, optimizer, settings
+from spacy_listeners.listeners.layers import listener as listener_layer
 
 from ..support.corpus import examples
 from ..support.observing import close, same, shim_of, vectors, weights
@@ -52,7 +52,7 @@ def features_and_gradients(checkpoint, **settings):
     nlp.get_pipe("transformer").update(batch)
     output, backprop = listener.begin_update([each.predicted for each in batch])
     backprop([numpy.cos(numpy.arange(each.size, dtype="f")).reshape(each.shape) for each in output])
-    gradients = shim_of(nlp).engine.gradients()
+    gradients = shim_of(nlp).engine.gradients
     return found, torch.cat([gradients[name].to_dense().flatten() for name in sorted(gradients)])
 
 
@@ -157,7 +157,7 @@ def test_a_step_makes_few_calls_however_many_documents_and_weights(
     calls = Calls()
     monkeypatch.setattr(adam_module, "adamw", calls.counting("optimizer", adam_module.adamw))
     monkeypatch.setattr(Weight, "array", property(calls.counting("waits", Weight.array.fget)))
-    for module in (finite, head):
+    for module in (finite, listener_layer):
         monkeypatch.setattr(module, "is_finite", calls.counting("waits", module.is_finite))
     with calls:
         train(nlp, 1, sgd, batch)
@@ -198,10 +198,10 @@ def test_training_where_tensors_share_no_memory_with_thincs_arrays(bert, monkeyp
 
 
 def test_apples_gpu_is_not_taken_for_a_cpu_or_for_cuda():
-    assert (device.current_device(), device.device_named("gpu", 1)) == ("cpu", "cuda:1")
+    assert (settings.current_device(), settings.device_named("gpu", 1)) == ("cpu", "cuda:1")
     set_current_ops(MPSOps())
     try:
-        assert device.current_device() == device.device_named("gpu", 0) == "mps:0"
+        assert settings.current_device() == settings.device_named("gpu", 0) == "mps:0"
     finally:
         set_current_ops(NumpyOps())
 

@@ -83,7 +83,7 @@ def test_filler_changes_neither_features_nor_dropout(
         features = vectors(nlp), vectors(nlp, texts=TEXTS[:1])
         train(nlp, 1)  # The tagger's weights start at zero, and pass no gradient until then.
         nlp.update(examples(nlp), sgd=False)
-        gradients = shim_of(nlp).engine.gradients().values()
+        gradients = shim_of(nlp).engine.gradients.values()
         gradient = torch.cat([each.to_dense().flatten() for each in gradients])
         return *features, (gradient / gradient.abs().max()).numpy(), torch.rand(3).numpy()
 

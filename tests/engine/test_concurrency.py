@@ -1,23 +1,24 @@
 """Threads, processes, interruptions, and what stays in memory."""
 
+import copy
 import gc
 import subprocess
 import sys
 import weakref
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import spacy
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
-from spacy_listeners.engine import optimizer, store
+from spacy_listeners.engine import stages
 
 from ..support.checkpoints import WORDS
 from ..support.commands import training_config
 from ..support.observing import close, same, vectors, weights
 from ..support.pipelines import PATHS, TEXTS, build, examples, listener
-from ..support.steps import adam, train, trained
+from ..support.steps import adam, reload, train, trained
 
 MANY = [" ".join(WORDS[i % 20 : i % 20 + 1 + i % 9]) for i in range(160)]
 
@@ -159,7 +160,7 @@ def test_output_is_released_once_read(bert, passes):
 
 
 def test_unread_output_is_bounded(bert, monkeypatch, passes):
-    monkeypatch.setattr(store, "GENERATION_BYTES", 1000)
+    monkeypatch.setattr(stages, "GENERATION_BYTES", 1000)
     nlp = build(bert)
     docs = [nlp(text, disable=["tagger"]) for text in MANY[:40]]
     passes.clear()
@@ -169,20 +170,13 @@ def test_unread_output_is_bounded(bert, monkeypatch, passes):
     assert len(passes) == 1
 
 
-def test_threads_wait_for_a_step_that_the_last_batch_still_owes(bert, monkeypatch):
-    nlp = trained(bert, ["tagger", "ner"])
-    batch = examples(nlp)
-    for name in ("transformer", "tagger"):  # The ner never reports, so the step waits.
-        nlp.get_pipe(name).update(batch, sgd=adam())
-    step, others = optimizer.step, []
-
-    with ThreadPoolExecutor(1) as pool:
-
-        def step_while_another_thread_predicts(*arguments):
-            if not others:
-                others.append(pool.submit(nlp, TEXTS[0]))
-                wait(others, timeout=0.2)
-            step(*arguments)
-
-        monkeypatch.setattr(optimizer, "step", step_while_another_thread_predicts)
-        assert same(nlp(TEXTS[0]).tensor, others[0].result().tensor)
+def test_reading_never_takes_the_step_that_an_open_batch_has_put_off(bert, tmp_path):
+    nlp, optimizer = trained(bert, ["tagger", "ner"]), adam()
+    before, batch = weights(nlp), examples(nlp)
+    for name in ("transformer", "tagger"):  # The ner never reports, so the batch stays open.
+        nlp.get_pipe(name).update(batch, sgd=optimizer)
+    features = vectors(nlp)
+    for each in (nlp, copy.deepcopy(nlp), reload(nlp, tmp_path)):
+        assert same(weights(each), before) and same(vectors(each), features)
+    nlp.get_pipe("transformer").finish_update(optimizer)
+    assert not same(weights(nlp), before) and same(vectors(nlp, "ner"), features)

@@ -122,9 +122,9 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     theirs = dict(model.named_parameters())
     for name in engine.snapshot.encoder.weights:
         expected = torch.cat([theirs[part].grad for part in get_family("bert").hf_names(name)])
-        assert torch.allclose(
-            engine.gradients()[name].to_dense(), expected, atol=1e-3, rtol=1e-3
-        ), name
+        assert torch.allclose(engine.gradients[name].to_dense(), expected, atol=1e-3, rtol=1e-3), (
+            name
+        )
     if mix:
         assert close(mix.get_grad("weights"), shares.grad.numpy(), 1e-3)
         assert close(mix.get_grad("scale"), scale.grad.numpy(), 1e-3)

@@ -121,7 +121,7 @@ class Machine:
 
     def configure(self, head):
         """This may change the output, but only of the heads that read the configured encoder."""
-        owners = {pipe.source.engine: name for name, pipe in shared_encoders(self.nlp).items()}
+        owners = {pipe.engine: name for name, pipe in shared_encoders(self.nlp).items()}
         engine = self.listener(head).engine
         owner = heads(self.nlp)[head] if self.listener(head).owns_engine else owners.get(engine)
         if owner:
@@ -170,7 +170,7 @@ class Machine:
         for name in heads(nlp).values():
             (each,) = listeners_of(nlp.get_pipe(name))
             assert close(each.outer.predict([nlp.make_doc(TEXT)])[0], computed_alone(each.engine))
-            self.seen["own" if each.owns_engine else bool(each.link.wiring.held)] += 1
+            self.seen[each.link.state] += 1
 
     def run(self, n_steps):
         once = [self.freeze, self.replace, self.configure, self.remove_encoder, self.duplicate]

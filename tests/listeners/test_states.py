@@ -119,7 +119,7 @@ def test_the_configure_callback_in_the_wrong_slot(bert, name, tmp_path):
 
 def test_a_copy_keeps_its_features_while_the_shared_encoder_changes(bert, monkeypatch):
     """The change comes at the worst moment: after the documents are planned."""
-    from spacy_listeners.engine import run as running
+    from spacy_listeners.engine import snapshot as running
 
     nlp = trained(bert)
     replace_listeners(nlp, "tagger")

@@ -13,7 +13,7 @@ from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
 from spacy_listeners import load_head, replace_listeners, save_head
-from spacy_listeners.listeners.layers import turns
+from spacy_listeners.listeners.layers import link
 from spacy_listeners.listeners.layers.find import listeners_of
 
 from ..support import pipelines
@@ -110,7 +110,7 @@ def test_a_replaced_head_without_annotation_keeps_its_output(folder):
 
 @pytest.mark.parametrize("by", ["annotation", "exclusion"])
 def test_heads_that_take_turns_stay_on_one_encoder(folder, by, tmp_path, caplog, monkeypatch):
-    monkeypatch.setattr(turns, "LEAST_PATIENCE", 4)
+    monkeypatch.setattr(link, "LEAST_PATIENCE", 4)
     nlp, optimizer = spacy.load(folder), adam()
     tags, entities = {"batch": examples(nlp, only_tags=True)}, {"batch": only_entities(nlp)}
     if by == "exclusion":
@@ -141,7 +141,7 @@ def test_no_copy_is_made_if_every_head_learns(bert, grad_factor, monkeypatch):
     pipelines.add_encoder(nlp, bert)
     pipelines.add_head(nlp, "ner", use_upper=False)
     pipelines.add_head(nlp, "tagger", pipelines.listener(grad_factor=grad_factor))
-    monkeypatch.delattr(type(nlp.get_pipe("transformer").source), "copy")
+    monkeypatch.delattr(type(nlp.get_pipe("transformer").engine), "copy_for")
     train(pipelines.initialize(nlp))
     assert not same(weights(nlp), weights(build(bert)))
 

@@ -92,7 +92,7 @@ def test_a_training_job_resumes(folder, checkpoint, tmp_path):
     expected = json.loads((folder / "expected-at-step-4.json").read_text())
     # Adam turns another CPU's rounding into whole steps for weights that have no true gradient.
     assert close(vectors(nlp), numpy.array(expected["vectors"]["tagger"]), 1e-3)
-    assert not nlp.get_pipe("transformer").source.engine.history.state.startswith("untrained")
+    assert not nlp.get_pipe("transformer").engine.history.state_id.startswith("untrained")
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.glob("distill-*")), ids=lambda each: each.name)

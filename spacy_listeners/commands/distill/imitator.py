@@ -60,7 +60,7 @@ class Imitator(TrainablePipe):
         errors = self._errors(vectors, lessons)
         ops: Any = self.model.ops
         scale = 2 * weight / self.variance
-        if link_of(self.model).stated.view.is_document:
+        if link_of(self.model).view.is_document:
             # Tokens' gradients add up to about the root of their number. This keeps pace with them.
             rows = [
                 e[0, 0] * scale * len(doc) ** 0.5 for e, doc in zip(errors, lessons, strict=True)
@@ -87,7 +87,7 @@ class Imitator(TrainablePipe):
     def _map_inputs(self, lessons: list[Doc]) -> list[numpy.ndarray]:
         link = link_of(self.model)
         engine = link.resolve().engine
-        outputs, _ = engine.read(self.model.ops, lessons, link.stated.view, link, train=False)
+        outputs, _ = engine.read(self.model.ops, lessons, link.view, link, train=False)
         for layer in self.model.layers[:-1]:
             outputs = list(map(layer.predict, outputs))
         return [to_numpy(output.rows) for output in outputs]

@@ -146,6 +146,7 @@ class Tutor(Trainer):
                 self.mentors[head].teach(pipe, lessons, examples)
             else:
                 pipe.update(examples, drop=drop, losses=losses)
+        nlp.get_pipe(ENCODER).engine.end_batch()
 
     def save_pipelines(self, output: Path, *, is_best: bool) -> None:
         """The student is written once, when it is finished."""

@@ -19,7 +19,7 @@ from ...listeners.layers.listener import map_in
 from ...listeners.layers.transformer import get_engine, nodes_of
 from ...listeners.replace import swap
 from ...listeners.wiring import wire
-from ..joining import blank_like
+from ..merge import blank_like
 from .annotations import learns_from_annotations
 from .encoder import Start
 from .imitator import FACTORY, Imitator
@@ -77,7 +77,7 @@ class Student:
             *(each.model for each in self.imitators),
         ]:
             model.initialize()
-            link_of(model).saved.state = None  # It is to follow the encoder, and needs no copy.
+            link_of(model).state_id = None  # It is to follow the encoder, and needs no copy.
         for head in {socket.head for socket in self.sockets}:
             dense.widen_to_fp32(nodes_of(nlp.get_pipe(head)))
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
@@ -111,14 +111,14 @@ class Student:
                 else:
                     map_in(socket.node).set_param("W", W)
                     map_in(socket.node).set_param("b", b)
-                link_of(socket.node).join(self.engine)
+                link_of(socket.node).follow(self.engine)
 
     def finish(self) -> Language:
         """The pipeline as it is to be saved: without what only distillation needed."""
         nlp = self.nlp
         self.hand_over(tuned=False)
         for each in (each for _, pipe in nlp.components for each in listening(pipe)):
-            each.link.join(self.engine)  # Even one that had nothing to learn lately.
+            each.link.follow(self.engine)  # Even one that had nothing to learn lately.
         for imitator in self.imitators:
             nlp.remove_pipe(imitator.name)
         for name in self.disabled:

@@ -11,9 +11,9 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
-from ...engine.device import current_device
 from ...engine.engine import Engine
 from ...engine.output import TOKEN_VECTORS
+from ...engine.settings import current_device
 from ...errors import ListenersError
 from ...listeners.blocks import in_model_order, our_blocks
 from ...listeners.component import SharedEncoder
@@ -21,7 +21,7 @@ from ...listeners.configure import configure
 from ...listeners.layers.find import listeners_of
 from ...listeners.layers.transformer import engines_in, get_engine, is_transformer, nodes_of
 from ...native.extension import kernel_name
-from ..joining import check_alike, one_serves_both
+from ..merge import check_alike, one_serves_both
 from ..replace import FALLBACK_TEXTS
 
 ENCODER = "transformer"
@@ -154,7 +154,7 @@ def _computation(node: Model) -> tuple:
         (layer.name, [to_numpy(layer.get_param(name)).tobytes() for name in layer.param_names])
         for layer in layers
     ]
-    view = listener.link.stated.view if listener else TOKEN_VECTORS
+    view = listener.link.view if listener else TOKEN_VECTORS
     # Encoders have one last stage exactly if their weights have the same keys.
     return engine.snapshot.stages[-1], view, parameters
 

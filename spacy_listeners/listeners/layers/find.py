@@ -20,7 +20,7 @@ class Listener:
     layer: Model
     """The listener itself."""
     outer: Model
-    """What stands in the head's model: the listener's wrapper if it has one, or else itself."""
+    """What stands in the head's model: the listener's wrapper if it has one, or else `layer`."""
 
     @property
     def link(self) -> Link:
@@ -36,14 +36,7 @@ class Listener:
         """The encoder that the head predicts from. `None` if the listener is not linked."""
         if self.owns_engine:
             return get_engine(self.outer.layers[0])
-        source = self.link.wiring.held or self.link.wiring.source
-        return source.engine if source else None
-
-    @property
-    def teacher(self) -> Engine | None:
-        """The encoder that the head learns with."""
-        source = self.link.wiring.source
-        return source.engine if source else self.engine
+        return self.link.copy or self.link.shared
 
 
 def listeners_of(head: Any) -> list[Listener]:
@@ -57,5 +50,5 @@ def listeners_of(head: Any) -> list[Listener]:
 
 
 def listening(head: Any) -> list[Listener]:
-    """Those of `listeners_of` that need a shared encoder."""
+    """The listeners in a component or model that have no encoder of their own."""
     return [each for each in listeners_of(head) if not each.owns_engine]

@@ -10,7 +10,7 @@ from thinc.types import Floats3d
 from ...engine.output import Output
 
 
-def linear_map(width: int | None, n_outputs: int | None) -> Model[Output, Output]:
+def learned_map(width: int | None, n_outputs: int | None) -> Model[Output, Output]:
     """Maps `[layers, rows, encoder's width]` to `[n_outputs, rows, width]`.
 
     Each output has its own `W` and `b`, which start as the identity, and reads one layer: see

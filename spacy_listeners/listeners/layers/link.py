@@ -1,191 +1,270 @@
-"""All the state of a listener, which lives in its `attrs["link"]`.
+"""Which encoder a listener reads: the states of its link, and every transition between them.
 
-It has three parts with three lifetimes: the config says one, the head's file holds one, and the
-pipeline wires up the third.
-
-A head stays with the weights that it learned with. Before its shared encoder changes without it,
-the link *holds* a copy, and the head predicts from that until it learns again.
+A head must keep the encoder weights that it learned with. docs/architecture.md has the states and
+the transitions in one table. No other module assigns `shared`, `copy` or `is_wrapped`.
 """
 
-import copy
 import logging
 import warnings
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 
 import srsly
 from spacy.util import logger
 from thinc.api import Model, deserialize_attr, serialize_attr
 
+from ...encoder.weights.weight import Weight
 from ...engine.engine import Engine
 from ...engine.history import Dependent
 from ...engine.output import View
 from ...errors import ListenersError, ListenersWarning
 from ...files import check_format
-from .source import Source
-from .turns import UNANNOTATED, Turns
 
 FORMAT = 3
 NO_ENCODER = (
     'has no encoder to listen to. Put a component with factory = "shared_encoder" before it, and '
     "don't exclude that. To use a head alone, call `replace_listeners` while it has its encoder."
 )
+# Why a head holds a copy. Each reason ends a logged sentence, and checkpoints store it.
+LEFT_OUT = "it is frozen, disabled or excluded while that encoder is trained"
+UNANNOTATED = "it gets no annotation while that encoder is trained"
 ELSEWHERE = "no encoder before it in the pipeline has them"
+RELOADED = "other weights were loaded into that encoder"
+LEAST_PATIENCE, PATIENCE_PER_MISSED_STEP = 100, 4
 
 
-@dataclass(frozen=True)
-class Stated:
-    """What the listener's config block says. It is never saved, so the config always wins."""
-
-    upstream: str
-    view: View
-    grad_factor: float
-    wrapped: bool = False
-    """A wrapper feeds this listener, and no shared encoder may link to it."""
-
-
-@dataclass(eq=False)
-class Saved:
-    """What the listener keeps in its head's file."""
-
-    state: str | None = None
-    """The state id of the encoder that this head was last trained with."""
-    renamed: str | None = None
-    """The name that its encoder had when the head was saved, until the two are linked again."""
+class LinkState(Enum):
+    UNLINKED = auto()
+    """The listener has no encoder, and calling it is an error."""
+    FOLLOWING = auto()
+    """The head predicts from a shared encoder, and learns with it."""
+    HOLDING = auto()
+    """The head predicts from a copy of the weights that it learned with, until it learns again."""
+    OWNING = auto()
+    """The listener is inside a wrapper, which has an encoder for this head alone."""
 
 
 @dataclass
-class Wiring:
-    """What the listener has learned from its pipeline. It is wired anew after loading."""
+class Turns:
+    """Tells a head that takes turns with other heads from one that training has left behind.
 
-    source: Source | None = None
-    """The shared encoder that the head learns with."""
-    held: Source | None = None
-    """The copy that it predicts from, if the source has other weights than it learned with."""
-    why_held: str = ELSEWHERE
-    head: str | None = None
-    """The name of the component that holds the listener."""
-    problem: str | None = None
-    """Why it has no encoder, if the pipeline has some."""
-    is_new: bool = False
-    """It was initialized, and has not learned since."""
-    turns: Turns = field(default_factory=Turns)
-    said: set[str] = field(default_factory=set)
-    """The messages that are not to be repeated."""
+    The first time that a head misses an encoder's step, it holds a copy. If it learns again under
+    the same optimizer, it is taking turns, and keeps following through later gaps.
+    """
+
+    reason: str = UNANNOTATED
+    """Why the head would miss the coming step. `nlp.update` sets this."""
+    missed: dict[str, int] = field(default_factory=dict)
+    """The steps since the head last learned."""
+    patience: dict[str, int] = field(default_factory=dict)
+    """How many steps in a row the head may miss and still follow."""
+
+    def miss(self) -> bool:
+        """Count a step that the head misses, and say whether the head keeps following."""
+        self.missed[self.reason] = self.missed.get(self.reason, 0) + 1
+        return self.missed[self.reason] <= self.patience.get(self.reason, 0)
+
+    def come_back(self) -> None:
+        while self.missed:
+            reason, n_steps = self.missed.popitem()
+            earlier = self.patience.get(reason, LEAST_PATIENCE)
+            self.patience[reason] = max(earlier, PATIENCE_PER_MISSED_STEP * n_steps)
 
 
 @dataclass(eq=False)
 class Link(Dependent):
-    """A listener's tie to its encoder. The engine knows its readers by these objects."""
+    """All the state of a listener, in its `attrs["link"]`.
 
-    stated: Stated
-    saved: Saved = field(default_factory=Saved)
-    wiring: Wiring = field(default_factory=Wiring)
+    The first three fields come from the listener's config block, and are never saved.
+    """
 
-    def attach(self, source: Source | None) -> None:
-        """Learn with this shared encoder from now on, or with none."""
-        if self.wiring.source not in (None, source):
-            self.wiring.source.engine.readers.pop(self, None)
-        self.wiring.source = source
-        if source is not None:
-            source.engine.readers[self] = self.stated.view
-
-    def resolve(self, *, is_train: bool = False) -> Source:
-        """The encoder that the listener reads, or an error that says why it has none."""
-        held, source = self.wiring.held, self.wiring.source
-        if found := (source or held) if is_train else (held or source):
-            return found
-        listener = f"The listener in {self.wiring.head!r}" if self.wiring.head else "A listener"
-        raise ListenersError(f"{listener} {self.wiring.problem or NO_ENCODER}")
-
-    # Staying with the weights
+    upstream: str
+    view: View
+    grad_factor: float
+    state_id: str | None = None
+    """The state id of the encoder weights that the head last learned with."""
+    saved_upstream: str | None = None
+    """The encoder's name when the head was saved. It is cleared once the two are connected."""
+    shared: Engine | None = None
+    """The shared encoder that the head learns with."""
+    copy: Engine | None = None
+    """The encoder that the head predicts from while it is holding."""
+    is_wrapped: bool = False
+    turns: Turns = field(default_factory=Turns)
+    # The other fields only serve messages.
+    head: str | None = None
+    why_held: str = ELSEWHERE
+    why_unlinked: str = NO_ENCODER
+    has_never_learned: bool = False
+    said: set[str] = field(default_factory=set)
 
     @property
-    def learned_with(self) -> Source | None:
-        """What has the weights that the head learned with, if anything has."""
-        held, source, state = self.wiring.held, self.wiring.source, self.saved.state
-        return held or (
-            source if source and state and state == source.engine.history.state else None
-        )
+    def state(self) -> LinkState:
+        if self.is_wrapped:
+            return LinkState.OWNING
+        if self.copy:
+            return LinkState.HOLDING
+        return LinkState.FOLLOWING if self.shared else LinkState.UNLINKED
+
+    def resolve(self, *, is_train: bool = False) -> Engine:
+        """The encoder that a following or holding listener reads. An unlinked one raises."""
+        if engine := (self.shared or self.copy) if is_train else (self.copy or self.shared):
+            return engine
+        listener = f"The listener in {self.head!r}" if self.head else "A listener"
+        raise ListenersError(f"{listener} {self.why_unlinked}")
+
+    @property
+    def _learned_with(self) -> Engine | None:
+        """The copy or the shared encoder, if either has the weights that the head learned with."""
+        is_current = self.shared and self.state_id and self.state_id == self.shared.history.state_id
+        return self.copy or (self.shared if is_current else None)
+
+    # Transitions
+
+    def attach(self, shared: Engine | None) -> None:
+        """Learn with this shared encoder from now on, or with none. A held copy stays."""
+        if self.shared and self.shared is not shared:
+            self.shared.readers.pop(self, None)
+        self.shared = shared
+        if shared:
+            shared.readers[self] = self.view
+
+    def follow(self, engine: Engine) -> None:
+        """Count the engine's current weights as those that the head learned with."""
+        self.state_id, self.copy, self.why_held = engine.history.state_id, None, ELSEWHERE
+        self.said.clear()
 
     def hold(self, why: str) -> None:
-        if not self.wiring.held and (source := self.learned_with):
-            self.wiring.held, self.wiring.why_held = source.copy(self.stated.view), why
+        """Copy the shared encoder, if it still has the weights that the head learned with."""
+        if not self.copy and (shared := self._learned_with):
+            self.copy, self.why_held = shared.copy_for(self.view), why
 
-    def join(self, engine: Engine) -> None:
-        """Go with the engine's weights from now on, and drop any copy."""
-        self.saved.state = engine.history.state
-        self.wiring.held, self.wiring.why_held = None, ELSEWHERE
-        self.wiring.said.clear()
+    def own(self) -> None:
+        """Read only the encoder of the wrapper that the listener is being put into."""
+        self.attach(None)
+        self.copy, self.is_wrapped = None, True
 
     def learn_from(self, engine: Engine) -> None:
-        """The head has a gradient for this engine's output, so it goes with the next step too."""
-        if not self.wiring.held or engine is not self.wiring.held.engine:
-            self.join(engine)
-            engine.history.enrol(self.saved)
-            self.wiring.turns.come_back()
-            self.wiring.is_new = False
+        """The head has a gradient for this engine's output, so it follows the engine's step."""
+        if engine is not self.copy:
+            self.follow(engine)
+            engine.history.enrol(self)
+            self.turns.come_back()
+            self.has_never_learned = False
 
     def before_step(self, *, is_first: bool) -> None:
-        source, turns = self.resolve(is_train=True), self.wiring.turns
+        shared = self.resolve(is_train=True)
         if is_first:
-            turns.forget()
-        if self.saved not in source.engine.history.followers:
-            if turns.miss() and self.learned_with is source:
-                source.engine.history.enrol(self.saved)
+            self.turns = Turns(self.turns.reason)
+        if self not in shared.history.followers:
+            if self.turns.miss() and self._learned_with is shared:
+                shared.history.enrol(self)
             else:
-                self.hold(turns.reason)
+                self.hold(self.turns.reason)
 
     def before_loading(self) -> None:
-        self.hold("other weights were loaded into that encoder")
+        self.hold(RELOADED)
 
-    # Messages
+    def connect(
+        self, encoders: Mapping[str, Engine], named: list[str], misfit: Callable[[Engine], object]
+    ) -> None:
+        """Choose a shared encoder: first by the head's weights, and only then by `upstream`.
 
-    def announce_copy(self) -> None:
-        """Log the copy at its first use. One that a head drops again unused is worth no line."""
-        wiring, source = self.wiring, self.resolve()
-        if wiring.why_held not in wiring.said:
-            wiring.said.add(wiring.why_held)
-            size = sum(each.nbytes for each in source.engine.snapshot.encoder.weights.values())
-            # A new head is likely still waiting for its first turn.
-            is_waiting = wiring.is_new and wiring.why_held == UNANNOTATED
-            logger.log(
-                logging.INFO if is_waiting else logging.WARNING,
-                f"{wiring.head!r} keeps a copy of the weights of {source.name!r} that it learned "
-                f"with, because {wiring.why_held}. That costs up to {size / 1e6:,.1f} MB and a "
-                "pass of its own.",
-            )
+        encoders: The shared encoders before the head in its pipeline, by name.
+        named: The names among them that `upstream` can mean.
+        misfit: Is true of an encoder with other sizes than the head was initialized for.
+        """
+        if self.saved_upstream in encoders:  # The head has just been loaded.
+            self.attach(engine := encoders[self.saved_upstream])
+            self.saved_upstream = None
+            if self.state_id == engine.history.state_id:
+                self.follow(engine)
+        current, own = self.shared, self._learned_with
+        for name in sorted(encoders, key=lambda n: (encoders[n] is not current, n not in named)):
+            if own and encoders[name].gives_same(own):
+                if encoders[name] is not own:
+                    self.attach(encoders[name])
+                    self.follow(encoders[name])
+                return
 
-    def mismatch(self, engine: Engine) -> str | None:
-        """A message, if the weights that the head learned with are nowhere to be had."""
-        if self.wiring.held or self.saved.state in (None, engine.history.state):
-            return None
-        return (
-            f"The component {self.wiring.head!r} was trained on another encoder than the one that "
-            "it was saved with, so its predictions may be wrong. Train it again, or source it from "
-            "a saved pipeline in which it still works."
-        )
+        has_learned, is_here = self.state_id is not None, current in encoders.values()
+        chosen = encoders[named[0]] if len(named) == 1 else None
+        if is_here and (has_learned or not named):
+            chosen = current  # The head stays with its encoder, even if that has been renamed.
+        if chosen and not (own and misfit(chosen)):
+            self.hold(ELSEWHERE)
+            self.attach(chosen)
+        elif is_here or not has_learned:
+            self.attach(None)
+        # A trained head that has no encoder here keeps following the one that it came with.
 
-    def check_state(self, engine: Engine, is_train: bool) -> None:
-        if is_train:
-            engine.check_trainable()
-        elif (message := self.mismatch(engine)) and message not in self.wiring.said:
-            warnings.warn(message, ListenersWarning, stacklevel=2)
-            self.wiring.said.add(message)
+    def resume(self, state_id: str | None, weights: Mapping[str, Weight], why: str | None) -> None:
+        """Follow or hold as a training checkpoint says, once the shared encoder is restored.
+
+        state_id: That of the weights which the head learned with.
+        weights: The tensors of the head's copy, or none if the checkpoint has no copy.
+        """
+        shared = self.resolve(is_train=True)
+        has_weights = self.copy and self.copy.history.state_id == state_id
+        if not has_weights or state_id == shared.history.state_id:
+            self.copy = shared.copy_for(self.view) if weights else None
+            if self.copy:
+                device = shared.snapshot.encoder.device
+                self.copy.assign({name: weight.to(device) for name, weight in weights.items()})
+                self.copy.history.state_id = state_id
+        if self.copy:
+            self.why_held = why or self.why_held
+            # The optimizer's averages are those of the shared encoder's later weights.
+            self.copy.optimizer_keys.renew(keep_borrowed=False)
+
+    def drop_copy(self) -> None:
+        """For a listener that only ever trains, and so never reads its copy."""
+        if self.shared:
+            self.copy = None
 
     def __deepcopy__(self, memo: dict) -> "Link":
         """A copied head keeps listening to the same encoder, unless that is being copied too."""
-        source, held = self.wiring.source, self.wiring.held
-        wiring = copy.deepcopy(replace(self.wiring, source=None, held=None))
-        copied = Link(self.stated, replace(self.saved), replace(wiring, held=held))
-        if id(source) in memo:
-            copied.attach(memo[id(source)])
-        else:
-            copied.wiring.source = source
+        copied = replace(self, turns=deepcopy(self.turns), said=set(self.said))
+        if id(self.shared) in memo:
+            copied.attach(memo[id(self.shared)])
         return copied
 
     def __setstate__(self, state: dict) -> None:
         vars(self).update(state)
-        self.attach(self.wiring.source)
+        self.attach(self.shared)
+
+    # Messages
+
+    def announce_copy(self) -> None:
+        """Log, once, that the head uses a copy. A copy that is never used is never logged."""
+        if self.why_held not in self.said:
+            self.said.add(self.why_held)
+            engine = self.resolve()
+            size = sum(each.nbytes for each in engine.snapshot.encoder.weights.values())
+            awaits_first_turn = self.has_never_learned and self.why_held == UNANNOTATED
+            logger.log(
+                logging.INFO if awaits_first_turn else logging.WARNING,
+                f"{self.head!r} keeps a copy of the weights of {engine.name!r} that it learned "
+                f"with, because {self.why_held}. That costs up to {size / 1e6:,.1f} MB and a "
+                "pass of its own.",
+            )
+
+    def mismatch(self, engine: Engine) -> str | None:
+        """A message, if neither a copy nor this engine has the weights of the head's training."""
+        if self.copy or self.state_id in (None, engine.history.state_id):
+            return None
+        return (
+            f"The component {self.head!r} was trained on another encoder than the one that "
+            "it was saved with, so its predictions may be wrong. Train it again, or source it from "
+            "a saved pipeline in which it still works."
+        )
+
+    def warn_of_mismatch(self, engine: Engine) -> None:
+        if (message := self.mismatch(engine)) and message not in self.said:
+            warnings.warn(message, ListenersWarning, stacklevel=2)
+            self.said.add(message)
 
 
 def link_of(listener: Model) -> Link:
@@ -195,12 +274,9 @@ def link_of(listener: Model) -> Link:
 @serialize_attr.register(Link)
 def _save(_: Link, link: Link, name: str, model: Model) -> bytes:
     # `rename_pipe` and sourcing can rename an encoder, and neither edits its listeners' configs.
-    source = link.wiring.source
-    name_now = link.saved.renamed or (source and source.name)
-    names = {link.stated.upstream: name_now} if name_now else {}
-    if source:
-        source.engine.contents()  # A step that the encoder still owes gives the head a new state.
-    return srsly.msgpack_dumps({"format": FORMAT, "state": link.saved.state, "names": names})
+    name_now = link.saved_upstream or (link.shared and link.shared.name)
+    names = {link.upstream: name_now} if name_now else {}
+    return srsly.msgpack_dumps({"format": FORMAT, "state": link.state_id, "names": names})
 
 
 @deserialize_attr.register(Link)
@@ -209,10 +285,11 @@ def _load(link: Link, data: bytes, name: str, model: Model) -> Link:
     check_format(saved["format"], FORMAT, "A saved listener")
     if saved["format"] == 1:
         # Format 1 has one id for all of an encoder's states, and never updated it in wrappers.
-        saved["state"] = None if link.stated.wrapped else saved["lineage"]
-    link.saved = Saved(saved["state"], saved["names"].get(link.stated.upstream))
-    held = link.wiring.held
-    if held and held.engine.history.state != link.saved.state:
-        held = None
-    link.wiring = replace(link.wiring, held=held, is_new=False, turns=Turns())
+        saved["state"] = None if link.is_wrapped else saved["lineage"]
+    link.state_id, link.saved_upstream = saved["state"], saved["names"].get(link.upstream)
+    link.has_never_learned, link.turns = False, Turns()
+    if link.shared:  # The loaded head has had no part in a step that is under way.
+        link.shared.history.followers.discard(link)
+    if link.copy and link.copy.history.state_id != link.state_id:
+        link.copy = None
     return link

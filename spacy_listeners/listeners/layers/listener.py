@@ -1,23 +1,27 @@
 """The layer that stands in a head in the place of an encoder."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
+from weakref import ref
 
 import numpy
+from spacy.language import Language
 from spacy.tokens import Doc
-from thinc.api import Model
-from thinc.types import Floats2d
+from thinc.api import Model, Shim
 
-from ...encoder.config import MAX_SIZES, EncoderConfig
+from ...compat.language import drop_gradients
+from ...encoder.config import MAX_SIZES
 from ...engine.engine import Engine, discard
-from ...engine.finite import is_finite, is_zero
-from ...engine.output import Backprop, Output, Rows, View
+from ...engine.finite import Skips, checked_rate, is_finite, is_zero
+from ...engine.output import TOKEN_VECTORS, Backprop, Output, Rows, View
 from ...errors import ListenersError, check_flag, check_int, check_number
-from .head import HeadShim
-from .linear_map import linear_map
-from .link import Link, Stated, link_of
+from .find import listeners_of
+from .linear_map import learned_map
+from .link import Link, LinkState, link_of
 from .pooling import bad_pooling, pool_pieces
 from .scalar_weighting import scalar_weighting
+from .transformer import nodes_of
 
 Kind = Literal["last_layer", "scalar_weighting", "layers", "document"]
 
@@ -28,15 +32,15 @@ def listener(
     pooling: Any,
     grad_factor: float,
     width: int | None,
-    mapped: bool,
-    n_layers: int | None,
+    linear_map: bool = False,
+    n_layers: int | None = None,
 ) -> Model:
     """A layer that gives `[tokens, width]` for each document, or for "layers" a list of those.
 
     The kind "document" gives one `[documents, width]`, and its `pooling` is "start" or "mean".
-    If it is `mapped`, it gives the output of an encoder with any `width` and `n_layers`.
+    With `linear_map`, a learned map gives the `width` and `n_layers` that the head expects.
     """
-    check_flag("linear_map", mapped)
+    check_flag("linear_map", linear_map)
     check_number("grad_factor", grad_factor, -1e6, 1e6)
     if width is not None:
         check_int("width", width, 1, MAX_SIZES["intermediate_width"])
@@ -54,11 +58,11 @@ def listener(
         steps.append(pool_pieces(pooling))
     if n_layers is not None:
         check_int("n_layers", n_layers, 1, MAX_SIZES["n_layers"])
-        if not mapped:
+        if not linear_map:
             raise ListenersError("`n_layers` needs linear_map = true. Set that, or leave it out.")
-    if mapped:
-        steps.append(linear_map(width, n_layers and n_layers + 1))
-    link = Link(Stated(upstream, View(kind in ("scalar_weighting", "layers"), rows), grad_factor))
+    if linear_map:
+        steps.append(learned_map(width, n_layers and n_layers + 1))
+    link = Link(upstream, View(kind in ("scalar_weighting", "layers"), rows), grad_factor)
     return Model(
         f"{kind}_listener",
         forward,
@@ -77,15 +81,15 @@ def map_in(listener: Model) -> Any:
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
     link = link_of(model)
-    source = link.resolve(is_train=is_train)
-    engine, ops, view = source.engine, source.model.ops, link.stated.view
-    check_fit(model, engine.snapshot.encoder.config)
+    engine = link.resolve(is_train=is_train)
+    if message := misfit(model, engine):
+        raise ListenersError(message)
     backprop: Backprop
-    if source is link.wiring.held:
+    if engine is link.copy:
         link.announce_copy()
-        outputs, backprop = engine.predict(ops, docs, view, engine), discard
+        outputs, backprop = engine.predict(model.ops, docs, link.view, engine), discard
     else:
-        outputs, backprop = engine.read(ops, docs, view, link, train=is_train)
+        outputs, backprop = engine.read(model.ops, docs, link.view, link, train=is_train)
     return to_vectors(model, engine, outputs, backprop, is_train)
 
 
@@ -94,27 +98,17 @@ def to_vectors(
 ) -> tuple[Any, Callable]:
     """Turn an encoder's output into what the head gets, and the head's gradient back."""
     link = link_of(model)
-    link.check_state(engine, is_train)
-
-    def backprop_encoder(gradients: list) -> None:
-        is_silent = is_zero(*gradients)
-        # A last layer that starts at zero passes nothing down at first, though it learns.
-        learns = not (is_silent and is_zero(*model.shims[0].gradients()))  # type: ignore[attr-defined]
-        if learns and (not link.wiring.held or is_finite(*gradients)):
-            link.learn_from(engine)
-        factor = link.stated.grad_factor
-        teach([] if is_silent or not factor else [each * factor for each in gradients])
-
-    if link_of(model).stated.view.is_document:
-        return _to_document_vectors(model, outputs, backprop_encoder, is_train)
-    xp = model.ops.xp
-    each_layer = model.attrs["each_layer"]
+    if is_train:
+        engine.check_trainable()
+    else:
+        link.warn_of_mismatch(engine)
+    ops, each_layer = model.ops, model.attrs["each_layer"]
     shapes = [output.rows.shape for output in outputs]
     vectors: list[Any] = []
     callbacks: list[list[Callable]] = []
     for output in outputs:
         callbacks.append([])
-        if len(output.lengths):
+        if output.rows.shape[1]:
             for layer in model.layers:
                 output, callback = layer(output, is_train)
                 if is_train:
@@ -122,57 +116,50 @@ def to_vectors(
             rows = output.rows
         else:
             n_outputs = (map_in(model) and map_in(model).get_dim("n_outputs")) or len(output.rows)
-            rows = model.ops.alloc3f(n_outputs, 0, model.get_dim("nO"))
+            rows = ops.alloc3f(n_outputs, 0, model.get_dim("nO"))
         vectors.append(list(rows) if each_layer else rows[0])
 
-    def backprop(d_vectors: list) -> list[Doc]:
+    def backprop(d_vectors: Any) -> list[Doc]:
         gradients = []
-        for d_doc, shape, doc_callbacks in zip(d_vectors, shapes, callbacks, strict=True):
+        d_docs = d_vectors[:, None] if link.view.is_document else d_vectors
+        for d_doc, shape, doc_callbacks in zip(d_docs, shapes, callbacks, strict=True):
             if shape[1]:
-                gradient = xp.ascontiguousarray(xp.stack(d_doc if each_layer else [d_doc]))
+                gradient = ops.xp.ascontiguousarray(ops.xp.stack(d_doc if each_layer else [d_doc]))
                 for callback in reversed(doc_callbacks):
                     gradient = callback(gradient)
                 gradients.append(gradient)
             else:
-                gradients.append(model.ops.alloc3f(*shape))
-        backprop_encoder(gradients)
+                gradients.append(ops.alloc3f(*shape))
+        is_silent = is_zero(*gradients)
+        # A head whose last layer starts at zero passes no gradient down at first, but it learns.
+        learns = not (is_silent and is_zero(*model.shims[0].gradients()))  # type: ignore[attr-defined]
+        if learns and (link.state is not LinkState.HOLDING or is_finite(*gradients)):
+            link.learn_from(engine)
+        factor = link.grad_factor
+        teach([] if is_silent or not factor else [each * factor for each in gradients])
         return []
 
+    if link.view.is_document:
+        return ops.xp.concatenate([ops.alloc2f(0, model.get_dim("nO")), *vectors]), backprop
     return vectors, backprop
-
-
-def _to_document_vectors(
-    model: Model, outputs: list[Output], backprop_encoder: Backprop, is_train: bool
-) -> tuple[Floats2d, Callable]:
-    none = model.ops.alloc3f(1, 0, model.get_dim("encoder_width"))
-    rows = model.ops.xp.concatenate([none, *(output.rows for output in outputs)], axis=1)
-    joined = Output(rows, numpy.ones(0, numpy.int64))
-    if mapping := map_in(model):
-        joined, backprop_mapping = mapping(joined, is_train)
-
-    def backprop(d_vectors: Any) -> list[Doc]:
-        if mapping:
-            d_vectors = backprop_mapping(model.ops.as_contig(d_vectors[None]))[0]
-        backprop_encoder(list(d_vectors[:, None, None]))
-        return []
-
-    return joined.rows[0], backprop
 
 
 def init(model: Model, X: list[Doc] | None = None, Y: Any = None) -> None:
     link = link_of(model)
-    source = link.resolve(is_train=True)
-    source.model.initialize()  # spaCy doesn't, for an encoder in `frozen_components`.
-    if source is not link.wiring.held:
-        link.join(source.engine)
-    link.wiring.is_new = True
-    init_for(model, source.engine.snapshot.encoder.config)
+    engine = link.resolve(is_train=True)
+    engine.initialize()  # spaCy doesn't initialize an encoder that is in `frozen_components`.
+    if engine is not link.copy:
+        link.follow(engine)
+    link.has_never_learned = True
+    init_for(model, engine)
 
 
-def init_for(model: Model, config: EncoderConfig) -> None:
+def init_for(model: Model, engine: Engine) -> None:
     """Size the listener for an encoder, and record the sizes that the head will depend on."""
-    check_fit(model, config)
-    n_layers = config.n_layers + 1 if link_of(model).stated.view.all_layers else 1
+    if message := misfit(model, engine):
+        raise ListenersError(message)
+    config = engine.snapshot.encoder.config
+    n_layers = config.n_layers + 1 if link_of(model).view.all_layers else 1
     sample = Output(model.ops.alloc3f(n_layers, 1, config.width), numpy.ones(1, numpy.int64))
     for layer in model.layers:
         sample = layer.initialize(X=sample).predict(sample)
@@ -188,15 +175,68 @@ def init_for(model: Model, config: EncoderConfig) -> None:
         model.set_dim("encoder_layers", config.n_layers)
 
 
-def check_fit(model: Model, config: EncoderConfig) -> None:
-    """Refuse an encoder of other sizes than the listener was initialized for."""
-    for dim, what, found in (
-        ("encoder_width", "width", config.width),
-        ("encoder_layers", "n_layers", config.n_layers),
-    ):
-        if model.maybe_get_dim(dim) not in (None, found):
-            raise ListenersError(
-                f"The component {link_of(model).wiring.head!r} was trained on an encoder with "
-                f"{what} = {model.get_dim(dim)}, and now listens to one with {what} = {found}. "
+def misfit(model: Model, engine: Engine) -> str | None:
+    """A message, if the encoder has other sizes than the listener was initialized for."""
+    for dim, size in ("encoder_width", "width"), ("encoder_layers", "n_layers"):
+        found = engine.has_weights and getattr(engine.snapshot.encoder.config, size)
+        if found and model.maybe_get_dim(dim) not in (None, found):
+            return (
+                f"The component {link_of(model).head!r} was trained on an encoder with "
+                f"{size} = {model.get_dim(dim)}, and now listens to one with {size} = {found}. "
                 "Source it from a pipeline that has its encoder, or initialize and train it anew."
             )
+    return None
+
+
+class HeadShim(Shim):
+    """Guards the steps of a listener's head. Thinc announces a model's step only to its shims."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self._pipeline: Any = lambda: None
+        self._link = Link("*", TOKEN_VECTORS, 0)
+        self._skips = Skips()
+
+    def place(self, nlp: Language, link: Link) -> None:
+        """Give the shim its listener's link and pipeline. A weak reference avoids a cycle."""
+        self._pipeline, self._link = ref(nlp), link
+
+    @property
+    def head(self) -> Any:
+        nlp = self._pipeline()
+        return nlp and dict(nlp.components).get(self._link.head)
+
+    def gradients(self) -> list[Any]:
+        """The gradients of the head's own parameters."""
+        return [node.get_grad(name) for node in nodes_of(self.head) for name in node.grad_names]
+
+    def use_params(self, params: dict) -> AbstractContextManager:  # type: ignore[override]
+        """A held copy is no layer of the head, so Thinc reaches it only through this shim."""
+        return self._link.copy.use_params(params) if self._link.copy else nullcontext()
+
+    def finish_update(self, optimizer: Any) -> None:
+        """Thinc steps the head's own parameters next. Only a finite gradient may move them."""
+        checked_rate(optimizer)
+        gradients = self.gradients()
+        skipped = not is_finite(*gradients)
+        if skipped or is_zero(*gradients):
+            for node in nodes_of(self.head):
+                drop_gradients(node)
+        else:  # The gradient may have come from another process, without passing the listener.
+            for listener in listeners_of(self.head):
+                if engine := listener.link.shared or listener.engine:
+                    listener.link.learn_from(engine)
+        self._skips.note(skipped=skipped, whose=f"the component {self._link.head!r}")
+
+    def to_device(self, device_type: str, device_id: int) -> None:
+        pass
+
+    def to_bytes(self) -> bytes:
+        return b""
+
+    def from_bytes(self, data: bytes) -> "HeadShim":
+        return self
+
+    def __reduce__(self) -> tuple:
+        """A copied shim belongs to no pipeline until its head is wired."""
+        return HeadShim, ()

@@ -1,22 +1,26 @@
-"""The encoder as a Thinc layer."""
+"""The encoder as a Thinc layer, whose shim passes Thinc's calls on to an engine."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from spacy.tokens import Doc
-from thinc.api import Model
+from thinc.api import Model, Shim
 from thinc.types import Floats2d
 
+from ...encoder.weights import storage
+from ...engine import saving
 from ...engine.engine import Engine, discard
 from ...engine.output import TOKEN_VECTORS, Backprop, Output, View
-from ...engine.settings import Settings
-from .shim import EncoderShim
+from ...engine.settings import device_named
+from ...files import write_file
 
 
-def transformer(settings: Settings) -> Model[list[Doc], list[Floats2d]]:
-    """Called by itself, it gives `[tokens, width]`: the mean of each token's last-layer pieces."""
-    shim = EncoderShim(Engine(settings))
-    return Model("encoder", forward, init=init, dims={"nO": None}, shims=[shim])
+def transformer(engine: Engine) -> Model[list[Doc], list[Floats2d]]:
+    """A layer that gives `[tokens, width]`: the mean of each token's pieces in the last layer."""
+    return Model("encoder", forward, init=init, dims={"nO": None}, shims=[EncoderShim(engine)])
 
 
 def get_engine(model: Model) -> Engine:
@@ -40,7 +44,7 @@ def engines_in(component: Any) -> list[Engine]:
 
 
 def run(model: Model, docs: list[Doc], view: View, *, learn: bool) -> tuple[list[Output], Backprop]:
-    """Encode for the layer's owner. With `learn`, the callback trains the weights."""
+    """Encode documents with this layer. With `learn`, the callback adds to its gradient."""
     engine = get_engine(model)
     if learn:
         return engine.begin_update(model.ops, docs, view)
@@ -62,3 +66,40 @@ def init(model: Model, X: Any = None, Y: Any = None) -> None:
     engine = get_engine(model)
     engine.initialize()
     model.set_dim("nO", engine.snapshot.encoder.config.width)
+
+
+class EncoderShim(Shim):
+    """Thinc steps, copies and saves foreign weights through a shim. This one has no state."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(None)
+        self.engine = engine
+
+    def finish_update(self, optimizer: Any) -> None:
+        self.engine.finish_update(optimizer)
+
+    @contextmanager
+    def use_params(self, params: dict) -> Iterator[None]:
+        with self.engine.use_params(params):
+            yield
+
+    def to_device(self, device_type: str, device_id: int) -> None:
+        self.engine.move_to(device_named(device_type, device_id))
+
+    def __deepcopy__(self, memo: dict) -> "EncoderShim":
+        return EncoderShim(copy.deepcopy(self.engine, memo))
+
+    def to_bytes(self) -> list[storage.Chunk]:
+        """A list of chunks, because Thinc's msgpack limits each value to 4 GiB."""
+        return saving.to_chunks(self.engine.contents())
+
+    def from_bytes(self, data: list[bytes]) -> "EncoderShim":
+        self.engine.restore(saving.from_chunks(data))
+        return self
+
+    def to_disk(self, path: str | Path) -> None:
+        write_file(Path(path), self.to_bytes())
+
+    def from_disk(self, path: str | Path) -> "EncoderShim":
+        self.engine.restore(saving.from_file(Path(path)))
+        return self

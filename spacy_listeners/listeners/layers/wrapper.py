@@ -1,4 +1,4 @@
-"""An encoder joined to a listener: what a head holds after replacement."""
+"""An encoder joined to a listener: what a head has once its listener is replaced."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,11 +26,9 @@ def wrapper(encoder: Model, listener: Model) -> Model:
             '@architectures = "spacy-listeners.LastLayerListener.v1".'
         )
     link = link_of(listener)
-    link.attach(None)
-    link.wiring.held = None
-    link.stated = replace(link.stated, wrapped=True)
+    link.own()
     engine = get_engine(encoder)
-    engine.settings = replace(engine.settings, view=link.stated.view)
+    engine.settings = replace(engine.settings, view=link.view)
     return Model(
         WRAPPER,
         forward,
@@ -43,14 +41,14 @@ def wrapper(encoder: Model, listener: Model) -> Model:
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
     encoder, listener = model.layers
     link = link_of(listener)
-    learn = is_train and link.stated.grad_factor != 0
-    outputs, backprop = run(encoder, docs, link.stated.view, learn=learn)
+    learn = is_train and link.grad_factor != 0
+    outputs, backprop = run(encoder, docs, link.view, learn=learn)
     return to_vectors(listener, get_engine(encoder), outputs, backprop, is_train)
 
 
 def init(model: Model, X: Any = None, Y: Any = None) -> None:
     encoder, listener = model.layers
     encoder.initialize()
-    link_of(listener).saved.state = get_engine(encoder).history.state
-    init_for(listener, get_engine(encoder).snapshot.encoder.config)
+    link_of(listener).follow(get_engine(encoder))
+    init_for(listener, get_engine(encoder))
     model.set_dim("nO", listener.get_dim("nO"))

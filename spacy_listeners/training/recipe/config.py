@@ -69,7 +69,7 @@ def make_config(
     if source and lang not in (None, base.lang):
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
     for encoder in () if checkpoint else shared_encoders(base).values():
-        encoder.source.engine.check_trainable()
+        encoder.engine.check_trainable()
     if not checkpoint and not source:
         checkpoint = default_checkpoint(str(base.lang))
         show(f"The encoder is {checkpoint}. --checkpoint sets another")

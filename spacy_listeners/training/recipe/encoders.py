@@ -98,7 +98,7 @@ def add_copies(
             "before its listeners were replaced, or set --checkpoint."
         )
     upstream, shared = encoders.popitem()
-    settings = copy_settings(copy, shared.source.engine.snapshot.encoder.config, pace)
+    settings = copy_settings(copy, shared.engine.snapshot.encoder.config, pace)
     for name in heads:
         config["components"][name]["model"]["tok2vec"]["upstream"] = upstream
     config["initialize"]["after_init"] = {

@@ -120,7 +120,7 @@ def add_further(
 def _owner(base: Language, head: Further, heads: list[Further]) -> str:
     """The shared encoder, if no other head would change with it. Or else the head, with a copy."""
     for name, encoder in shared_encoders(base).items():
-        if encoder.source.engine is head.engine:
+        if encoder.engine is head.engine:
             readers = {
                 other
                 for other, pipe in base.components

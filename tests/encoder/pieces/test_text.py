@@ -139,7 +139,7 @@ def test_windows_are_well_formed(bert, n_pieces, n_windows):
     nlp = build(bert, window=16, overlap=3)
     doc = nlp.make_doc("the " * n_pieces)
     pieces = pieces_of(nlp, doc)
-    windows, _ = nlp.get_pipe("transformer").source.engine.snapshot.windower(tokens_of(doc))
+    windows, _ = nlp.get_pipe("transformer").engine.snapshot.windower(tokens_of(doc))
     assert len(windows) == n_windows
     for window in windows:
         assert len(window.ids) <= 16
