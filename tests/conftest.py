@@ -1,6 +1,7 @@
 import gc
 from functools import cache
 
+import catalogue
 import pytest
 import spacy
 from spacy.lang.en import EnglishDefaults
@@ -18,6 +19,8 @@ EnglishDefaults.tokenizer_exceptions = {
     for text, tokens in EnglishDefaults.tokenizer_exceptions.items()
     if text.isspace() or text.lower().endswith(("n't", "'s", "'m", "cannot", "ltd."))
 }
+# Each look-up in a registry would search all installed entry points: a fifth of most tests' time.
+catalogue.Registry._get_entry_points = cache(catalogue.Registry._get_entry_points)
 
 
 @pytest.fixture(autouse=True)
