@@ -5,13 +5,13 @@ import time
 from pathlib import Path
 
 import spacy
-from spacy.training import Corpus
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train
 
 from spacy_listeners import load_head, save_head
 from spacy_listeners.commands.inspect import describe
 
+from .evaluate import report_of
 from .measure import in_new_process
 from .report import table
 
@@ -42,9 +42,8 @@ def evaluate(file):
     """The ner's F, and the passes that it adds to the base."""
     nlp = spacy.load(BASE, exclude=["tagger", "morphologizer", "parser"])
     load_head(nlp, file)
-    return nlp.evaluate(Corpus("corpus/wnut17-dev.spacy")(nlp))["ents_f"], describe(nlp)[
-        "passes"
-    ] - 1
+    scores = report_of(BASE, "corpus/wnut17-dev.spacy", nlp)["scores"]
+    return scores["ents_f"], describe(nlp)["passes"] - 1
 
 
 if __name__ == "__main__":

@@ -15,13 +15,14 @@ import numpy
 import spacy
 import srsly
 from spacy.cli.train import train
-from spacy.tokens import DocBin
-from spacy.training import Corpus
 
 from spacy_listeners.cli import app
+from spacy_listeners.commands.evaluate.categories import calibration
+from spacy_listeners.training.readers import make_corpus
+
+from .evaluate import report_of
 
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
-N_BINS = 10
 
 
 def banking77(path):
@@ -39,16 +40,11 @@ def onestop(path):
 
 
 def write_corpora(rows, folder):
-    nlp = spacy.blank("en")
-    labels = sorted({label for _, label, _ in rows})
-    parts = DocBin(), DocBin()
-    for text, label, is_dev in rows:
-        doc = nlp(text)
-        doc.cats = {each: float(each == label) for each in labels}
-        parts[is_dev].add(doc)
-    paths = folder / "train.spacy", folder / "dev.spacy"
-    for part, path in zip(parts, paths, strict=True):
-        part.to_disk(path)
+    paths = folder / "train.csv", folder / "dev.csv"
+    for is_dev, path in enumerate(paths):
+        with path.open("w", encoding="utf8", newline="") as stream:
+            part = (row[:2] for row in rows if row[2] == is_dev)
+            csv.writer(stream).writerows([("text", "label"), *part])
     return paths
 
 
@@ -65,10 +61,7 @@ def judged(nlp, examples):
 
 
 def calibration_error(pairs):
-    """The mean gap between the score and the share that is right, over bins of equal width."""
-    scores, right = numpy.array(list(pairs)).T
-    bins = (scores * N_BINS).astype(int).clip(max=N_BINS - 1)
-    return abs(numpy.bincount(bins, scores - right)).sum() / len(scores)
+    return calibration(*numpy.array(list(pairs)).T)["error"]
 
 
 def print_calibration(nlp, head, examples):
@@ -114,14 +107,16 @@ def main():
     # The last model, because the best is chosen on the same documents that it is scored on.
     nlp = spacy.load(folder / "model-last")
     head = nlp.pipe_names[-1]
-    scores = nlp.evaluate(Corpus(dev)(nlp))
+    scores = report_of(folder / "model-last", dev, nlp)["scores"]
     size = sum(file.stat().st_size for file in (folder / "model-last" / head).iterdir())
     print(f"The {head} takes {size:,} bytes")
     if args.task == "entities":
         print(", ".join(f"{name} {scores[name]:.1%}" for name in ("ents_p", "ents_r", "ents_f")))
     else:
-        print(f"Accuracy {scores['cats_micro_f']:.1%}")
-    print_calibration(nlp, nlp.get_pipe(head), list(Corpus(dev)(nlp)))
+        print(f"Accuracy {scores['cats_accuracy']:.1%}")
+    print_calibration(
+        nlp, nlp.get_pipe(head), list(make_corpus(part="dev", train=None, dev=dev)(nlp))
+    )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import spacy
 from spacy_listeners.files import megabytes
 
 from .chart import Point, scatter
-from .conll import score
+from .evaluate import conll_scores
 from .measure import DEV, WEB_SM, in_turns, read_workloads
 from .report import PAGE, machine, publish, table
 from .speed import PEERS, ROBERTA, best_batch_size, contenders
@@ -33,9 +33,9 @@ def words_per_second(nlp, texts):
 def measure(folders):
     """Each pipeline's scores, and everyone's words a second."""
     pipelines = {label: spacy.load(folder) for label, folder in folders.items()}
-    scores = {label: score(nlp, DEV) for label, nlp in pipelines.items()}
+    scores = {label: conll_scores(folders[label], DEV, nlp) for label, nlp in pipelines.items()}
     pipelines[SMALL] = spacy.load(WEB_SM)
-    score(pipelines[SMALL], DEV)  # So that its tokenizer's cache is as warm as the others'.
+    conll_scores(WEB_SM, DEV, pipelines[SMALL])  # Warms its tokenizer's cache, like the others'.
     texts = read_workloads()["documents"]
     jobs = {label: partial(words_per_second, nlp, texts) for label, nlp in pipelines.items()}
     with contenders(ROBERTA, {}) as asks:

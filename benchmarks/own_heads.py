@@ -22,8 +22,7 @@ from spacy.util import minibatch, registry, resolve_dot_names
 
 from spacy_listeners.files import megabytes
 
-from .conll import raw_texts
-from .measure import DEV, WEB_SM, in_new_process
+from .measure import WEB_SM, in_new_process, read_documents
 from .report import machine, publish, table
 
 ROUNDS = 3
@@ -53,7 +52,8 @@ def seconds_by_component(nlp, texts):
 
 def beside_small(folder):
     """The cells of a row: our speed, its ratio to the peer's, and the heads' share of our time."""
-    ours, theirs, texts = spacy.load(folder), spacy.load(WEB_SM), raw_texts(DEV)
+    ours, theirs = spacy.load(folder), spacy.load(WEB_SM)
+    texts = list(map(" ".join, read_documents()))
     n_words = sum(len(theirs.make_doc(text)) for text in texts)
     rounds = [[seconds(list, nlp.pipe(texts)) for nlp in (ours, theirs)] for _ in range(ROUNDS + 1)]
     mine, other = map(median, zip(*rounds[1:], strict=True))

@@ -8,6 +8,7 @@ from .common import OVERRIDES, with_plain_errors
 from .compact import compact
 from .convert import convert
 from .distill import distill
+from .evaluate import evaluate
 from .export import export
 from .import_ import import_
 from .init import init
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command("init")(with_plain_errors(init))
 app.command("convert")(with_plain_errors(convert))
+app.command("evaluate", context_settings=OVERRIDES)(with_plain_errors(evaluate))
 app.command("replace", context_settings=OVERRIDES)(with_plain_errors(replace))
 app.command("merge")(with_plain_errors(merge))
 app.command("compact", context_settings=OVERRIDES)(with_plain_errors(compact))

@@ -89,6 +89,8 @@ def values(doc: Doc, attribute: str) -> list:
         return [sorted([k, s.start, s.end, s.label_] for k in doc.spans for s in doc.spans[k])]
     if attribute == "doc.cats":
         ranked = sorted(doc.cats, key=lambda label: -doc.cats[label])
+        if abs(sum(doc.cats.values()) - 1) < 1e-4:  # Of exclusive classes, only the best counts.
+            return [ranked[:1]]
         return [ranked[:1] + sorted(label for label in ranked if doc.cats[label] >= 0.5)]
     return []
 

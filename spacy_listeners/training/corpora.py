@@ -1,4 +1,4 @@
-"""What a config trains through: the corpus reader, a batcher, and a scorer for mixed corpora."""
+"""What a config trains through: the corpus reader and a batcher."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
-from spacy.pipeline.textcat import textcat_score
 from spacy.tokens import Doc
 from spacy.training import Corpus, Example
 from spacy.training.batchers import minibatch_by_words
@@ -128,8 +127,3 @@ def batch_by_words(
             full, rest = rest, []
     if full or rest:
         yield full + rest
-
-
-def score_classified(examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
-    """`textcat`'s scores, without the documents that have no `cats`. spaCy counts those wrong."""
-    return textcat_score([each for each in examples if each.reference.cats], **settings)

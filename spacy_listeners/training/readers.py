@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ListenersError, check_flag, check_int, check_number
+from ..heads.text_classifier.scoring import score_categories
 from ..io.options import ReadOptions
-from .corpora import DocBinCorpus, GoldCorpus, SplitCorpus, batch_by_words, score_classified
+from .corpora import DocBinCorpus, GoldCorpus, SplitCorpus, batch_by_words
 from .sharded import ShardedCorpus
 
 
@@ -88,8 +89,8 @@ def make_batcher(*, size: int, tolerance: float = 0.2, min_documents: int = 8) -
 
 
 def make_textcat_scorer() -> Callable:
-    """Score `textcat` on only the documents that have `cats`."""
-    return score_classified
+    """Score `textcat` on only the documents that have `cats`, and the labels that occur."""
+    return score_categories
 
 
 def _required(path: str | Path | None) -> Path:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 from numpy.typing import NDArray
-from spacy.scorer import Scorer
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
@@ -17,6 +16,7 @@ from ...errors import ListenersError
 from ..base import Head
 from ..calibration import Judge, tempered
 from ..losses import Aim, at_truths
+from .scoring import score_categories
 
 TINY = 1e-30
 
@@ -121,4 +121,4 @@ class TextClassifier(Head):
         settings = {"labels": self.labels, "multi_label": self.is_multilabel, **options}
         if self.scorer:
             return self.scorer(examples, **settings)
-        return Scorer.score_cats(examples, "cats", **settings)
+        return score_categories(examples, **settings)

@@ -1,0 +1,1 @@
+"""`listeners evaluate`: scoring a pipeline on labelled files, and finding its errors."""
