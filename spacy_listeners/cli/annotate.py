@@ -10,7 +10,9 @@ import typer
 from ..errors import ListenersError, check_int
 from .common import (
     Code,
+    Encoding,
     Force,
+    InputFormat,
     Pipeline,
     TextColumn,
     check_new_file,
@@ -22,6 +24,7 @@ from .common import (
 if TYPE_CHECKING:
     from ..commands.annotate.entries import EntryAnnotator
     from ..io.kinds import InputFile
+    from ..io.options import ReadOptions
     from ..io.writer import Columns
 
 NOT_WRITTEN = (".json", ".tsv", ".txt", ".xlsx", ".conll", ".htm", ".gz")
@@ -39,6 +42,8 @@ def annotate(
         ),
     ],
     text_column: TextColumn = None,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
     format: Annotated[
         str | None, typer.Option(help="A job's shards: spacy (the default), or one of those five")
     ] = None,
@@ -62,6 +67,7 @@ def annotate(
     force: Force = False,
 ) -> None:
     """Annotate texts into one file. Or into a folder of shards, as a job that can be resumed."""
+    from ..io.options import ReadOptions
     from ..io.writers import WRITERS
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
@@ -88,7 +94,8 @@ def annotate(
             f"folder as the output, with --format {suffix[1:]}."
         )
     chosen = suffix[1:] if is_file else format or "spacy"
-    task = _Task(source.absolute(), output.absolute(), chosen, text_column, loading)
+    options = ReadOptions(text_column, input_format=input_format, encoding=encoding)
+    task = _Task(source.absolute(), output.absolute(), chosen, options, loading)
     if is_file:
         task.write_file(force)
     else:
@@ -102,7 +109,7 @@ class _Task:
     source: Path
     output: Path
     format: str
-    text_column: str | None
+    options: "ReadOptions"
     loading: dict[str, Any]
 
     @property
@@ -116,7 +123,9 @@ class _Task:
         from ..io.writers import WRITERS
 
         sources = self._find_input(FORMAT)
-        check_new_file(self.output, force)
+        inputs = [source.file for source in sources]
+        check_new_file(self.output, force, *inputs)
+        check_new_file(rejects_of(self.output), True, *inputs)
         annotator = EntryAnnotator(**self.loading)
         columns, writer = self._columns(annotator, sources), WRITERS[self.format]
         counts = annotate_to_file(annotator, self.root, sources, self.output, writer, columns)
@@ -168,12 +177,11 @@ class _Task:
     def _find_input(self, version: int) -> "list[InputFile]":
         from ..commands.annotate.shards import find_input
         from ..files import find_pipeline
-        from ..io.options import ReadOptions
 
         for taken in (self.source, find_pipeline(self.loading["pipeline"])):
             if self.output.resolve().is_relative_to(taken.resolve()):
                 raise ListenersError(f"{self.output} lies within {taken}. Name a place outside it.")
-        return find_input(self.source, ReadOptions(self.text_column), version)
+        return find_input(self.source, self.options, version)
 
     def _columns(self, annotator: "EntryAnnotator", sources: "list[InputFile]") -> "Columns":
         from ..commands.annotate.columns import find_columns
@@ -190,7 +198,7 @@ class _Task:
         from ..commands.manifest import digest, digest_all
         from ..files import find_pipeline
 
-        code = self.loading["code"]
+        code, options = self.loading["code"], self.options
         settings = {
             "overrides": self.loading["config"],
             "code": code and digest_all(Path(code)),
@@ -198,8 +206,10 @@ class _Task:
         }
         if version > 1:
             settings["keep_annotation"] = self.loading["keep_annotation"]
-        if version > 2 or self.format != "spacy" or self.text_column:
-            settings |= {"format": self.format, "text_column": self.text_column}
+        if version > 2 or self.format != "spacy" or options.text_column:
+            settings |= {"format": self.format, "text_column": options.text_column}
+        if version > 3 or options.input_format or options.encoding:
+            settings |= {"input_format": options.input_format, "encoding": options.encoding}
         return {
             "input": digest([source.file for source in sources], self.root),
             "pipeline": digest_all(find_pipeline(self.loading["pipeline"])),

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import spacy
 import typer
 from spacy.tokens import DocBin
 
@@ -41,6 +40,7 @@ def convert(
     from ..io.gold import read_gold
     from ..io.options import ReadOptions
     from ..listeners.updates import SPAN_KEYS
+    from ..words.factory import blank
 
     if target.suffix != ".spacy":
         raise ListenersError(f"{target} must end in .spacy.")
@@ -48,7 +48,7 @@ def convert(
     options = ReadOptions(
         text_column, label_column, label_separator, repair, input_format, encoding
     )
-    files = read_gold(source, spacy.blank(lang), options, inform)
+    files = read_gold(source, blank(lang), options, inform)
     gold = [doc for _, each in files for doc in each]
     # `user_data` is slow to read, and says nothing new unless some file has spans or its own.
     has_more = any(doc.user_data != {SPAN_KEYS: ()} for doc in gold)

@@ -1,149 +1,160 @@
 """The categories of a table's rows: which columns hold them, and how a cell lists several."""
 
-import ast
-import json
-import math
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 from ..errors import ListenersError
-from .kinds import InputFile
-from .options import columns_named, option
-from .text import check_text, naming
+from .cells import to_label, unpack
+from .options import columns_named, listed, option
+from .records import Cats, LabelledTable
+from .text import naming
 
 LABEL_NAMES = (
-    "label|cats|accept|category|categories|class|classes|intent|sentiment|topic|target|tag"
+    "label|cats|category|categories|class|classes|intent|sentiment|topic|target|tag|accept"
 )
-NOT_LABELS = r"(.*[ _.-])?(id|idx|index|no|row)|_.*|meta|tokens|answer|column_1|unnamed.*"
-"""Columns that number the rows, or that an annotation tool keeps for itself."""
+LIST_NAMES = "labels|cats|categories|classes|intents|topics|tags"
+"""The columns whose names say that a cell holds several labels."""
+ROW_NUMBERS = rf"(?!{LABEL_NAMES})(.*[ _.-])?(id|idx|index|no|row)|column_1|unnamed.*|_.*|meta"
+"""The columns that number the rows, or that a program keeps for itself."""
 TRUTHS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
-
-Row = tuple[int, dict[str, Any]]
-"""A record's number in its file, and its fields apart from the text and the spans."""
-Cats = dict[str, float] | None
-"""A row's categories. `None` if nobody gave it any, and empty if none of them applies."""
+SEPARATORS = {"|": r"\|", ";": ";", ",": ",", "#": r"(?<=\S)#(?=[^\s#])"}
+"""What may stand between labels, with its pattern. The "#" of the label "C#" is no separator."""
 
 
-def read_categories(source: InputFile, rows: Sequence[Row], required: bool) -> list[Cats]:
-    """Each row's categories. With `required`, a file that has no column for them is an error."""
-    columns = _find_columns(source, rows, required)
-    flags = [name for name in columns if len(columns) > 1 and _holds_flags(name, rows)]
-    separators = {name: _separator(source, name, rows) for name in columns if name not in flags}
-    is_multiple = any(separators.values()) or len(columns) > 1
-    found: list[Cats] = []
-    for number, fields in rows:
-        cats: Cats = None
-        with naming(source.place(number)):
-            for name in (name for name in columns if name in fields):
-                if name in flags:
-                    value = TRUTHS.get(to_label(fields[name]).lower(), 0.0)
-                    cats = (cats or {}) | {to_label(name): value}
-                elif (more := _parse(fields[name], separators[name])) is not None or is_multiple:
-                    cats = (cats or {}) | (more or {})
-        if cats and fields.get("answer") == "reject":  # Prodigy's "no" to the label that it showed.
-            cats = dict.fromkeys(cats, 0.0)
-        found.append(cats)
+def read_categories(
+    table: LabelledTable, required: bool, known: Sequence[str] = (), joined_by: str = ""
+) -> None:
+    """Set each record's `cats`. With `required`, a file without a column for them is an error.
+
+    A tool's layout may have `known` columns, and know what the labels in a cell are `joined_by`.
+    """
+    if not (columns := _find_columns(table, required, known)):
+        return
+    table.take("categories", *columns)
+    flags = [name for name in columns if len(columns) > 1 and _holds_flags(table, name)]
+    separators = {n: _separator(table, n, joined_by) for n in sorted(set(columns) - set(flags))}
+    # A file that writes "no" can leave a row unlabelled. Elsewhere an empty row means "none".
+    writes_no = any(TRUTHS.get(x) == 0 for name in flags for x in _lowered(table, name))
+    for record in table.records:
+        with naming(table.source.place(record.number)):
+            record.cats = _read_flags(record.fields, flags, writes_no)
+            for name, separator in separators.items():
+                cats = _parse(cell := record.fields.get(name), separator)
+                if cats is not None or (cell is not None and (separator or len(separators) > 1)):
+                    record.cats = (record.cats or {}) | (cats or {})
+
+
+def _find_columns(table: LabelledTable, required: bool, known: Sequence[str]) -> list[str]:
+    names, stated = table.unread, table.source.options.label_column
+    settle = option("label_column")
+    if stated:
+        lowered = {name.lower(): name for name in reversed(names)}
+        wanted = [stated] if stated.lower() in lowered else stated.split(",")
+        found = [lowered[key] for each in wanted if (key := each.strip().lower()) in lowered]
+        if required and len(found) < len(wanted):
+            raise table.error(f"{settle} is {stated!r}. Name one of {listed(names)}.")
+        return found
+    names = [name for name in names if not re.fullmatch(ROW_NUMBERS, name, re.IGNORECASE)]
+    found = columns_named(known, "label") or list(known) or columns_named(names, LABEL_NAMES)
+    if (
+        required
+        and not known
+        and not any(re.fullmatch(f"({LABEL_NAMES})s?", name, re.I) for name in found)
+    ):
+        flags = [name for name in names if _holds_flags(table, name)]
+        if len(flags) > 1 and set(found) <= set(flags):
+            return flags
+        found = found or [name for name in names if len(names) > 1 or _repeats(table, name)]
+    if len(found) > 1:
+        readings = " or ".join(map(table.show, found[:6])) + " or others" * (len(found) > 6)
+        raise table.error(f"The labels could be in {readings}. Choose with {settle}.")
+    if required and not found:
+        fix = f"Name one of {listed(names)} with {settle}" if names else 'Add a column "label"'
+        raise table.error(f"No column holds labels or spans. {fix}.")
     return found
 
 
-def to_label(value: Any) -> str:
-    """A cell as a label, however it was saved: 1.0 is "1", and spaces around it don't count."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    label = str(value).lower() if isinstance(value, bool) else str(value).strip()
-    if label.isascii():
-        return re.sub(r"^(-?\d+)\.0$", r"\1", label)
-    return unicodedata.normalize("NFC", check_text(label)).replace("\xa0", " ")
+def _lowered(table: LabelledTable, name: str) -> list[str]:
+    """The column's cells that aren't empty, in lower case."""
+    return [x for record in table.records if (x := to_label(record.fields.get(name)).lower())]
 
 
-def _find_columns(source: InputFile, rows: Sequence[Row], required: bool) -> list[str]:
-    filled = (name for _, fields in rows for name, cell in fields.items() if cell not in ("", None))
-    names, stated = list(dict.fromkeys(filled)), source.options.label_column
-    where = source.place(source.table.header_line if source.table else rows[0][0])
-    settle = option("label_column")
-    if stated:
-        wanted = [stated] if stated in names else stated.split(",")
-        matches = [[n for n in names if n.lower() == each.strip().lower()] for each in wanted]
-        if all(matches) or not required:
-            return [match[0] for match in matches if match]
-        raise ListenersError(f"{where}: {settle} is {stated!r}. Name one of {_listed(names)}.")
-    names = [name for name in names if not re.fullmatch(NOT_LABELS, name, re.IGNORECASE)]
-    if len(named := columns_named(names, LABEL_NAMES)) > 1:
-        raise ListenersError(
-            f"{where}: The labels could be in {' or '.join(map(repr, named))}. Set {settle}."
-        )
-    if named or not required:
-        return named
-    if len(flags := [name for name in names if _holds_flags(name, rows)]) > 1:
-        return flags
-    if len(names) == 1 and 2 * len({str(row.get(names[0])) for _, row in rows}) <= max(
-        4, len(rows)
-    ):
-        return names
-    others = f"Name one of {_listed(names)} with {settle}" if names else 'Add a column "label"'
-    raise ListenersError(f"{where}: No column holds labels or spans. {others}.")
+def _repeats(table: LabelledTable, name: str) -> bool:
+    """Whether the column's values come again, as classes do."""
+    return 2 * len(set(_lowered(table, name))) <= max(4, len(table.records))
 
 
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:20])
+def _holds_flags(table: LabelledTable, name: str) -> bool:
+    """Whether the column mostly says yes or no, so that its name is the label."""
+    cells = _lowered(table, name)
+    return 2 * sum(cell in TRUTHS for cell in cells) >= len(cells)
 
 
-def _holds_flags(name: str, rows: Sequence[Row]) -> bool:
-    """Whether the column says only yes or no, so that its name is the label."""
-    return all(to_label(fields.get(name)).lower() in (*TRUTHS, "") for _, fields in rows)
-
-
-def _separator(source: InputFile, name: str, rows: Sequence[Row]) -> str:
-    """What stands between the labels in a cell of this column, or "" if each is one label.
-
-    "Food, drink" may be one label. It is two if the column's name is a plural, or if most such
-    parts are also found alone.
-    """
-    if source.options.label_separator is not None:
-        return source.options.label_separator
-    lines = {
-        to_label(cell): number
-        for number, fields in reversed(rows)
-        if isinstance(cell := fields.get(name), str) and not cell.lstrip().startswith(("[", "{"))
-    }
-    for separator in "|;,":
-        joined = sorted((cell for cell in lines if separator in cell), key=lines.__getitem__)
-        parts = {part.strip() for cell in joined for part in cell.split(separator)} - {""}
-        n_alone = len(parts & lines.keys())
-        if parts and (2 * n_alone >= len(parts) or re.search("[^su]s$", name.lower())):
-            return separator
-        if n_alone or (parts and separator != ","):
+def _read_flags(fields: dict[str, Any], flags: list[str], writes_no: bool) -> Cats:
+    cells = {name: to_label(fields[name]).lower() for name in flags if name in fields}
+    for name, cell in cells.items():
+        if cell and cell not in TRUTHS:
             raise ListenersError(
-                f"{source.place(lines[joined[0]])}: {joined[0]!r} may be one label or several. "
-                f"Set {option('label_separator')} to {separator!r} for several, or to '' for one."
+                f"The column {name!r:.40} says yes or no, but has {cell!r:.40} here. Write 0 or 1, "
+                f"or name only the other columns with {option('label_column')}."
+            )
+    if not cells or (writes_no and not any(cells.values())):
+        return None
+    return {to_label(name): TRUTHS.get(cell, 0.0) for name, cell in cells.items()}
+
+
+def _separator(table: LabelledTable, name: str, joined_by: str) -> str:
+    """The pattern that stands between the labels in this column's cells, or "" if there is none.
+
+    "Food, drink" may be one label. It is two if most such parts are free: they stand first in one
+    cell and last in another, or alone.
+    """
+    if (stated := table.source.options.label_separator) is not None:
+        return re.escape(stated)
+    numbers = {
+        to_label(cell): record.number
+        for record in reversed(table.records)
+        if isinstance(cell := record.fields.get(name), str) and unpack(cell) is cell
+    }
+    for separator, pattern in SEPARATORS.items():
+        split = {
+            cell: list(filter(None, map(str.strip, re.split(pattern, cell)))) for cell in numbers
+        }
+        joined = [cell for cell in numbers if re.search(pattern, cell)]
+        if not (parts := {part for cell in joined for part in split[cell]}):
+            continue
+        firsts, lasts = ({each[i] for each in split.values() if each} for i in (0, -1))
+        n_free, is_comma = len(parts & firsts & lasts), separator == ","
+        is_known = separator == joined_by or re.fullmatch(LIST_NAMES, name, re.IGNORECASE)
+        if is_known or 2 * n_free >= len(parts) + is_comma:
+            return pattern
+        if n_free or not is_comma:
+            cell = min(joined, key=numbers.__getitem__)
+            raise ListenersError(
+                f"{table.source.place(numbers[cell])}: {cell!r:.60} may be one label or several: "
+                f"{listed(split[cell], 5)}. Set {option('label_separator')} to {separator!r} for "
+                "several, or to '' for one."
             )
     return ""
 
 
 def _parse(cell: Any, separator: str) -> Cats:
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-        cell = parse_literal(cell)
+    cell = unpack(cell)
+    if isinstance(cell, list) and cell and all(_is_pair(each) for each in cell):
+        cell = dict(cell)  # Arrow gives a mapping as a list of pairs.
     if isinstance(cell, dict):
         for label, value in cell.items():
             if not isinstance(value, int | float | None) or not 0 <= (value or 0) <= 1:
-                raise ListenersError(f"{label!r} has the value {value!r:.40}. Write 0 to 1.")
+                raise ListenersError(f"{label!r:.40} has the value {value!r:.40}. Write 0 to 1.")
         return {to_label(k): float(v) for k, v in cell.items() if v is not None} or None
     if isinstance(cell, list | tuple):
         if any(isinstance(each, list | tuple | dict) for each in cell):
             raise ListenersError(f"{cell!r:.60} is not a list of labels. Mend it.")
         return dict.fromkeys(filter(None, map(to_label, cell)), 1.0)
-    parts = cell.split(separator) if separator and isinstance(cell, str) else [cell]
+    parts = re.split(separator, cell) if separator and isinstance(cell, str) else [cell]
     return dict.fromkeys(filter(None, map(to_label, parts)), 1.0) or None
 
 
-def parse_literal(cell: str) -> Any:
-    """The list or the mapping that pandas or a JSON writer put in a cell, or else the cell."""
-    try:
-        return json.loads(cell)
-    except (ValueError, RecursionError):
-        try:
-            return ast.literal_eval(cell.strip())
-        except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-            return cell
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], str)

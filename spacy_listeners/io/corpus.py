@@ -11,15 +11,18 @@ from spacy.vocab import Vocab
 
 from ..compat.doc_bin import slice_doc_bin
 from ..errors import ListenersError
+from .cells import to_list
 from .conll import read_conll
-from .csv_file import BadRow, csv_rows
+from .csv_file import csv_rows
 from .doc_bin import read_doc_bin
 from .finding import find_sources
+from .header import BadRow
 from .json_file import array_items, as_record, parse_record
 from .kinds import InputFile
 from .options import DEFAULTS, ReadOptions
 from .parquet import parquet_rows
-from .text import check_text, lines_of, naming, open_text, without_bom
+from .text import check_text, lines_of, naming, open_text, paragraphs_of, without_bom
+from .workbook import sheet_rows
 
 Entry = str | dict[str, Any] | BadRow | Doc
 """One document as its file has it: a line of JSON, the fields of a row, or a `Doc`."""
@@ -64,19 +67,33 @@ def read_entries(
         entries = enumerate(parquet_rows(file, first - 1), first)
     elif source.kind == "conll":
         entries = read_conll(file, encoding, source.options, vocab)
-    elif source.kind == "array":
+    elif source.kind == "json":
         items = array_items(file, encoding)
         entries = ((number, as_record(item) or json.dumps(item)) for number, item in items)
-    elif source.table:
-        entries = csv_rows(file, encoding, source.table)
+    elif source.header and source.dialect:
+        entries = source.header.records(csv_rows(file, encoding, source.dialect, source.header))
+    elif source.header:
+        entries = source.header.records(sheet_rows(file, source.sheet, source.header))
+    elif source.kind == "paragraphs":
+        entries = ((n, {source.text_column: text}) for n, text in paragraphs_of(file, encoding))
     else:
         entries = _read_lines(source, first, seek)
+    if words := source.words_column:
+        entries = ((number, _with_text(entry, words)) for number, entry in entries)
     return dropwhile(lambda pair: pair[0] < first, entries)
+
+
+def _with_text(entry: Entry, words_column: str) -> Entry:
+    record = parse_record(entry) if isinstance(entry, str) else entry
+    if not isinstance(record, dict) or record.get(words_column) is None:
+        return entry
+    return record | {"text": " ".join(map(str, to_list(record[words_column])))}
 
 
 def _read_lines(source: InputFile, first: int, seek: int) -> Iterator[tuple[int, Entry]]:
     # A pipe could not be examined, so its first line decides.
-    is_json = source.kind == "jsonl" or (False if source.file.is_file() else None)
+    is_known = source.file.is_file() or source.options.input_format
+    is_json = source.kind == "jsonl" or (False if is_known else None)
     with open_text(source.file, source.encoding) as stream:
         if seek:
             stream.seek(seek)
@@ -87,7 +104,7 @@ def _read_lines(source: InputFile, first: int, seek: int) -> Iterator[tuple[int,
 
 
 def to_record(entry: str | dict[str, Any] | BadRow, text_column: str = "text") -> dict[str, Any]:
-    """The entry's fields, with valid text in `text_column`. Or else an error says what is wrong."""
+    """The entry's fields, with valid text in `text_column`. A bad entry raises an error."""
     if isinstance(entry, BadRow):
         raise ListenersError(entry.reason)
     record: Any = entry

@@ -3,112 +3,113 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
-from ..errors import ListenersError
-from .options import ReadOptions, text_columns
-from .text import BOM, MAX_LINE, open_text, whole_lines
+from ..errors import ListenersError, ListenersWarning
+from .header import SAMPLE_ROWS, Header, Rows, find_header
+from .options import ReadOptions, option
+from .text import BOM, MAX_LINE, open_bytes, open_text, whole_lines
 from .writer import Annotated, Columns, Writer, to_text
 
-FORMULA = re.compile(r"[\t\r]|[\s\0]*[-=+@－＝＋＠]")
-"""How a cell starts that a spreadsheet may run."""
-NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
-SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 """For a table of one column, whose texts need no quotes around their commas."""
-MOST_TITLE_LINES = 50
-
-
-class BadRow(NamedTuple):
-    """A row that cannot be read. The caller decides whether that ends the work."""
-
-    reason: str
-    given: Any
+FORMULA = re.compile(r"'*([\t\r]|[\s\0]*[-=+@－＝＋＠])")
+"""How a cell starts that a spreadsheet may run. We write an apostrophe before such a cell. One
+that starts with apostrophes already gets another, so that reading can always drop the first."""
+NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
-class Table:
-    """The layout of a CSV file. `header_line` counts from 1."""
+class CsvDialect:
+    """How a file's cells are written. `is_ours` means that `CsvWriter` could have written them."""
 
-    header_line: int
-    columns: list[str]
-    dialect: dict[str, Any]
+    separator: str
+    skips_spaces: bool = True
+    has_quotes: bool = True
+    is_ours: bool = False
+
+    def reader(self, lines: Iterable[str], strict: bool) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            skipinitialspace=self.skips_spaces,
+            quoting=csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE,
+            strict=strict,
+        )
 
 
-def find_table(file: Path, encoding: str, options: ReadOptions) -> Table:
-    """A CSV file's layout. Its header is the first line, or else the one below a title."""
-    with open_text(file, encoding) as stream:
-        lines = list(islice(whole_lines(stream), MOST_TITLE_LINES))
-    first, widest = None, 0
-    for number, line in lines:
-        cells = [cell for each in re.split(f"[{SEPARATORS}]", line) if (cell := each.strip(' "\n'))]
-        first = first or (cells and (number, line))
-        # Below a line that is as wide, this one is a row of data, whatever it says.
-        is_short = all(len(cell.split()) <= 3 for cell in cells)
-        if len(cells) > widest and is_short and text_columns(cells, options):
-            first = number, line
-            break
-        widest = max(widest, len(cells)) if cells else 0
-    if not first:
+def examine_csv(file: Path, encoding: str, options: ReadOptions) -> tuple[CsvDialect, Header]:
+    """The file's dialect and its header. Each usual separator is tried on the first rows."""
+    with open_text(file, encoding, newline="") as stream:
+        lines = [line.lstrip(BOM) for _, line in islice(whole_lines(stream), SAMPLE_ROWS)]
+    separators = "\t" if options.input_format in ("tsv", "unquoted-tsv") else ",;\t|"
+    headers = {
+        each: find_header(list(_numbered(file, CsvDialect(each).reader(lines, False), 1)), options)
+        for each in NO_SEPARATOR + separators
+    }
+    separator, header = max(headers.items(), key=lambda pair: pair[1].rank)
+    if not header.names:
         raise ListenersError(f"{file} is empty. Check the path.")
-    number, line = first
-    dialect: dict[str, Any] = {"delimiter": NO_SEPARATOR}
-    with suppress(csv.Error):
-        found = csv.Sniffer().sniff(line, SEPARATORS)
-        dialect = {"delimiter": found.delimiter, "skipinitialspace": found.skipinitialspace}
-    columns: list[str] = []
-    names = next(csv.reader([line.rstrip(f"\n {dialect['delimiter']}")], **dialect))
-    for i, name in enumerate(map(str.strip, names), 1):
-        columns.append(name if name and name not in columns else f"{name or 'column'}_{i}")
-    table = Table(number, columns, dialect | {"strict": True})
-    if dialect["delimiter"] in ("\t", NO_SEPARATOR) and not _is_quoted(file, encoding, table):
-        return replace(table, dialect=dialect | {"quoting": csv.QUOTE_NONE})
-    return table
+    line = lines[header.number - 1]
+    with open_bytes(file) as stream:
+        is_ours = stream.read(4) == CsvWriter.start + b'"'
+    skips_spaces = line.count(separator) == line.count(separator + " ") > 0
+    dialect = CsvDialect(separator, skips_spaces, options.input_format != "unquoted-tsv", is_ours)
+    if dialect.has_quotes and separator in ("\t", NO_SEPARATOR):
+        dialect = replace(dialect, has_quotes=_has_quotes(file, encoding, dialect, header))
+    return dialect, header.without_empty_columns(csv_rows(file, encoding, dialect, header))
 
 
-def _is_quoted(file: Path, encoding: str, table: Table) -> bool:
-    """Whether quotes enclose cells. In many TSV files they are only a part of the text."""
+def _has_quotes(file: Path, encoding: str, dialect: CsvDialect, header: Header) -> bool:
+    """Whether quotes enclose cells in every row. In many TSV files they are part of the text."""
+    n_tabs, doubtful = len(header.names) - 1, 0
     try:
-        rows = (row for _, row in _cells(file, encoding, table))
-        return not any("\t" in cell and "\n" in cell for row in rows for cell in row)
+        for number, row in csv_rows(file, encoding, dialect, header):
+            if any(0 < cell.count("\t") == n_tabs * cell.count("\n") for cell in row):
+                doubtful = doubtful or number
     except ListenersError:
         return False
+    if doubtful:
+        warnings.warn(
+            f"{file}, line {doubtful}: A cell in quotes holds tabs and line breaks. If those are "
+            f"rows, set {option('input_format')} to unquoted-tsv.",
+            ListenersWarning,
+            stacklevel=1,
+        )
+    return True
 
 
-def _cells(file: Path, encoding: str, table: Table) -> Iterator[tuple[int, list[str]]]:
+def csv_rows(file: Path, encoding: str, dialect: CsvDialect, header: Header) -> Rows:
     """The cells of each row below the header, with the line on which the row starts."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     with open_text(file, encoding, newline="") as stream:
-        lines = (line for _, line in islice(whole_lines(stream), table.header_line, None))
-        reader, number = csv.reader(lines, **table.dialect), table.header_line + 1
-        try:
-            for row in reader:
-                yield number, row
-                number = table.header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise ListenersError(
-                f"{file}, line {number}: The row's quotes don't pair up ({error}). Within a cell "
-                "in quotes, write each quote twice."
-            ) from error
+        lines = (line for _, line in islice(whole_lines(stream), header.number - 1, None))
+        reader = dialect.reader(lines, True)
+        for number, row in islice(_numbered(file, reader, header.number), 1, None):
+            yield number, list(map(_unguarded, row)) if dialect.is_ours else row
 
 
-def csv_rows(
-    file: Path, encoding: str, table: Table
-) -> Iterator[tuple[int, dict[str, Any] | BadRow]]:
-    """Each row that isn't empty, with its line. A header that comes again is left out."""
-    width = len(table.columns)
-    for number, row in _cells(file, encoding, table):
-        cells = [cell.lstrip(BOM).strip() for cell in row]
-        if any(cells[width:]):
-            why = f"It has {len(row)} cells, and the header has {width}. Put the text in quotes."
-            yield number, BadRow(why, row)
-        elif any(cells) and (cells != table.columns or width == 1):
-            yield number, dict(zip(table.columns, row + [""] * width, strict=False))
+def _numbered(file: Path, reader: Any, first: int) -> Iterator[tuple[int, list[str]]]:
+    number = first
+    try:
+        for row in reader:
+            yield number, row
+            number = first + reader.line_num
+    except csv.Error as error:
+        why = f"The row's quotes don't pair up ({error})"
+        why = f"A cell has over {MAX_LINE:,} characters" if "limit" in str(error) else why
+        raise ListenersError(
+            f"{file}, line {number}: {why}. Within a cell in quotes, write each quote twice."
+        ) from error
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
 class CsvWriter(Writer):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import ListenersError, ListenersWarning
-from .kinds import KINDS, InputFile, examine, suffix_of
+from .kinds import KINDS, PLAIN_KINDS, InputFile, examine, suffix_of
 from .options import DEFAULTS, NoTextError, ReadOptions
 
 Verdict = bool | str
@@ -25,7 +25,7 @@ def find_sources(
         named = KINDS.get(suffix_of(file))
         if not named or is_jobs_own(file):
             return False
-        if named == "txt" and re.fullmatch(NOT_DATA, file.name, re.IGNORECASE):
+        if named == "lines" and re.fullmatch(NOT_DATA, file.name, re.IGNORECASE):
             return False
         if named != "spacy" and labelled and file.with_suffix(".spacy").is_file():
             return "converted already"
@@ -40,7 +40,7 @@ def find_sources(
                 raise
             return False
         # A name without a suffix promises nothing, so it counts only if it has a known layout.
-        return sources[file].kind != "txt" or (not labelled and bool(suffix_of(file)))
+        return sources[file].kind not in PLAIN_KINDS or (not labelled and bool(suffix_of(file)))
 
     files = find_files(path, judge, "labelled" if labelled else "text")
     return [sources.get(file) or examine(file, options) for file in files]

@@ -22,8 +22,13 @@ def parse_record(line: str) -> dict[str, Any] | None:
 
 
 def as_record(value: Any) -> dict[str, Any] | None:
-    """The fields of a JSON object, or of a pair `[text, {"entities": ...}]` as spaCy 2 had them."""
+    """The fields of a JSON object, or of a pair `[text, {"entities": ...}]` as spaCy 2 had them.
+
+    A task of Label Studio has its text one level down, in `data`.
+    """
     match value:
+        case {"data": dict(data), **others} if "text" not in others and "annotations" in others:
+            return others | data
         case dict():
             return value
         case [str(text), dict(fields)]:

@@ -1,35 +1,49 @@
-"""The kinds of input file, and `InputFile`: what a file's name and its first lines say about it."""
+"""Recognising how a file stores its rows, from its name and its first lines."""
 
 import json
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..errors import ListenersError
 from .conll import is_columns, is_conllu
-from .csv_file import Table, find_table
+from .csv_file import CsvDialect, examine_csv
+from .header import Header
 from .json_file import as_record, parse_record
-from .options import DEFAULTS, NoTextError, ReadOptions, find_text_column, text_columns
+from .options import (
+    DEFAULTS,
+    FORMATS,
+    NoTextError,
+    ReadOptions,
+    find_text_column,
+    option,
+    text_columns,
+    word_columns,
+)
 from .parquet import open_parquet
-from .text import BOM, UTF_8, encoding_of, is_gzipped, open_bytes
+from .text import BOM, UTF_8, encoding_of, is_gzipped, is_wrapped, open_bytes
+from .workbook import examine_workbook
 
-Kind = Literal["spacy", "parquet", "jsonl", "array", "csv", "conll", "txt"]
-KINDS: dict[str, Kind] = {
+KINDS = {
     ".spacy": "spacy",
     ".parquet": "parquet",
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "excel"),
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".csv", ".tsv"], "csv"),
     **dict.fromkeys([".conllu", ".conll", ".iob", ".iob2", ".bio"], "conll"),
-    **dict.fromkeys([".txt", ".text", ""], "txt"),
+    **dict.fromkeys([".txt", ".text", ""], "lines"),
 }
-"""What a suffix promises. The content of a text file can overrule it."""
+"""The kind that a suffix promises. The content of a text file can overrule it, and can also show
+the kinds "json", which is one array, and "paragraphs"."""
+BINARY_KINDS = ("spacy", "parquet", "excel")
+PLAIN_KINDS = ("lines", "paragraphs")
 HEAD_BYTES, HEAD_LINES = 2**22, 200
-"""How much of a file's start decides its encoding, and how much decides its kind."""
+"""How much of a file's start decides its kind."""
 SIGNATURES = {
     b"\x1f\x8b": "compressed with gzip. Unpack it, or end its name in .gz",
-    b"PK\x03\x04": "a zip archive or an Office document. Unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Office document. Save it as CSV",
+    b"PK\x03\x04": "a zip archive. Unpack it, or end a workbook's name in .xlsx",
+    b"\xd0\xcf\x11\xe0": "an Office document. End a workbook's name in .xls",
     b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it",
     b"\xfd7zXZ\0": "compressed with xz. Unpack it",
     b"PAR1\x15": "Parquet. End its name in .parquet",
@@ -43,17 +57,20 @@ class InputFile:
     """An input file, and how to read it. `examine` finds that out."""
 
     file: Path
-    kind: Kind
+    kind: str
+    options: ReadOptions = DEFAULTS
     encoding: str = UTF_8
     text_column: str = "text"
-    table: Table | None = None
-    """The layout of a CSV file."""
-    options: ReadOptions = DEFAULTS
+    words_column: str | None = None
+    """Where a file has words and no text. Reading then joins the words, as `text_column`."""
+    header: Header | None = None
+    dialect: CsvDialect | None = None
+    sheet: str = ""
 
     def place(self, number: int) -> str:
         """How a message names the entry with this number."""
-        unit = {"spacy": "document", "parquet": "row", "array": "item"}.get(self.kind, "line")
-        return f"{self.file}, {unit} {number}"
+        units = {"spacy": "document", "parquet": "row", "excel": "row", "json": "item"}
+        return f"{self.file}, {units.get(self.kind, 'line')} {number}"
 
 
 def suffix_of(file: Path) -> str:
@@ -62,75 +79,99 @@ def suffix_of(file: Path) -> str:
 
 
 def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
-    """Find out how to read a file. The error says what it is, if it cannot be read."""
-    named = KINDS.get(suffix_of(file))
-    source = InputFile(file, named or "txt", options=options)
-    if named == "parquet":
-        columns = open_parquet(file).schema_arrow.names
-        return replace(source, text_column=find_text_column(str(file), columns, options))
-    if named == "spacy" or not file.is_file():  # A pipe can be read only once.
-        if named == "csv":
+    """Find out how to read a file. The error says what the file is, if it cannot be read."""
+    named, stated = KINDS.get(suffix_of(file)), _stated_kind(options)
+    kind = named if named in BINARY_KINDS else stated or named
+    source = InputFile(file, kind or "lines", options, text_column=options.text_column or "text")
+    if kind == "parquet":
+        return _with_columns(source, str(file), open_parquet(file).schema_arrow.names)
+    if kind == "spacy":
+        return source
+    if not file.is_file():  # A pipe can be read only once.
+        if kind in ("csv", "excel"):
             raise ListenersError(f"{file} is a pipe, and a table is read twice. Save it first.")
-        return replace(source, text_column=options.text_column or "text")
+        return replace(source, encoding=encoding_of(file, options.encoding or UTF_8))
+    if kind == "excel":
+        sheet, header = examine_workbook(file, options)
+        source = replace(source, sheet=sheet, header=header)
+        return _with_columns(source, source.place(header.number), header.columns)
+    return _examine_text(replace(source, encoding=encoding_of(file, options.encoding)), named)
 
-    encoding, head = _read_head(file)
+
+def _stated_kind(options: ReadOptions) -> str | None:
+    same = {"tsv": "csv", "unquoted-tsv": "csv", "json": "jsonl", "conllu": "conll"}
+    stated = options.input_format or ""
+    return same.get(stated, stated) if stated in FORMATS else None
+
+
+def _examine_text(source: InputFile, named: str | None) -> InputFile:
+    file, options = source.file, source.options
+    head = _read_head(file, source.encoding)
     lines = [line.lstrip(BOM).strip() for line in re.split("\r\n?|\n", head, maxsplit=HEAD_LINES)]
     lines = list(filter(None, lines[:HEAD_LINES]))
-    source = replace(source, encoding=options.encoding or encoding)
-    if options.input_format in ("conll", "conllu"):
-        return replace(source, kind="conll")
     records = [each for each in map(parse_record, lines) if each is not None]
-    if _is_array(head, lines) and parse_record(lines[0]) is None:
-        return replace(source, kind="array", text_column=_text_key(file, _first(head), options))
-    if named == "jsonl" or (lines and 2 * len(records) >= len(lines)):
+    is_array = re.match(r'\s*\[\s*(\{\s*"|\[\s*"|]\s*$)', head) and parse_record(lines[0]) is None
+    is_json = is_array or named == "jsonl" or (lines and 2 * len(records) >= len(lines))
+    kind = _stated_kind(options) or ("jsonl" if is_json else _recognise(source, named, lines))
+    if kind == "jsonl" and is_array:
+        kind, records = "json", _first_record(head)
+    elif kind == "jsonl":
         _check_json_lines(file, lines, len(records))
-        return replace(source, kind="jsonl", text_column=_text_key(file, records, options))
-    if named == "conll" or is_conllu(lines) or (is_columns(lines) and not _has_header(lines)):
-        return replace(source, kind="conll")
-    if named == "csv" or (lines and _has_header(lines, options)):
-        table = find_table(file, encoding, options)
-        column = find_text_column(f"{file}, line {table.header_line}", table.columns, options)
-        return replace(source, kind="csv", table=table, text_column=column)
+    elif kind == "csv":
+        dialect, header = examine_csv(file, source.encoding, options)
+        source = replace(source, kind=kind, dialect=dialect, header=header)
+        return _with_columns(source, source.place(header.number), header.columns)
+    source = replace(source, kind=kind)
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    return _with_columns(source, str(file), keys) if keys and kind.startswith("json") else source
+
+
+def _recognise(source: InputFile, named: str | None, lines: list[str]) -> str:
+    """The kind of a text file that is not JSON. `named` is the kind that its suffix promises."""
+    has_header = bool(lines) and _has_header(lines, source.options)
+    if named == "conll" or (not has_header and (is_conllu(lines) or is_columns(lines))):
+        return "conll"
+    if named == "csv" or has_header:
+        return "csv"
     if lines[:1] == ["{"] or not named:
         raise ListenersError(
-            f"{file} is not a table, JSON lines, a JSON array, CoNLL, .spacy or .parquet. Convert "
-            "it, or if it has one document a line, rename it to .txt."
+            f"{source.file} is in no format that is recognised. Convert it, or set "
+            f"{option('input_format')}: to lines, if it has a document a line."
         )
-    return source
+    return "paragraphs" if is_wrapped(source.file, source.encoding) else "lines"
 
 
-def _read_head(file: Path) -> tuple[str, str]:
-    """A text file's encoding, and its start."""
+def _with_columns(source: InputFile, where: str, columns: list[str]) -> InputFile:
+    column = find_text_column(where, columns, source.options)
+    if word_columns([column]) and "text" not in columns and not source.options.text_column:
+        return replace(source, words_column=column)
+    return replace(source, text_column=column)
+
+
+def _read_head(file: Path, encoding: str) -> str:
+    """The start of a text file. Any other file is an error."""
     with open_bytes(file) as stream:
         head = stream.read(HEAD_BYTES)
     for signature, truth in SIGNATURES.items():
         if head.startswith(signature):
             raise ListenersError(f"{file} is {truth}.")
-    # NUL bytes at the start of a damaged file would pass for UTF-32.
-    encoding = encoding_of(head) if head[:4].strip(b"\0") else UTF_8
     text = head.decode(encoding, "replace")
     # UTF-16 and UTF-32 have a NUL byte in every line break and every ASCII letter.
     if text.count("\0") >= max(2, text.count("\n")) and '{"' not in text:
-        raise ListenersError(f"{file} is binary, or UTF-16 without a BOM. Save it as UTF-8 text.")
-    return encoding, text
+        raise ListenersError(
+            f"{file} is binary, or UTF-16 without a BOM. Save it as UTF-8 text, or set "
+            f"{option('encoding')}."
+        )
+    return text
 
 
-def _is_array(head: str, lines: list[str]) -> bool:
-    return bool(lines and re.match(r'\s*\[\s*(\{\s*"|\[\s*"|]\s*$)', head))
-
-
-def _first(array: str) -> list[dict[str, Any]]:
+def _first_record(array: str) -> list[dict[str, Any]]:
     """A list of the first record of a JSON array, which is empty if that cannot be read."""
     try:
         record = as_record(json.JSONDecoder().raw_decode(array.lstrip()[1:].lstrip())[0])
     except (ValueError, RecursionError):
         return []
     return [record] if record else []
-
-
-def _text_key(file: Path, records: list[dict[str, Any]], options: ReadOptions) -> str:
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    return find_text_column(str(file), keys, options) if keys else options.text_column or "text"
 
 
 def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
@@ -145,11 +186,11 @@ def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
     if not any(line.startswith("{") for line in lines):
         raise NoTextError(
             f"{file} is not JSON with one object for each text. It starts with {lines[0]!r:.40}. "
-            "Rename it to .csv if it is a table, or to .txt if it has one document a line."
+            f"Set {option('input_format')} to csv for a table, or to lines for a document a line."
         )
 
 
-def _has_header(lines: list[str], options: ReadOptions = DEFAULTS) -> bool:
+def _has_header(lines: list[str], options: ReadOptions) -> bool:
     """Whether the first line names several columns, of which one is for text."""
     cells = [cell.strip('" ') for cell in re.split("[,;\t]", lines[0])]
     is_prose = any(len(cell.split()) > 2 for cell in cells) or re.search("[,;] |[.!?]$", lines[0])

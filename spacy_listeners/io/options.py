@@ -6,6 +6,11 @@ from dataclasses import dataclass
 
 from ..errors import ListenersError
 
+FORMATS = ["csv", "tsv", "unquoted-tsv", "excel", "parquet", "json", "jsonl", "spacy"]
+FORMATS += ["conll", "conllu", "lines", "paragraphs"]
+"""The values of `input_format` that say how a file stores its rows."""
+LAYOUT_NAMES = ["doccano", "label-studio", "prodigy", "huggingface", "annotate", "table"]
+"""The values of `input_format` that say which tool laid out the rows: see `layouts.py`."""
 TEXT_NAMES = (
     "text|sentence|utterance|content|body|message|review|comment|tweet|post|query|question"
     "|document|description|abstract|input|data"
@@ -14,14 +19,14 @@ TEXT_NAMES = (
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Each is an option of the commands, and a setting of the corpus reader.
+    """Each field is an option of the commands, and a setting of the corpus reader.
 
     text_column: The name of the column or key with the text. In a CoNLL file, its number from 1.
     label_column: The same for the labels. Several names, with commas, each hold one label.
     label_separator: What stands between the labels in one cell. With "", a cell is one label.
     repair: Widen a span that cuts through a token, and let a stray `I-` tag begin an entity.
-    input_format: The format, where a file's name and content don't show it.
-    encoding: The encoding of text files, where the one that was detected is wrong.
+    input_format: One of `FORMATS` or `LAYOUT_NAMES`, in place of the one that is recognised.
+    encoding: The encoding of text files, in place of the one that is detected.
     """
 
     text_column: str | None = None
@@ -30,6 +35,19 @@ class ReadOptions:
     repair: bool = False
     input_format: str | None = None
     encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.input_format not in (None, *FORMATS, *LAYOUT_NAMES):
+            raise ListenersError(
+                f"{option('input_format')} is {self.input_format!r}. Write one of: "
+                f"{', '.join(FORMATS + LAYOUT_NAMES)}."
+            )
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError) as error:
+            raise ListenersError(
+                f"{option('encoding')} is {self.encoding!r}. Write a name such as utf-8 or cp1252."
+            ) from error
 
 
 DEFAULTS = ReadOptions()
@@ -44,24 +62,37 @@ def option(name: str) -> str:
     return f"--{name.replace('_', '-')} (in a config's [corpora], `{name}`)"
 
 
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """Names from a user's file, in quotes and cut short, for a message."""
+    more = f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(f"{name!r:.40}" for name in names[:most]) + more
+
+
 def columns_named(columns: Sequence[str], names: str) -> list[str]:
     """The likeliest columns for a pattern of `names`, such as "text|body", in any case or number.
 
     The pattern's first name beats the others, and a whole name beats a part, as in "Ticket text".
     """
     first = names.split("|")[0]
-    for pattern in (first, f"({names})s?", f".*[ _.-]({names})s?|({names})[ _.-](text|name)"):
+    for pattern in (first, f"({names})s?", rf".*[\s_.-]({names})s?|({names})[\s_.-](text|name)"):
         if found := [each for each in columns if re.fullmatch(pattern, each.strip(), re.I)]:
             return found
     return []
 
 
+def word_columns(columns: Sequence[str]) -> list[str]:
+    """The columns whose names say that they hold a text's words."""
+    return [each for each in columns if re.fullmatch("(token|word)s?", each.strip(), re.I)]
+
+
 def text_columns(columns: Sequence[str], options: ReadOptions) -> list[str]:
-    """The columns that may hold the text. An exact name beats one in another case."""
+    """The columns that may hold the text, or else its words. An exact name beats another case."""
     wanted = options.text_column
     if (wanted or "text") in columns:
         return [wanted or "text"]
-    return columns_named(columns, re.escape(wanted) if wanted else TEXT_NAMES)
+    if wanted:
+        return columns_named(columns, re.escape(wanted))
+    return columns_named(columns, TEXT_NAMES) or word_columns(columns)
 
 
 def find_text_column(where: str, columns: Sequence[str], options: ReadOptions) -> str:
@@ -72,9 +103,8 @@ def find_text_column(where: str, columns: Sequence[str], options: ReadOptions) -
             f"{where}: The text could be in {' or '.join(map(repr, found))}. Choose with {settle}."
         )
     if not found:
-        listed = ", ".join(f"{each!r:.40}" for each in columns[:20])
         raise NoTextError(
-            f"{where}: No column is called {options.text_column or 'text'!r}. Name one of {listed} "
-            f"with {settle}. A table needs a header row."
+            f"{where}: No column is called {options.text_column or 'text'!r}. Name one of "
+            f"{listed(columns)} with {settle}. A table needs a header row."
         )
     return found[0]

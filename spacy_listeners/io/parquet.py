@@ -1,5 +1,6 @@
 """Reading and writing Parquet files, which needs pyarrow."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -30,6 +31,17 @@ def open_parquet(file: Path) -> Any:
         return pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except pyarrow.ArrowInvalid as error:
         raise ListenersError(f"{file} is damaged, or is not Parquet. Write it again.") from error
+
+
+def class_names(file: Path) -> dict[str, list[str]]:
+    """For each column of Hugging Face's type `ClassLabel`, the names that its numbers stand for."""
+    stored = (open_parquet(file).schema_arrow.metadata or {}).get(b"huggingface", "{}")
+    names = {}
+    for column, feature in json.loads(stored).get("info", {}).get("features", {}).items():
+        match feature:
+            case {"names": list(own)} | {"feature": {"names": list(own)}} | [{"names": list(own)}]:
+                names[column] = own
+    return names
 
 
 def parquet_rows(file: Path, skip: int) -> Iterator[dict[str, Any]]:
@@ -95,7 +107,9 @@ def _result_types(arrow: Any) -> dict[str, Any]:
     string, number, score = arrow.string(), arrow.int32(), arrow.float64()
     place = {"start": number, "end": number}
     span = {"text": string, **place, "label": string, "score": score, "kb_id": string}
-    token = {"text": string, **place, **dict.fromkeys(TOKEN_FIELDS, string)}
+    word = {"text": string, **dict.fromkeys(TOKEN_FIELDS, string), "head": number}
+    words = arrow.list_(arrow.struct(word))
+    token = {"text": string, **place, **word, "dep_score": score, "words": words}
     return {
         "label": string,
         "score": score,
@@ -104,6 +118,6 @@ def _result_types(arrow: Any) -> dict[str, Any]:
         "ents": arrow.list_(arrow.struct(span)),
         "spans": arrow.list_(arrow.struct(span | {"key": string})),
         "sents": arrow.list_(arrow.struct(place)),
-        "tokens": arrow.list_(arrow.struct(token | {"head": number, "dep_score": score})),
+        "tokens": arrow.list_(arrow.struct(token)),
         "vector": arrow.list_(arrow.float32()),
     }

@@ -1,71 +1,123 @@
-"""The gold documents of a table or a JSON file, whose rows have categories, spans or both."""
+"""The rows of a labelled table or JSON file. A layout's reader fills in their annotation."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import filterfalse
+from typing import Any, NamedTuple
 
-from spacy.language import Language
-from spacy.tokens import Doc
+from spacy.vocab import Vocab
 
 from ..errors import ListenersError, ListenersWarning
-from ..heads.kinds import SPANS_KEY
-from .categories import read_categories
+from .cells import to_label, unpack
 from .corpus import read_entries, to_record
 from .kinds import InputFile
-from .spans import SPAN_NAMES, find_span_column, set_spans
 from .text import naming
 
-NO_CATEGORY = "spacy-listeners.no_category"
-"""A key of `user_data`. It tells a row that lists no category from one that nobody labelled."""
+Cats = dict[str, float] | None
+"""A row's categories. `None` if nobody gave it any, and empty if none of them applies."""
 
 
-def read_records(source: InputFile, nlp: Language) -> Iterator[tuple[int, Doc]]:
-    """A document for each row, in `nlp`'s tokens. A warning counts the rows that teach nothing."""
-    records, odd = {}, _Oddities(source)
-    for number, entry in read_entries(source, nlp.vocab):
-        with naming(source.place(number)):
-            record = to_record(entry, source.text_column)  # type: ignore[arg-type]
-        answer = record.get("answer")
-        if not record[source.text_column].strip():
-            odd.note(number, "have no text and are left out")
-        elif answer == "ignore" or (answer == "reject" and not record.get("label")):
-            odd.note(number, "were ignored or rejected by their annotator and are left out")
-        else:
-            records[number] = record
-    if not records:
-        raise ListenersError(f"{source.file} holds no texts. Check the path.")
+class Offsets(NamedTuple):
+    """A span as its file has it. `text` is what the file says that it covers, if it says so."""
 
-    spans = find_span_column(list(records.values()))
-    taken = {source.text_column, spans, *SPAN_NAMES}
-    rows = [(n, {k: v for k, v in each.items() if k not in taken}) for n, each in records.items()]
-    categories = read_categories(source, rows, required=not spans)
-    for (number, record), cats in zip(records.items(), categories, strict=True):
-        with naming(source.place(number)):
-            text = record[source.text_column]
-            if len(text) > nlp.max_length:
-                raise ListenersError(f"The text has over {nlp.max_length:,} characters. Split it.")
-            doc = nlp.make_doc(text if spans else text.strip())
-            if spans and set_spans(doc, record.get(spans), source.options.repair):
-                odd.note(number, f"have overlapping spans, which only spans[{SPANS_KEY!r}] holds")
-        if cats is None and not spans:
-            odd.note(number, "have no label and teach nothing")
-        doc.cats = cats or {}
-        if cats == {}:
-            doc.user_data[NO_CATEGORY] = True
-        yield number, doc
-    odd.warn()
+    start: int
+    end: int
+    label: str
+    text: str | None = None
+    kb_id: str = ""
 
 
-class _Oddities:
-    """Counts the rows of each odd kind, for one warning that names the first."""
+@dataclass(slots=True)
+class Record:
+    """One row, with its `number` in the file. Annotation that is `None` is missing."""
 
-    def __init__(self, source: InputFile) -> None:
-        self.source = source
-        self.numbers: dict[str, list[int]] = {}
+    number: int
+    text: str
+    fields: dict[str, Any]
+    """The row's cells, by column."""
+    cats: Cats = None
+    spans: list[Offsets] | None = None
+    """These become both the entities and the span group "sc"."""
+    is_partial: bool = False
+    """Whether nobody has looked at the text outside the spans."""
+    groups: dict[str, list[Offsets]] | None = None
+    """The span groups, where a file keeps them apart from the entities in `spans`."""
+    tokens: dict[str, Any] | None = None
+    """Arguments for `Doc`, such as `words` and `tags`, where the file has its own tokens."""
+    words: dict[int, list[dict[str, Any]]] | None = None
+    """The words of multiword tokens, by the token's index."""
+    sentence_starts: set[int] | None = None
+    """The offsets at which sentences start."""
 
-    def note(self, number: int, what: str) -> None:
-        self.numbers.setdefault(what, []).append(number)
+
+@dataclass
+class LabelledTable:
+    """All records of a file, and what has been decided about them."""
+
+    source: InputFile
+    records: list[Record] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
+    """The columns that hold something, and that no reader has taken so far."""
+    roles: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that were read, under what they were read as."""
+    counts_utf16: bool = False
+    """Whether offsets count UTF-16 units, as JavaScript does, so that an emoji counts twice."""
+    notes: dict[str, list[int]] = field(default_factory=dict)
+    """For each oddity, the numbers of the rows that have it."""
+
+    @classmethod
+    def load(cls, source: InputFile) -> "LabelledTable":
+        table = cls(source)
+        for number, entry in read_entries(source, Vocab()):
+            with naming(source.place(number)):
+                fields = to_record(entry, source.text_column)  # type: ignore[arg-type]
+            table.records.append(Record(number, fields[source.text_column], fields))
+        table.find_columns()
+        table.take("text", source.words_column or source.text_column)
+        return table
+
+    def find_columns(self) -> None:
+        cells = (item for record in self.records for item in record.fields.items())
+        filled = dict.fromkeys(name for name, cell in cells if cell not in ("", None))
+        own = (self.source.text_column, self.source.words_column)
+        self.unread = [name for name in filled if name not in own]
+
+    def take(self, role: str, *columns: str) -> None:
+        """Note that the columns are read, and as what."""
+        self.roles.setdefault(role, []).extend(columns)
+        self.ignore(*columns)
+
+    def ignore(self, *columns: str) -> None:
+        """Keep the columns from being taken for labels."""
+        self.unread = list(filterfalse(set(columns).__contains__, self.unread))
+
+    def cells(self, column: str) -> Iterator[Any]:
+        """The column's cell in each row, with lists and mappings unpacked."""
+        return (unpack(record.fields.get(column)) for record in self.records)
+
+    def show(self, column: str) -> str:
+        """The column's name with its first values, for a message."""
+        values = dict.fromkeys(to_label(record.fields.get(column)) for record in self.records)
+        return f"{column!r:.40} ({', '.join(f'{x!r:.20}' for x in list(filter(None, values))[:3])})"
+
+    def error(self, message: str) -> ListenersError:
+        """An error about the file's columns, which names the header's line."""
+        first = self.source.header or self.records[0]
+        return ListenersError(f"{self.source.place(first.number)}: {message}")
+
+    def note(self, record: Record, oddity: str) -> None:
+        self.notes.setdefault(oddity, []).append(record.number)
+
+    def leave_out(self, is_unwanted: Callable[[Record], Any], why: str) -> None:
+        for record in filter(is_unwanted, self.records):
+            self.note(record, f"{why} and are left out")
+        self.records = list(filterfalse(is_unwanted, self.records))
+        if not self.records:
+            raise ListenersError(f"{self.source.file} holds no usable row. Check the path.")
 
     def warn(self) -> None:
-        for what, numbers in self.numbers.items():
-            message = f"Rows that {what}: {len(numbers):,}, from {self.source.place(numbers[0])}."
+        """Give one warning for each oddity, which counts its rows and names the first."""
+        for oddity, numbers in self.notes.items():
+            message = f"Rows that {oddity}: {len(numbers):,}, from {self.source.place(numbers[0])}."
             warnings.warn(message, ListenersWarning, stacklevel=1)

@@ -9,44 +9,54 @@ from spacy.language import Language
 from spacy.tokens import Doc, Span
 
 from ..pipeline.scores import EXTENSION
+from ..words.multiword import multiword_tokens
 
 PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
 TOKEN_FIELDS = {"tag": "TAG", "pos": "POS", "morph": "MORPH", "lemma": "LEMMA", "dep": "DEP"}
 THRESHOLD = 0.5
-"""The score from which a label counts, where a text can have several."""
+"""The score from which a label counts, where a text can have several and the head sets no other."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """A column of the output. `kind` says what it holds, and `labels` are its classifier's."""
+    """A column of the output. `kind` says what it holds.
+
+    A classifier's column has that classifier's `labels`, and the score from which one counts.
+    """
 
     kind: str
     labels: tuple[str, ...] = ()
+    threshold: float = 0.0
 
     def of(self, doc: Doc) -> Any:
         if not self.labels:
             return READERS[self.kind](doc)
         scores = {label: doc.cats[label] for label in self.labels if label in doc.cats}
         if self.kind == "labels":
-            return [label for label, score in scores.items() if score >= THRESHOLD]
+            return [label for label, score in scores.items() if score >= self.threshold]
         best = max(scores, key=scores.__getitem__, default=None)
-        return best if self.kind == "label" or best is None else rounded(scores[best])
+        if best is None or self.kind == "score":
+            return best and rounded(scores[best])
+        return best if scores[best] >= self.threshold else None
 
 
 def find_results(nlp: Language, keep_annotation: bool) -> dict[str, Result]:
     """The columns that this pipeline fills: by what its components declare, and by a trial."""
     doc = nlp(PLAIN_TEXT)
     assigns = {each for name in nlp.pipe_names for each in nlp.get_pipe_meta(name).assigns}
-    classifiers = {
+    classifiers: dict[str, Any] = {
         name: pipe
         for name, pipe in nlp.pipeline
         if "doc.cats" in nlp.get_pipe_meta(name).assigns and getattr(pipe, "labels", None)
     }
     results = {}
     for name, pipe in classifiers.items():
-        for kind in ("label", "score") if _is_exclusive(pipe) else ("labels",):
+        is_multilabel = pipe.model.attrs.get("multi_label", False)
+        threshold = getattr(pipe, "cfg", {}).get("threshold")
+        threshold = THRESHOLD * is_multilabel if threshold is None else threshold
+        for kind in ("labels",) if is_multilabel else ("label", "score"):
             column = f"predicted_{kind}" + f"_{name}" * (len(classifiers) > 1)
-            results[column] = Result(kind, tuple(pipe.labels))  # type: ignore[attr-defined]
+            results[column] = Result(kind, tuple(pipe.labels), threshold)
     is_set = {
         "cats": doc.cats or "doc.cats" in assigns,
         "ents": doc.has_annotation("ENT_IOB") or "doc.ents" in assigns,
@@ -56,10 +66,6 @@ def find_results(nlp: Language, keep_annotation: bool) -> dict[str, Result]:
     }
     results |= {kind: Result(kind) for kind, found in is_set.items() if found or keep_annotation}
     return results | ({"vector": Result("vector")} if "doc.vector" in assigns else {})
-
-
-def _is_exclusive(classifier: Any) -> bool:
-    return not classifier.model.attrs.get("multi_label", False)
 
 
 def rounded(score: Any) -> float | None:
@@ -99,11 +105,14 @@ def sentences(doc: Doc) -> list[Span]:
 def tokens(doc: Doc) -> list[dict[str, Any]]:
     """Each token with the attributes that are set. `head` is an index in this list."""
     columns = token_columns(doc)
-    return list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
+    rows = list(map(dict, map(zip, repeat(columns), zip(*columns.values(), strict=True))))
+    for i, words in multiword_tokens(doc).items():
+        rows[i]["words"] = words
+    return rows
 
 
 def token_columns(doc: Doc) -> dict[str, list[Any]]:
-    """The same with a list for each attribute."""
+    """The tokens as a list for each attribute that is set, without multiword tokens' words."""
     names = {"text": "ORTH"} | {k: v for k, v in TOKEN_FIELDS.items() if doc.has_annotation(v)}
     array: Any = doc.to_array(["IDX", "LENGTH", "HEAD", *names.values()]).T
     starts, lengths, offsets = array[:3].view("int64")

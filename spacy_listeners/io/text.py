@@ -1,23 +1,25 @@
 """Opening a file as bytes or as text, plain or gzipped, and walking through its lines."""
 
+import codecs
 import gzip
 import io
-import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 from typing import Any, TextIO
 
-import charset_normalizer
-
 from ..errors import ListenersError
+from .options import option
 
 MAX_LINE = 10_000_000
-"""The longest line, in characters. spaCy's own limit for a text is a tenth of it."""
+"""The longest line or cell, in characters. spaCy's own limit for a text is a tenth of it."""
 UTF_8 = "utf-8-sig"
 BOM = "\ufeff"
+SAVE_AS_UTF_8 = f"Save the file as UTF-8, or set {option('encoding')}."
 
 
 def is_gzipped(file: Path) -> bool:
@@ -36,15 +38,24 @@ def open_bytes(file: Path) -> Iterator[Any]:
         ) from error
 
 
-def encoding_of(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes: a form of Unicode, or cp1252."""
-    encoding = json.detect_encoding(head)  # This goes by the BOM, or by where the NUL bytes are.
-    if encoding != "utf-8":
-        return encoding
-    # The detector takes some valid UTF-8 for cp1252, so it judges only files that have none.
-    if head.isascii() or not head.decode(errors="ignore").isascii():
-        return UTF_8
-    return "cp1252" if charset_normalizer.from_bytes(head, cp_isolation=["cp1252"]) else UTF_8
+def encoding_of(file: Path, stated: str | None) -> str:
+    """The `stated` encoding, or else the detected one. For UTF-8, reading will drop a BOM."""
+    if not stated:
+        import chardet
+
+        # chardet weighs only the start of its input, whatever `max_bytes` is. So it gets only the
+        # lines in which encodings differ, however late in the file those come.
+        with open_bytes(file) as stream:
+            lines = iter(partial(stream.readline, 1024), b"")
+            sample = b"".join(islice((x for x in lines if not x.isascii() or b"\0" in x), 1000))
+        # One damaged byte would make chardet read all of a UTF-8 file in a code page.
+        valid = sample.decode(errors="ignore")
+        if sum(not char.isascii() for char in valid) >= len(sample) - len(valid.encode()):
+            sample = valid.encode()
+        era = chardet.EncodingEra.MODERN_WEB
+        stated = chardet.detect(sample, encoding_era=era, prefer_superset=True)["encoding"]
+    name = codecs.lookup(stated or UTF_8).name
+    return UTF_8 if name == "utf-8" else name
 
 
 @contextmanager
@@ -54,7 +65,7 @@ def open_text(file: Path, encoding: str, newline: str | None = None) -> Iterator
         try:
             yield io.TextIOWrapper(stream, encoding, "surrogateescape", newline)
         except UnicodeError as error:
-            raise ListenersError(f"{file} is not valid {encoding}. Save it as UTF-8.") from error
+            raise ListenersError(f"{file} is not valid {encoding}. {SAVE_AS_UTF_8}") from error
 
 
 def check_text(text: str) -> str:
@@ -62,7 +73,7 @@ def check_text(text: str) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        raise ListenersError("It is not valid Unicode. Save the file as UTF-8.") from error
+        raise ListenersError(f"The text is not valid Unicode. {SAVE_AS_UTF_8}") from error
     return text
 
 
@@ -88,6 +99,39 @@ def without_bom(line: str) -> str:
     """Drop the BOM that starts a line where files were joined. A blank rest becomes ""."""
     line = line.lstrip(BOM)
     return "" if line.isspace() else line
+
+
+def is_wrapped(file: Path, encoding: str) -> bool:
+    """Whether plain text has blank lines between paragraphs, whose lines are wrapped at a width.
+
+    A wrapped line ends in mid-sentence, where the next word would pass that width.
+    """
+    reaches: Counter[int] = Counter()  # How long such lines would be with the next word.
+    lengths: Counter[int] = Counter()
+    n_gaps = 0
+    with open_text(file, encoding) as stream:
+        for (number, line), (following, rest) in pairwise(lines_of(stream)):
+            if following > number + 1:
+                n_gaps += 1
+                continue
+            lengths[len(line := line.rstrip())] += 1
+            if not line.endswith((".", "!", "?")):
+                reaches[len(line) + 1 + len(rest.split(None, 1)[0])] += 1
+    # A few lines, such as those with a URL, may be longer than the width.
+    longest_first = (n for n in sorted(lengths, reverse=True) for _ in range(lengths[n]))
+    width = next(islice(longest_first, lengths.total() // 20, None), 0)
+    n_wrapped = sum(count for reach, count in reaches.items() if reach > 0.9 * width)
+    return bool(n_gaps) and 40 <= width <= 132 and n_wrapped > 0.6 * lengths.total()
+
+
+def paragraphs_of(file: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """The text between blank lines, with a space for each line break, and its first line."""
+    with open_text(file, encoding) as stream:
+        lines = ((number, without_bom(line).strip()) for number, line in whole_lines(stream))
+        for has_text, group in groupby(lines, lambda pair: bool(pair[1])):
+            if has_text:
+                numbers, texts = zip(*group, strict=True)
+                yield numbers[0], " ".join(texts)
 
 
 @contextmanager

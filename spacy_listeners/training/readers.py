@@ -1,12 +1,16 @@
 """The registered corpus readers, and the batcher and the scorer that go with them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from spacy.language import Language
+from spacy.training import Example
+
 from ..errors import ListenersError, check_flag, check_int, check_number
 from ..heads.text_classifier.scoring import score_categories
+from ..io.corpus import read_corpus
 from ..io.options import ReadOptions
 from .corpora import DocBinCorpus, GoldCorpus, SplitCorpus, batch_by_words
 from .sharded import ShardedCorpus
@@ -78,6 +82,17 @@ def make_separate_corpora(
     options: Any = {"gold_preproc": gold_preproc, "max_length": max_length, "augmenter": augmenter}
     # Checkpoints of `listeners train` list no files for this reader, so `files_of` must find none.
     return DocBinCorpus(_required(path), **options).__call__
+
+
+def make_texts(*, path: str | Path | None) -> Callable:
+    """Read the raw texts of a file or a folder, as examples without annotation."""
+
+    def read(nlp: Language) -> Iterator[Example]:
+        for each in read_corpus(Path(path)) if path else ():
+            doc = nlp.tokenizer(each if isinstance(each, str) else each.text)
+            yield Example(doc, doc)
+
+    return read
 
 
 def make_batcher(*, size: int, tolerance: float = 0.2, min_documents: int = 8) -> Callable:

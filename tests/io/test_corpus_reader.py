@@ -62,6 +62,13 @@ def test_a_file_without_spans_teaches_a_span_head_nothing(bert, tmp_path, head):
     assert ["sc" in each.reference.spans for each in examples(tmp_path)] == [True, True, False]
 
 
+def test_the_reader_of_raw_texts(tmp_path):
+    (tmp_path / "a.txt").write_text("cats\ndogs")
+    make = spacy.registry.readers.get("spacy-listeners.Texts.v1")
+    assert [each.text for each in make(path=tmp_path)(NLP)] == ["cats", "dogs"]
+    assert not list(make(path=None)(NLP))
+
+
 def test_a_tenth_is_held_out_by_label(tmp_path):
     labels = ["A"] * 100 + ["B"] * 30 + list("CDEFGHIJKL")
     rows = [f"text {i},{label}" for i, label in enumerate(labels)]

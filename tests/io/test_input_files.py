@@ -3,8 +3,10 @@
 import gzip
 import json
 import os
+import textwrap
 from pathlib import Path
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 import spacy
@@ -12,7 +14,10 @@ from typer.testing import CliRunner
 
 from spacy_listeners import ListenersError, ListenersWarning
 from spacy_listeners.cli import app
+from spacy_listeners.io import workbook
 from spacy_listeners.io.corpus import read_texts
+from spacy_listeners.io.gold import stream_gold
+from spacy_listeners.io.options import ReadOptions
 
 from ..support.commands import run
 from ..support.jobs import allow_warnings, read_docs, without_ray  # noqa: F401
@@ -118,18 +123,112 @@ def test_json_lines_come_through_a_pipe():
 
 
 def test_quotes_in_a_tsv_file_swallow_no_row(tmp_path):
-    (tmp_path / "a.tsv").write_text('text\tn\n"Hi\t1\nyou"\t2\n')
-    assert read_texts(tmp_path / "a.tsv") == ['"Hi', 'you"']
-    (tmp_path / "a.tsv").write_text('text\tn\n"Hi\n""you"""\t2\n')
-    assert read_texts(tmp_path / "a.tsv") == ['Hi\n"you"']
+    (path := tmp_path / "a.tsv").write_text('text\tn\n"Hi" she said\t1\n"you\t2\n')
+    assert read_texts(path) == ['"Hi" she said', '"you']
+    path.write_text('text\tn\n"Hi\t\t\n""you"""\t2\n"a, b"\t3\n')
+    assert read_texts(path) == ['Hi\t\t\n"you"', "a, b"]
+
+
+def test_a_tsv_cell_that_could_be_two_rows_is_one_cell_and_is_named(tmp_path):
+    (path := tmp_path / "a.tsv").write_text('text\tn\n"Hi\t1\nyou"\t2\n')
+    with pytest.warns(ListenersWarning, match="line 2: .*unquoted-tsv"):
+        assert read_texts(path) == ["Hi\t1\nyou"]
+    assert read_texts(path, ReadOptions(input_format="unquoted-tsv")) == ['"Hi', 'you"']
 
 
 @pytest.mark.parametrize(
-    "content", ["text\nПривет, как дела".encode("cp1251"), "text\n€1".encode() + b" caf\xe9"]
+    "content",
+    [
+        'id,text,Date of the last contact\n1,"Hello\n\nyour message\nbye",May\n2,dogs,June\n',
+        'Survey data\nid,text\n1,"Hello\n\nyour message\nbye"\n2,dogs\n',
+        'Survey data,,\n,,\nid,text,\n1,"Hello\n\nyour message\nbye",x\n2,dogs,\n',
+        'Survey data\n\ntext\n"Hello\n\nyour message\nbye"\ndogs\n',
+        '"Day\nof, contact";Review\nMay;"Hello\n\nyour message\nbye"\nJune;dogs\n',
+    ],
 )
-def test_no_other_encoding_passes_for_cp1252(tmp_path, content):
-    (tmp_path / "a.csv").write_bytes(content)
-    with pytest.raises(ListenersError, match="line 2: .*Save the file as UTF-8"):
+def test_the_header_is_found_whatever_the_cells_and_titles_hold(tmp_path, content):
+    (tmp_path / "a.csv").write_text(content)
+    assert read_texts(tmp_path / "a.csv") == ["Hello\n\nyour message\nbye", "dogs"]
+
+
+def test_a_table_of_ten_columns_is_no_treebank(tmp_path):
+    rows = ["id text a b c d e f g h", "1 cats 0 0 0 0 0 0 0 0", "2 dogs 0 0 0 0 0 0 0 0"]
+    (tmp_path / "a.tsv").write_text("\n".join(rows).replace(" ", "\t"))
+    assert read_texts(tmp_path / "a.tsv") == ["cats", "dogs"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Yardımınız için çok teşekkürler", "cp1254"),
+        ("Привет, как дела", "cp1251"),
+        ("Dziękuję za szybką odpowiedź", "cp1250"),
+        ("今日は天気がいいですね", "cp932"),
+        ("It’s a café", "cp1252"),
+        ("teşekkürler", "utf-8"),
+    ],
+)
+@pytest.mark.parametrize("n_plain", [0, 4000])
+def test_a_code_page_is_found_however_late_it_shows(tmp_path, text, encoding, n_plain):
+    plain = "The parcel came on Monday and all of the cups in it were whole and clean.\n"
+    (tmp_path / "a.csv").write_bytes(f"text\n{plain * n_plain}{text}\n".encode(encoding))
+    assert read_texts(tmp_path / "a.csv")[-1] == text
+
+
+def test_a_damaged_byte_does_not_turn_utf_8_into_a_code_page(tmp_path):
+    (tmp_path / "a.csv").write_bytes("text\ncafé\nZürich\n".encode() + b"caf\xe9\n")
+    with pytest.raises(ListenersError, match="line 4: .*Save the file as UTF-8"):
+        read_texts(tmp_path / "a.csv")
+
+
+def test_the_options_overrule_what_is_recognised(tmp_path):
+    (path := tmp_path / "a.dat").write_bytes("text,n\nRød,1\n".encode("cp850"))
+    assert read_texts(path, ReadOptions(encoding="cp850")) == ["Rød"]
+    options = ReadOptions(encoding="cp850", input_format="lines")
+    assert read_texts(path, options) == ["text,n", "Rød,1"]
+    with pytest.raises(ListenersError, match="line 2: .*not valid Unicode.*--encoding"):
+        read_texts(path, ReadOptions(encoding="utf-8"))
+    for name in ("encoding", "input_format"):
+        with pytest.raises(ListenersError, match=f"{name}.* is 'hex!'"):
+            ReadOptions(**{name: "hex!"})
+
+
+def test_wrapped_text_is_read_by_paragraphs(tmp_path):
+    sentences = ["The ferry left the harbour an hour late.", "Nobody on board seemed to mind it."]
+    paragraphs = [" ".join(sentences * n) for n in (3, 1, 4)]
+    (path := tmp_path / "a.txt").write_text("\n\n".join(textwrap.fill(x, 72) for x in paragraphs))
+    assert read_texts(path) == paragraphs
+    assert len(read_texts(path, ReadOptions(input_format="lines"))) > 8
+    path.write_text("\n\n".join(["\n".join(sentences * 2)] * 2))
+    assert read_texts(path) == sentences * 4
+
+
+def write_workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_is_read_as_its_csv_would_be(tmp_path):
+    rows = [[], ["Survey data"], [None, "text", "label"], [None, "café", 1], [], [None, 2024, 2]]
+    path = write_workbook(tmp_path / "a.xlsx", notes=[["Sent in May"]], answers=rows)
+    found = [(at[-5:], doc.text, doc.cats) for at, doc in stream_gold(path, spacy.blank("xx"))]
+    assert found == [("row 4", "café", {"1": 1, "2": 0}), ("row 6", "2024", {"1": 0, "2": 1})]
+    with pytest.raises(ListenersError, match="sheets 'a' and 'b' both"):
+        read_texts(write_workbook(path, a=rows, b=rows))
+
+
+def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "MAX_UNPACKED_BYTES", 50_000)
+    path = write_workbook(tmp_path / "a.xlsx", a=[["text"], ["a" * 30_000], ["b" * 30_000]])
+    with pytest.raises(ListenersError, match="unpacks to .* the limit is 50,000"):
+        read_texts(path)
+    (tmp_path / "a.csv").write_text('text,n\na,1\n"' + ("a" * 10**6 + "\n") * 11 + '",2\n')
+    with pytest.raises(ListenersError, match="line 3: A cell has over 10,000,000"):
         read_texts(tmp_path / "a.csv")
 
 
@@ -145,8 +244,8 @@ def test_a_console_that_lacks_a_character_still_gets_the_output(bert):
         ("a.json", json.dumps(RECORDS[0], indent=2).encode(), "is JSON that is indented"),
         ("a.json", json.dumps(RECORDS).encode()[:-1] + b",]", "after item 2: .*not valid JSON"),
         ("a.txt", "猫\n犬\n".encode("utf-16-le"), "UTF-16 without a BOM"),
-        ("a.jsonl", b"id;text\n1;cats\n", "Rename it to .csv"),
-        ("a.xml", b"<text>cats</text>", "rename it to .txt"),
+        ("a.jsonl", b"id;text\n1;cats\n", "--input-format.* to csv"),
+        ("a.xml", b"<text>cats</text>", "--input-format.* to lines"),
         ("a.csv", b"body,message\na,b\n", "line 1: .*'body' or 'message'.*--text-column"),
         ("a.tsv", b"cats\tpets\nwhy\tquestion\n", "line 1: No column.*needs a header row"),
         ("a.csv", b'text,n\na,1\n"b,2\nc,3\n', "line 3: The row's quotes"),
@@ -157,6 +256,7 @@ def test_a_console_that_lacks_a_character_still_gets_the_output(bert):
         ("a.jsonl", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("a.spacy", line("a"), "is not a DocBin"),
         ("a.parquet", line("a"), "is not Parquet"),
+        ("a.xlsx", line("a"), "cannot be read as a workbook"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

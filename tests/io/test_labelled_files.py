@@ -178,8 +178,16 @@ BROKEN = "York B-GPE\nor O\nParis I-GPE\n"
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "text,intent,topic\na,b,c", "line 1: .*'intent' or 'topic'.*--label-column"),
-        ("a.csv", "text,x,y\na,b,c", "line 1: No column holds labels.*'x', 'y'.*--label-column"),
+        (
+            "a.csv",
+            "text,intent,topic\na,b,c",
+            "line 1: .*'intent'.* or 'topic'.*--label-col",
+        ),
+        (
+            "a.csv",
+            "text,x,y\na,b,c",
+            "line 1: .* could be in 'x' .* or 'y'.*--label-column",
+        ),
         ("a.csv", "text,label\na,b\nc, d,e", "line 3: It has 3 cells"),
         ("a.csv", "text,label\na,x\nb,x;y;z", "line 3: .*one label or several.*--label-separator"),
         ("a.jsonl", CUT, "line 2: .*'York' cuts through a token.*--repair"),

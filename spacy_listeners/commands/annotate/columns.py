@@ -9,7 +9,7 @@ from spacy.vocab import Vocab
 
 from ...errors import ListenersError
 from ...io.corpus import Entry, read_entries, to_record
-from ...io.kinds import InputFile
+from ...io.kinds import PLAIN_KINDS, InputFile
 from ...io.parquet import open_parquet
 from ...io.results import Result
 from ...io.writer import JSON, Columns
@@ -25,14 +25,16 @@ def find_columns(sources: list[InputFile], results: dict[str, Result]) -> Column
             for field in open_parquet(source.file).schema_arrow:
                 is_plain = str(field.type) in TYPES.values()
                 found[field.name].add(str(field.type) if is_plain else field.type)
-        elif source.table or source.kind in ("txt", "conll"):
-            for name in source.table.columns if source.table else [source.text_column]:
+        elif source.header:
+            for name in source.header.columns:
                 found[name].add("string")
-        else:
+        elif source.kind not in ("conll", *PLAIN_KINDS):
             for _, entry in read_entries(source, Vocab()):
                 with suppress(ListenersError):  # The entry is rejected when its turn comes.
                     for name, value in fields_of(entry, source.text_column).items():
                         found[name].add(_type_of(value))
+        if source.words_column or source.kind in ("conll", *PLAIN_KINDS):
+            found[source.text_column].add("string")
     named: dict[str, Result] = {}
     for name, result in results.items():
         while name in found or name in named:

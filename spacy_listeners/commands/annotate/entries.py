@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 from spacy.language import Language
@@ -10,8 +9,10 @@ from spacy.tokens import Doc
 
 from ...heads.agreement import TOKEN_ATTRIBUTES
 from ...io.corpus import Entry, to_record
-from ...io.csv_file import BadRow
+from ...io.header import BadRow
+from ...io.sentences import mark_given_sentences, without_annotation
 from ...io.writer import Annotated, Writer
+from ...pipeline.scores import EXTENSION, LABEL, SCORE
 from .annotator import Annotator, reason
 from .columns import fields_of
 
@@ -22,6 +23,9 @@ after each batch. Making the common words anew each time would slow the tokenize
 ENTITIES = ["ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"]
 OUTDATED_BY = {"doc.ents": ENTITIES, "token.ent_type": ENTITIES, "doc.sents": ["SENT_START"]}
 """The token attributes that a component outdates by assigning these, besides the obvious ones."""
+
+SCORES = {"ENT_IOB": (SCORE, LABEL), "DEP": ("dep_score",)}
+"""The extensions that hold the scores of each token attribute."""
 
 
 class Placed(NamedTuple):
@@ -66,15 +70,25 @@ class EntryAnnotator(Annotator):
             doc.user_data.update(_storable(fields))
         elif self.keep_annotation:
             doc = Doc(self.nlp.vocab).from_bytes(entry.to_bytes())
-            if self.outdated:  # Or a tagger, for one, would keep the old tags.
+            if self.outdated:  # Some components, such as a tagger, keep annotation that is set.
                 unset: Any = 0 * doc.to_array(self.outdated)
                 doc.from_array(self.outdated, unset)
+            mark_given_sentences(doc)
         else:
-            words, spaces = [t.text for t in entry], [bool(t.whitespace_) for t in entry]
-            doc = Doc(self.nlp.vocab, words, spaces, user_data=deepcopy(entry.user_data))
+            doc = without_annotation(entry, self.nlp.vocab)
+        if isinstance(entry, Doc):
+            _drop_scores(doc, self.outdated if self.keep_annotation else list(SCORES))
         if doc.user_data.get("id") is None:
             doc.user_data["id"] = placed.place
         return doc
+
+
+def _drop_scores(doc: Doc, attributes: list[str]) -> None:
+    """Forget a stored document's scores for the token attributes that were cleared."""
+    names = {name for attribute in attributes for name in SCORES.get(attribute, ())}
+    for key in list(doc.user_data):
+        if isinstance(key, tuple) and key[:1] == (EXTENSION,) and key[1] in names:
+            del doc.user_data[key]
 
 
 def _batches(entries: Iterable[Placed]) -> Iterator[list[Placed]]:

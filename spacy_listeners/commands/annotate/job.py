@@ -14,13 +14,14 @@ from ...io.writers import WRITERS
 from ..manifest import SCRATCH, Manifest
 from .shards import Shard
 
-FORMAT = 3
+FORMAT = 4
 REJECTS = "rejects.jsonl"
 DIFFERENCES = {
     "input": "other input",
     "pipeline": "another pipeline",
     "settings": (
-        "other overrides, --code, --shard-size, --keep-annotation, --format or --text-column"
+        "other overrides, --code, --shard-size, --keep-annotation, --format, --text-column, "
+        "--input-format or --encoding"
     ),
 }
 

@@ -1,6 +1,7 @@
 """Cutting the input into shards, so that each worker can read its own by itself."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -41,13 +42,20 @@ def find_input(path: Path, options: ReadOptions, version: int) -> list[InputFile
     """The input files of a job that has this format version.
 
     An earlier job goes on with the files that it began with, since others would change the numbers
-    of its shards. It reads them by their names, as UTF-8, with the text under "text".
+    of its shards. Version 3 knew no workbooks and no paragraphs. Versions 1 and 2 read files by
+    their names, as UTF-8, with the text under "text".
     """
-    if version > 2:
+    if version > 3:
         sources = find_sources(path, options)
+    elif version == 3:
+        sources = [
+            replace(each, kind="lines") if each.kind == "paragraphs" else each
+            for each in find_sources(path, options)
+            if each.kind != "excel" and not each.words_column
+        ]
     else:
         files = find_files(path, partial(_was_read, path, version), "this job's original")
-        sources = [InputFile(file, KINDS.get(suffix_of(file), "txt")) for file in files]
+        sources = [InputFile(file, KINDS.get(suffix_of(file), "lines")) for file in files]
     for source in sources:
         if not source.file.is_file():
             raise ListenersError(f"{source.file} is a pipe, and is read twice. Save it first.")
@@ -70,7 +78,7 @@ def _was_read(root: Path, version: int, file: Path) -> Verdict:
 def cut(source: InputFile, root: Path, size: int) -> Iterator[Shard]:
     """The shards of a file below `root`, each with at most `size` entries."""
     file, name = source.file, source.file.relative_to(root).as_posix()
-    if source.kind in ("jsonl", "txt"):
+    if source.kind in ("jsonl", "lines"):
         yield from _cut_lines(source, name, size)
     elif source.kind in ("spacy", "parquet"):
         is_doc_bin = source.kind == "spacy"
@@ -117,7 +125,7 @@ class ShardReader:
                 self._doc_bin = read_doc_bin(source.file)
             rest = slice_doc_bin(self._doc_bin, slice(shard.first - 1, None))
             entries = enumerate(rest.get_docs(Vocab()), shard.first)
-        elif source.kind in ("jsonl", "txt", "parquet") and not is_gzipped(source.file):
+        elif source.kind in ("jsonl", "lines", "parquet") and not is_gzipped(source.file):
             entries = read_entries(source, Vocab(), shard.first, shard.seek)
         else:
             if shard.file != last.file or shard.first <= last.first:

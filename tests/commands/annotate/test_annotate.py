@@ -181,13 +181,13 @@ def test_a_rerun_must_be_the_same_job(job, pipeline, tmp_path):
     run(*job, fails="other input")
     run("annotate", rules, source, tmp_path, fails="holds other files")
     run("annotate", rules, tmp_path, tmp_path / "new", fails="lies within")
-    pyarrow.parquet.write_table(pyarrow.table({"words": ["a"]}), tmp_path / "a.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"note": ["a"]}), tmp_path / "a.parquet")
     run(
         "annotate",
         rules,
         tmp_path / "a.parquet",
         tmp_path / "new",
-        fails="Name one of 'words' with --text-column",
+        fails="Name one of 'note' with --text-column",
     )
 
 
@@ -320,6 +320,28 @@ def test_a_released_job_stays_finished_and_resumes(version, tmp_path):
     assert (out / "job.json").read_bytes() == (recorded / "job.json").read_bytes()
 
 
+@allow_warnings
+@pytest.mark.parametrize(("version", "n_docs"), [(3, 5), (4, 2)])
+def test_a_job_on_wrapped_text_resumes_with_the_documents_it_began_with(version, n_docs, tmp_path):
+    recorded = FIXTURES / f"wrapped-job/output-{version}"
+    out = shutil.copytree(recorded, tmp_path / "out")
+    (out / "000000.spacy").unlink()
+    run("annotate", FIXTURES / "format-1/pipeline", FIXTURES / "wrapped-job/input.txt", out)
+    texts = [doc.text for doc in read_docs(out)]
+    assert texts == [doc.text for doc in read_docs(recorded)] and len(texts) == n_docs
+
+
+@pytest.mark.parametrize("options", [[], ["--keep-annotation"]])
+def test_a_stored_documents_old_scores_are_not_shown(rules, tmp_path, options):
+    doc = Doc(spacy.blank("xx").vocab, ["York", "sleeps"], heads=[1, 1], deps=["nsubj", "ROOT"])
+    doc.ents = [Span(doc, 0, 1, "GPE")]
+    doc.ents[0]._.score = doc.user_data["._.", "dep_score", 0, None] = 0.25
+    DocBin(docs=[doc], store_user_data=True).to_disk(tmp_path / "in.spacy")
+    run("annotate", rules, tmp_path / "in.spacy", tmp_path / "out", *options)
+    (found,) = read_docs(tmp_path / "out")
+    assert found.ents[0].label_ == "GPE" and 0.25 not in found.user_data.values()
+
+
 @pytest.mark.parametrize("size", [1, 7, 300, 1000])
 def test_shards_hold_each_entry_once(tmp_path, size):
     texts = [f"é {i}" for i in range(min(700, 50 * size))]
@@ -339,5 +361,5 @@ def test_shards_hold_each_entry_once(tmp_path, size):
         found = {shard: read(shard) for shard in plan[::2] + plan[1::2]}
         entries = [entry for shard in plan for entry in found[shard]]
         assert [e.text if type(e) is Doc else to_record(e)["text"] for _, e in entries] == texts
-        last = {"jsonl": 2 * len(texts) - 1, "txt": 2 * len(texts) - 1, "csv": len(texts) + 1}
+        last = {"jsonl": 2 * len(texts) - 1, "lines": 2 * len(texts) - 1, "csv": len(texts) + 1}
         assert entries[-1][0] == last.get(source.kind, len(texts))

@@ -14,6 +14,7 @@ from spacy.tokens import Doc, Span
 
 from spacy_listeners.commands.annotate import entries
 from spacy_listeners.io.gold import read_gold
+from spacy_listeners.io.results import find_results
 from spacy_listeners.io.writer import Annotated, Columns
 from spacy_listeners.io.writers import WRITERS
 
@@ -143,6 +144,23 @@ def test_vectors_are_written_where_the_format_holds_them(bert, tmp_path):
     )
     assert all(numpy.allclose(row["vector"], nlp("cats").vector, atol=1e-5) for row in rows)
     assert (tmp_path / "out.csv").read_text("utf-8-sig").split() == ['"text"', '"cats"']
+
+
+@pytest.mark.parametrize(
+    ("factory", "column", "none"),
+    [("textcat", "predicted_label", None), ("textcat_multilabel", "predicted_labels", [])],
+)
+def test_below_its_threshold_a_classifier_gives_no_label(tmp_path, factory, column, none):
+    nlp = spacy.blank("xx")
+    model = {"@architectures": "spacy.TextCatBOW.v3", "exclusive_classes": factory == "textcat"}
+    model |= {"ngram_size": 1, "no_output_layer": False, "length": 16}
+    head = nlp.add_pipe(factory, config={"model": model})
+    head.add_label("A"), head.add_label("B")
+    nlp.initialize()
+    doc = nlp("cats")  # Untrained, each label scores 0.5.
+    for head.cfg["threshold"] in (0.4, 0.6):
+        found = find_results(nlp, False)[column].of(doc)
+        assert (found == none) == (head.cfg["threshold"] == 0.6)
 
 
 @pytest.fixture(scope="module")
