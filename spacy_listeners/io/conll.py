@@ -18,7 +18,7 @@ from spacy.vocab import Vocab
 
 from ..errors import ListenersError
 from .conllu import COLUMNS, DECLARATION, ConlluColumns, Rows
-from .entity_tags import LETTERS, MISSING, EntityTags, is_entity_tag
+from .entity_tags import LETTERS, MISSING, PREFIXED, EntityTags, is_entity_tag
 from .options import DEFAULTS, ReadOptions, option
 from .sentences import DOCUMENT_SENTENCES, Sentence, Surface, Word, group_sentences, make_doc
 from .text import BOM, check_text, lines_of, naming, open_text, whole_lines
@@ -196,9 +196,11 @@ def _most(truths: list[bool], share: float = 0.5) -> bool:
 def _cell_kind(cell: str) -> str:
     if cell in ("O", *MISSING):
         return "outside" if cell == "O" else "missing"
-    if is_entity_tag(cell):
+    if is_entity_tag(cell) and PREFIXED.fullmatch(cell):
         return "phrase" if cell in ("B-NP", "I-NP") else "entity"
-    return "letter" if cell in LETTERS else "number" if cell.isdecimal() else "other"
+    if is_entity_tag(cell) or cell in LETTERS:
+        return "doubtful"
+    return "number" if cell.isdecimal() else "other"
 
 
 class _TagColumns:
@@ -255,14 +257,14 @@ class _TagColumns:
         return found / sum(self.rows.values())
 
     def _has_entity_tags(self, column: int) -> bool:
-        """Letters such as B and I count only beside O, since parts of speech can be letters too."""
-        letters = self._share(column, "letter") if self._share(column, "outside") else 0
-        return self._share(column, "outside", "entity", "phrase") + letters > 0.5
+        """Tags such as B or LOC-B count only beside O, since parts of speech can look the same."""
+        doubtful = self._share(column, "doubtful") if self._share(column, "outside") else 0
+        return self._share(column, "outside", "entity", "phrase") + doubtful > 0.5
 
     def _is_nested(self, outer: int, inner: int) -> bool:
         """Whether the inner column's entities lie in the outer's, but for slips, as in GermEval."""
-        rows = [(row[outer], n) for row, n in self.rows.items() if row[inner] == "entity"]
-        return sum(n for kind, n in rows if kind != "entity") <= 0.1 * sum(n for _, n in rows)
+        rows = [(row[outer], n) for row, n in self.rows.items() if row[inner] != "outside"]
+        return sum(n for kind, n in rows if kind == "outside") <= 0.1 * sum(n for _, n in rows)
 
     def _stated(self, column: str | None, default: int) -> int:
         if not (column and column.isdecimal()):  # A name is meant for the tables in the folder.

@@ -6,7 +6,7 @@ ext-format.html. We write entities and scores in the last column, and a row's fi
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from unicodedata import is_normalized, normalize
 
@@ -35,6 +35,7 @@ The second is in MISC, for a text from CoNLL-U, whose comments must stay as they
 
 Rows = list[tuple[int, str]]
 """A sentence's lines, with their numbers."""
+_nfc = partial(normalize, "NFC")
 
 
 class ConlluColumns:
@@ -104,7 +105,9 @@ class ConlluColumns:
         if last and (is_in_range or int(last) <= int(first)):
             raise ValueError("A range needs two words or more, which no other range has")
         word, gap = _parse_word(cells, count)
-        word.line, word.entity = number, cells.get(self.entity or "", word.entity)
+        word.line = number
+        if self.entity:  # In CoNLL-U Plus, "*" says that a word has no such annotation.
+            word.entity = "O" if cells[self.entity] == "*" else cells[self.entity]
         if last:
             sentence.tokens.append(Surface(word.text, count, int(last), gap, word.notes))
             ranges.append((sentence.tokens[-1], word.entity))
@@ -250,10 +253,6 @@ def _gap_note(gap: str) -> str:
 
 def _misc(*notes: str) -> str:
     return "|".join(filter(None, notes)) or "_"
-
-
-def _nfc(text: str) -> str:
-    return normalize("NFC", text)
 
 
 def _line(text: str) -> str:

@@ -1,5 +1,6 @@
 """The sentences of a CoNLL file as plain records, and the ways between those and a `Doc`."""
 
+import re
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -323,8 +324,7 @@ def _expand(tokens: list[tuple[Word, str, Any]]) -> Sentence:
             else:
                 other = i + (above if above < 0 else above - len(parts) + 1)
                 word.head = mains[other if 0 <= other < len(tokens) else i]
-            is_first = n == surface.start
-            word.entity = token.entity if is_first else token.entity.replace("B-", "I-", 1)
+            word.entity = token.entity if n == surface.start else re.sub("^B", "I", token.entity)
             word.notes = token.notes if n == mains[i] else ""
             sentence.words.append(word)
     return sentence

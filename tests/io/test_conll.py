@@ -49,6 +49,11 @@ def test_each_scheme_gives_whole_entities(read, tags, label):
     assert entities(read("\n".join(lines))) == [("Rio de Janeiro", label), ("Lima", label)]
 
 
+def test_parts_of_speech_that_look_like_entity_tags_stay_tags(read):
+    (doc,) = read("a S\nb E\nc N_S\nd V_B")
+    assert [token.tag_ for token in doc] == ["S", "E", "N_S", "V_B"] and not doc.ents
+
+
 def test_the_last_rows_of_a_file_decide_too(read):
     assert entities(read("a O\n\n" * 1001 + "New B-LOC\nYork I-LOC")) == [("New York", "LOC")]
     with pytest.raises(ListenersError, match="line 1: I-LOC continues no LOC"):
@@ -78,7 +83,7 @@ def test_label_studios_columns(read):
 def test_conllu_plus_has_the_columns_that_it_names(read, path):
     (doc,) = read(
         "# global.columns = ID FORM LEMMA UPOS PARSEME:MWE CONLL:NER\n"
-        "1\tCats\tcat\tNOUN\t*\tO\n2\tLima\tLima\tPROPN\t*\tB-LOC\n"
+        "1\tCats\tcat\tNOUN\t*\t*\n2\tLima\tLima\tPROPN\t*\tB-LOC\n"
     )
     assert [(t.lemma_, t.pos_, t.tag_) for t in doc] == [("cat", "NOUN", ""), ("Lima", "PROPN", "")]
     assert entities([doc]) == [("Lima", "LOC")]

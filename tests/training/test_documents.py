@@ -56,7 +56,9 @@ def test_sentences_of_entities_train_alone_and_joined(parts, name, content):
     for doc in train:
         assert doc.has_unknown_spaces == dev[0].has_unknown_spaces
         assert doc.has_annotation("ENT_IOB", require_complete=True)
-        assert all(tuple(group) == doc.ents for group in doc.spans.values())
+        assert {key: tuple(group) for key, group in doc.spans.items()} == dict.fromkeys(
+            dev[0].spans, doc.ents
+        )
         n_starts = sum(bool(token.is_sent_start) for token in doc[1:])
         assert n_starts == (len(doc.ents) - 1) * (name == "a.conll")
 
