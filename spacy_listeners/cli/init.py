@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from ..compat.spacy_cli import import_code
-from ..errors import check_int
+from ..errors import ListenersError, check_int
 from .common import (
     Code,
     Encoding,
@@ -60,7 +60,7 @@ def init(
         typer.Option(help="A labelled file or a folder of them, to fit the heads and schedule to"),
     ] = None,
     dev: Annotated[
-        Path | None, typer.Option(help="The same, to score on. By default a tenth of --train")
+        Path | None, typer.Option(help="Labelled files to score on. By default a tenth of --train")
     ] = None,
     texts: Annotated[
         Path | None,
@@ -91,6 +91,8 @@ def init(
     if steps is not None:
         check_int("--steps", steps, 1, 10**9)
     import_code(code)
+    if texts and not texts.exists():
+        raise ListenersError(f"{texts} does not exist. Check the path after --texts.")
     check_new_file(output, force, train, dev, texts, source, checkpoint, code)
     config, further = make_config(
         lang=lang,
@@ -130,5 +132,6 @@ def init(
     paths += " --paths.kb kb" if "kb" in config["paths"] else ""
     name = "added" if source else "trained"
     names = (f"{name}-{n}" if n > 1 else name for n in count(1))
-    folder = next(each for each in names if not Path(each).exists())  # spaCy would overwrite it.
+    # Suggest a folder that doesn't exist, because `spacy train` overwrites its output.
+    folder = next(each for each in names if not Path(each).exists())
     print(f"python -m spacy train {shlex.quote(str(output))} --output {folder}{paths}")

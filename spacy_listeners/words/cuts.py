@@ -25,8 +25,9 @@ PASSES = 4
 
 UNSPACED = r"\p{Line_Break=SA}\p{Line_Break=ID}\p{Line_Break=CJ}\p{Hangul}"
 """The scripts in which no space marks the end of a word, or of a name before its particle."""
-CLUSTER = regex.compile(r"\s|\X")
-UNSPACED_CLUSTER = regex.compile(rf"(?=[{UNSPACED}])\X")
+CLUSTER = regex.compile(r"\s|\p{GCB=RI}{2}[\p{GCB=Extend}\p{GCB=ZWJ}\p{GCB=SpacingMark}]*|\X")
+"""A grapheme cluster. Flags are spelt out, because `\\X` takes quadratic time on a run of them."""
+UNSPACED_LETTER = regex.compile(rf"(?=[{UNSPACED}])(?=\w)\X")
 _DOMAIN = r"\.(?:com|org|net|edu|gov|io)(?![a-zA-Z0-9])"
 _LETTER = rf"[\w--[{UNSPACED}]]"
 _PATH = rf"(?:(?<=[/=])\w++|{_LETTER}|[!#-'*-/:;=?@~]|\([\w%,.-]{{0,64}}\))++"
@@ -89,7 +90,7 @@ def open_gaps(text: str) -> bytearray:
 
 def cut_unspaced(text: str, cuts: bytearray) -> None:
     """Make each grapheme cluster of a script without spaces a token of its own."""
-    for match in UNSPACED_CLUSTER.finditer(text):
+    for match in UNSPACED_LETTER.finditer(text):
         for edge in match.span():
             if edge < len(text) and cuts[edge] == UNDECIDED:
                 cuts[edge] = CUT

@@ -17,11 +17,12 @@ def make_learned_tokenizer() -> Callable[[Language], Any]:
     return lambda nlp: LearnedTokenizer(nlp.vocab)
 
 
-def blank(lang: str) -> Language:
+def blank(lang: str, without_rules: bool = False) -> Language:
     """Like `spacy.blank`, but no language needs another package for its tokenizer.
 
-    Where spaCy has no rules of its own, as for Thai, the learned tokenizer's defaults stand in.
+    Where spaCy has no rules of its own, as for Thai, or with `without_rules`, the pipeline gets a
+    learned tokenizer that has not learned yet.
     """
     tokenizer = spacy.util.get_lang_class(lang).default_config["nlp"]["tokenizer"]
-    has_rules = tokenizer["@tokenizers"] == "spacy.Tokenizer.v1"
+    has_rules = tokenizer["@tokenizers"] == "spacy.Tokenizer.v1" and not without_rules
     return spacy.blank(lang, config={} if has_rules else {"nlp": {"tokenizer": LEARNED}})

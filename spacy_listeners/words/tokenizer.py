@@ -1,5 +1,6 @@
 """A spaCy tokenizer that learns from its corpus where words start."""
 
+import operator
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import compress, pairwise
@@ -43,9 +44,8 @@ class LearnedTokenizer:
         decide(text, cuts, self._weights)
         starts = [*compress(range(len(text)), cuts), len(text)]
         parts = [text[start:end] for start, end in pairwise(starts)]
-        spaces = [part[-1] == " " and not part.isspace() for part in parts]
-        words = [part[:-1] if space else part for part, space in zip(parts, spaces, strict=True)]
-        doc = Doc(self.vocab, words, spaces)
+        words = [part if part.isspace() else part.removesuffix(" ") for part in parts]
+        doc = Doc(self.vocab, words, spaces=list(map(operator.ne, words, parts)))
         for token in doc if norms else ():
             token.norm_ = norms.get(token.idx, token.norm_)
         return doc
@@ -59,12 +59,13 @@ class LearnedTokenizer:
         *,
         nlp: Language | None = None,
         learn: bool = True,
-        **defaults: Any,
+        pkuseg_model: str | None = None,
+        pkuseg_user_dict: str | None = None,
     ) -> None:
         """Learn the examples' words, unless `learn` is false or the tokenizer has learned before.
 
         Heads that were trained on its words rely on them, so a tokenizer never learns twice.
-        `defaults` takes the settings that a language adds for its own tokenizer, as Chinese does.
+        The `pkuseg` settings have no effect. spaCy adds them to every config for Chinese.
         """
         check_flag("learn", learn)
         if not learn or self.has_learned:

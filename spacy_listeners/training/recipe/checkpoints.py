@@ -1,6 +1,7 @@
 """Choosing a checkpoint for a corpus, and checking that its vocabulary can spell the corpus."""
 
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -9,8 +10,9 @@ import regex
 from ...encoder.checkpoint import Checkpoint
 from ...encoder.pieces.loading import read_splitter
 from ...encoder.pieces.splitter import Splitter
-from ...errors import ListenersError
-from ...words.cuts import UNSPACED
+from ...encoder.pieces.trimming import DEFAULT_SIZE, can_trim
+from ...errors import ListenersError, ListenersWarning
+from ...words.cuts import UNSPACED, UNSPACED_LETTER
 from .language import identify
 
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -19,7 +21,7 @@ MULTILINGUAL_PIECES = 100_000
 """A vocabulary of at least this size is taken to serve many languages."""
 MOST_UNKNOWN, MOST_WITHOUT_ACCENTS = 0.05, 0.02
 """The shares of a corpus's words that an encoder may fail to spell."""
-WORD = regex.compile(rf"(?V1)(?=[\p{{L}}&&[{UNSPACED}]])\X|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+")
+WORD = regex.compile(rf"(?V1){UNSPACED_LETTER.pattern}|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+")
 """A run of letters, or one grapheme cluster of a script without spaces."""
 
 
@@ -27,14 +29,29 @@ def default_checkpoint(lang: str) -> str:
     return ENGLISH if lang == "en" else MULTILINGUAL
 
 
-def splitter_of(name: str) -> Splitter:
-    """A checkpoint's tokenizer. A fault in its config.json is reported before one in that."""
+def fit_vocabulary(
+    name: str, texts: Sequence[str], lang: str, may_trim: bool, show: Callable[[str], None]
+) -> int | None:
+    """Check a checkpoint's vocabulary against some texts, and give the size to trim it to."""
     checkpoint = Checkpoint(name)
     checkpoint.check()
-    return read_splitter(checkpoint)
+    try:
+        splitter = read_splitter(checkpoint)
+    except ListenersError as error:  # The fix may be a setting in the config that is to be written.
+        warnings.warn(str(error), ListenersWarning, stacklevel=1)
+        return None
+    if texts:
+        _check_spelling(name, splitter, texts, lang, show)
+    if not (may_trim and splitter.n_pieces >= MULTILINGUAL_PIECES and can_trim(splitter)):
+        return None
+    show(
+        f"The encoder keeps about {DEFAULT_SIZE:,} of its {splitter.n_pieces:,} pieces, to fit the "
+        "corpus. For text in other languages too, add --whole-vocabulary"
+    )
+    return DEFAULT_SIZE
 
 
-def check_spelling(
+def _check_spelling(
     name: str, splitter: Splitter, texts: Sequence[str], lang: str, show: Callable[[str], None]
 ) -> None:
     """Refuse a checkpoint that would lose letters of the texts.

@@ -14,20 +14,12 @@ from ...errors import ListenersError, ListenersWarning
 from ...heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
 from ...io.options import ReadOptions
 from ...listeners.component import shared_encoders
-from ...words.factory import LEARNED, blank
+from ...words.factory import LEARNED
 from ..corpora import READER, GoldCorpus
-from .checkpoints import check_spelling, default_checkpoint, splitter_of
-from .encoders import (
-    COPIES,
-    ENCODER,
-    add_copies,
-    add_encoder,
-    add_trimming,
-    copy_settings,
-    describe_time,
-)
+from .checkpoints import default_checkpoint, fit_vocabulary
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings, describe_time
 from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
-from .language import choose_tokenizer, find_language, sample_texts
+from .language import blank_for, choose_tokenizer, sample_texts
 from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
 
@@ -35,7 +27,7 @@ SPAN_SIZES = 8, 32
 """A span categorizer sees spans as long as the corpus's longest, within these numbers of tokens."""
 DEFAULT_HEADS = ("tagger", "parser", "ner")
 DEFAULT_STEPS = 2000
-"""These two are for a corpus that is unknown."""
+"""The heads and the steps of a config that is written without --train."""
 
 
 def make_config(
@@ -56,16 +48,13 @@ def make_config(
 ) -> tuple[Config, list[Further]]:
     """The config, and those heads of the `source` pipeline that it trains further.
 
-    New heads share a new encoder. Added to a source, each has its own.
+    Without a source, the heads share a new encoder. A head added to a source gets its own.
     If `lang`, `heads`, `checkpoint` or `steps` is `None`, it follows from the `train` corpus.
     `show` gets a line for each thing that was inferred.
     """
     _check_origin(checkpoint, source, copy)
     samples = sample_texts(train, options) if train and (checkpoint or not source) else []
-    is_mixed = False
-    if samples and not source and not lang:
-        lang, is_mixed = find_language(samples, show)
-    base = spacy.load(source) if source else blank(lang or "en")
+    base, is_mixed = (spacy.load(source), False) if source else blank_for(samples, lang, show)
     if source and lang not in (None, base.lang):
         raise ListenersError(f"{source} is a pipeline for {base.lang!r}. Leave out --lang.")
     for encoder in () if checkpoint else shared_encoders(base).values():
@@ -73,12 +62,11 @@ def make_config(
     if not checkpoint and not source:
         checkpoint = default_checkpoint(str(base.lang))
         show(f"The encoder is {checkpoint}. --checkpoint sets another")
-    splitter = splitter_of(checkpoint) if checkpoint else None
-    if checkpoint and splitter and samples:
-        check_spelling(checkpoint, splitter, samples, str(base.lang), show)
+    may_trim = not source and not whole_vocabulary
+    trim_to = checkpoint and fit_vocabulary(checkpoint, samples, str(base.lang), may_trim, show)
     survey = survey_corpus(train, base, options, show) if train else None
     if dev:
-        survey_corpus(dev, base, options, show)  # So that a fault shows now, and not in training.
+        survey_corpus(dev, base, options, show)  # Report a faulty file before training does.
     known = kinds_by_name(stock=stock_heads)
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
@@ -110,9 +98,10 @@ def make_config(
     if source:
         _add_source(config, base, source)
     learns = bool(survey and not source and choose_tokenizer(base, survey.docs, is_mixed, show))
-    tokenizer = dict(LEARNED) if learns else base.config.interpolate()["nlp"]["tokenizer"]
-    config["nlp"]["tokenizer"] = tokenizer
-    if tokenizer == LEARNED:
+    config["nlp"]["tokenizer"] = (
+        LEARNED if learns else base.config.interpolate()["nlp"]["tokenizer"]
+    )
+    if config["nlp"]["tokenizer"] == LEARNED:
         config["initialize"]["tokenizer"] = {"learn": learns or not (survey or source)}
     for name in heads:
         _add_head(config, name, kinds.get(name), survey.longest_span if survey else 0)
@@ -120,8 +109,8 @@ def make_config(
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
         add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
-        if splitter and not source and not whole_vocabulary:
-            add_trimming(config, splitter, show)
+        if trim_to:
+            _add_trimming(config, trim_to, texts)
         show(describe_time(checkpoint, schedule))
     elif kinds:
         add_copies(config, list(kinds), base, pace, copy)
@@ -149,13 +138,13 @@ def _check_origin(checkpoint: str | None, source: str | None, copy: str | None) 
 
 
 def _corpora(options: ReadOptions) -> dict[str, Any]:
-    """The `[corpora]` block. Each part stands by itself, so that a user can replace the other."""
+    """The `[corpora]` block. Its two readers share nothing, so a user can replace either."""
     both = {"@readers": READER, "train": "${paths.train}", "dev": "${paths.dev}"}
     return {part: both | {"part": part} | asdict(options) for part in ("train", "dev")}
 
 
 def _heads_for(survey: Survey, base: Language) -> list[str]:
-    """The heads for the corpus's annotation that the source lacks, or else those that it has."""
+    """The heads for the corpus's annotation that the source lacks, or else the source's own."""
     old = {name: counterpart(base, name, survey) for name in survey.heads()}
     heads = [name for name in old if not old[name]] or list(filter(None, old.values()))
     if not heads:
@@ -190,7 +179,7 @@ def _further(
 def _complete_heads(
     base: Language, names: Sequence[str], known: dict[str, Kind], may_be_empty: bool
 ) -> list[str]:
-    """Check the components to add, and put in a sentencizer if they need one."""
+    """The components to add, checked, with a sentencizer if an entity linker needs one."""
     heads = [name for name in names if name not in (ENCODER, *base.component_names)]
     for name in heads:
         if name not in known and not base.has_factory(name):
@@ -210,7 +199,7 @@ def _sentence_makers(base: Language, heads: Sequence[str], known: dict[str, Kind
 
 
 def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
-    """Take over the source's components, frozen. None of their scores chooses the best model."""
+    """Source every component, frozen, and keep their scores from choosing `model-best`."""
     path = "${paths.source}"
     config["paths"]["source"] = source
     config["nlp"].update(disabled=list(base.disabled))
@@ -221,7 +210,17 @@ def _add_source(config: dict[str, Any], base: Language, source: str) -> None:
     config["initialize"]["before_init"] = copy
 
 
+def _add_trimming(config: dict[str, Any], size: int, texts: Path | None) -> None:
+    """Have the shared encoder keep `size` pieces, among them those of the raw `texts`."""
+    config["components"][ENCODER]["model"]["trim_to"] = size
+    if texts:
+        config["paths"]["texts"] = str(texts)
+        reader = {"@readers": "spacy-listeners.Texts.v1", "path": "${paths.texts}"}
+        config["initialize"]["components"][ENCODER] = {"texts": reader}
+
+
 def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span: int) -> None:
+    """Add a component's block. `kind` is `None` for one that is no head, such as a ruler."""
     components, training = config["components"], config["training"]
     block: dict[str, Any] = kind.block() if kind else {"factory": name}
     block.pop("learn_tokens", None)
@@ -240,7 +239,8 @@ def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span
         config["paths"]["kb"] = "kb"
         loader = {"@misc": "spacy.KBFromFile.v1", "kb_path": "${paths.kb}"}
         config["initialize"]["components"][name] = {"kb_loader": loader}
-    if Language.has_factory(block["factory"]):  # A score that the source has too counts again.
+    # `_add_source` turned off the source's scores. Turn on again those that this head gives too.
+    if Language.has_factory(block["factory"]):
         for score in Language.get_factory_meta(block["factory"]).default_score_weights or ():
             training.get("score_weights", {}).pop(score, None)
     components[name] = block

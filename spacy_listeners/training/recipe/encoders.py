@@ -1,6 +1,6 @@
 """The part of a training config that gives its heads an encoder: a new one, or copies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,12 +9,9 @@ from spacy.language import Language
 from ...encoder.checkpoint import Checkpoint
 from ...encoder.config import EncoderConfig
 from ...encoder.families import FAMILIES
-from ...encoder.pieces.splitter import Splitter
-from ...encoder.pieces.trimming import DEFAULT_SIZE, can_trim
 from ...errors import ListenersError
 from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
 from ...listeners.component import shared_encoders
-from .checkpoints import MULTILINGUAL_PIECES
 from .schedule import Schedule
 
 ENCODER = "transformer"
@@ -34,9 +31,9 @@ def add_encoder(
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
     family, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
     if family not in FAMILIES:
-        from ...encoder.runtimes.networks import import_transformers  # It needs torch.
+        from ...encoder.runtimes.networks import import_transformers  # This imports torch.
 
-        import_transformers(family)  # So that it fails now, and not in training.
+        import_transformers(family)  # Report a missing package before training does.
     config["paths"]["checkpoint"] = checkpoint
     encoder = {
         "@architectures": "spacy-listeners.PretrainedTransformer.v1",
@@ -56,27 +53,17 @@ def add_encoder(
         model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
 
 
-def add_trimming(config: dict[str, Any], splitter: Splitter, show: Callable[[str], None]) -> None:
-    """Have the shared encoder trim its vocabulary to the corpus's language, if it serves many."""
-    if splitter.n_pieces >= MULTILINGUAL_PIECES and can_trim(splitter):
-        config["components"][ENCODER]["model"]["trim_to"] = DEFAULT_SIZE
-        show(
-            f"The encoder keeps about {DEFAULT_SIZE:,} of its {splitter.n_pieces:,} pieces, to fit "
-            "the corpus. For text in other languages too, add --whole-vocabulary"
-        )
-
-
 def describe_time(checkpoint: str, schedule: Schedule) -> str:
     """A line with an estimate of the training time, from the size of the encoder's layers."""
     _, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
     work = (width / SMALL_WIDTH) ** 2 * n_layers / SMALL_DEPTH
     minutes = schedule.steps * schedule.batch_words * work / WORDS_PER_SECOND / 60
     time = f"{max(minutes, 2):.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
-    return f"Training takes roughly {time} on one CPU core, and less on several or on a GPU"
+    return f"Expect roughly {time} of training on one CPU core, and less on several or on a GPU"
 
 
 def _for_small_parser(width: int, n_layers: int, schedule: Schedule) -> dict[str, Any]:
-    """A small encoder has much to learn for a parser, and most of it in its upper layers."""
+    """Settings for a small encoder under a parser, which needs most from the upper layers."""
     settings = {
         "learn_rate_factor": replace(schedule.pace, encoder_rate=TOP_RATE).rate_factor(
             width, n_layers
@@ -90,7 +77,7 @@ def _for_small_parser(width: int, n_layers: int, schedule: Schedule) -> dict[str
 def add_copies(
     config: dict[str, Any], heads: Sequence[str], base: Language, pace: Pace, copy: str | None
 ) -> None:
-    """Have each head get its own copy of the source's last shared encoder, once initialized."""
+    """Add a callback that gives each head a copy of the source's last shared encoder."""
     encoders = shared_encoders(base)
     if not encoders:
         raise ListenersError(

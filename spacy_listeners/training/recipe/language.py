@@ -13,8 +13,8 @@ from spacy.tokens import Doc, Span
 
 from ...io.gold import read_gold
 from ...io.options import ReadOptions
-from ...words.cuts import learn_weights
-from ...words.factory import LEARNED
+from ...words.cuts import UNSPACED_LETTER, learn_weights
+from ...words.factory import blank
 from ...words.tokenizer import LearnedTokenizer, with_gold_words
 
 MIXED = "xx"
@@ -28,7 +28,7 @@ FEWEST_WORDS = 2000
 
 def sample_texts(path: Path, options: ReadOptions) -> list[str]:
     """Short texts from all over a labelled corpus, read before its language is known."""
-    nlp = spacy.blank(MIXED, config={"nlp": {"tokenizer": LEARNED}})
+    nlp = blank(MIXED, without_rules=True)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The survey reads the corpus again, and warns then.
         files = read_gold(path, nlp, replace(options, repair=True))
@@ -43,7 +43,20 @@ def identify(text: str) -> str:
     return py3langid.classify(text)[0]
 
 
-def find_language(texts: Sequence[str], show: Callable[[str], None]) -> tuple[str, bool]:
+def blank_for(
+    texts: Sequence[str], lang: str | None, show: Callable[[str], None]
+) -> tuple[Language, bool]:
+    """A blank pipeline for `lang` or else the texts' language, and whether they mix several."""
+    is_mixed = False
+    if texts and not lang:
+        lang, is_mixed = _find_language(texts, show)
+    joined = "".join(texts)
+    # spaCy has no rules for most languages without spaces, such as Khmer.
+    lacks_spaces = len(UNSPACED_LETTER.findall(joined)) > len(joined) / 10
+    return blank(lang or "en", without_rules=lacks_spaces), is_mixed
+
+
+def _find_language(texts: Sequence[str], show: Callable[[str], None]) -> tuple[str, bool]:
     """spaCy's code for the texts' language, and whether they mix several. `show` says which."""
     groups = defaultdict(list)
     for text in texts:

@@ -9,7 +9,7 @@ from ...io.sentences import DOCUMENT_WORDS
 from .survey import Survey
 
 BATCH_WORDS = 1000
-"""The batch of a large corpus, and of one that is unknown."""
+"""The words in a batch for a large corpus, and for a config written without --train."""
 SMALLEST_BATCH_WORDS = 100
 BATCHES_PER_EPOCH = 200
 BATCH_DOCUMENTS = 8
@@ -19,6 +19,7 @@ WORDS_AT_ONCE = 2000
 """A larger batch goes through the encoder in parts, which bounds the memory."""
 FEWEST_STEPS, MOST_STEPS = 100, 20_000
 MANY_EPOCHS = 5
+"""A longer training could learn its corpus by heart, so it gets the pace's `piece_dropout`."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Schedule:
     piece_dropout: float = 0.0
 
     def to_config(self) -> dict[str, Any]:
-        """Its part of the `[training]` block."""
+        """The settings of the `[training]` block that the schedule decides."""
         return {
             "max_steps": self.steps,
             "eval_frequency": self.eval_frequency,
@@ -57,12 +58,12 @@ class Schedule:
 
 
 def fixed_schedule(pace: Pace, steps: int) -> Schedule:
-    """The schedule for a corpus that is unknown."""
+    """The schedule for a config that is written without --train."""
     return Schedule(pace, steps, steps // 20, _evaluate_every(steps, 10), BATCH_WORDS)
 
 
 def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None) -> Schedule:
-    """The schedule for a corpus. If `steps` is `None`, it runs for the pace's epochs."""
+    """The schedule for a corpus. If `steps` is `None`, training runs for the pace's epochs."""
     words = min(max(survey.n_words // BATCHES_PER_EPOCH, SMALLEST_BATCH_WORDS), BATCH_WORDS)
     words = max(words, min(survey.longest_document, DOCUMENT_WORDS))
     if classifies and survey.n_classified_docs:
@@ -70,13 +71,17 @@ def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None
     if steps is None:
         epoch = survey.n_words / words
         wanted = max(min(pace.epochs * epoch, MOST_STEPS), epoch, FEWEST_STEPS)
-        steps = pace.epochs * math.ceil(wanted / pace.epochs)  # So the last step is evaluated.
+        # A multiple of the epochs lets `_evaluate_every` give one evaluation for each epoch.
+        steps = pace.epochs * math.ceil(wanted / pace.epochs)
     dropout = pace.piece_dropout if steps * words > MANY_EPOCHS * survey.n_words else 0.0
     warmup_steps, eval_frequency = min(steps // 10, 1000), _evaluate_every(steps, pace.epochs)
     return Schedule(pace, steps, warmup_steps, eval_frequency, words, dropout)
 
 
 def _evaluate_every(steps: int, times: int) -> int:
-    """A divisor of `steps`, since `model-best` can only come from a step that is evaluated."""
+    """The steps between evaluations, for about `times` of them, and one at the last step.
+
+    `model-best` can only come from a step that is evaluated.
+    """
     counts = (count for count in range(1, 2 * times + 1) if steps % count == 0)
     return steps // min(counts, key=lambda count: abs(count - times))

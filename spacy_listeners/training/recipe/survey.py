@@ -29,7 +29,7 @@ class Survey:
     longest_document: int = 0
     longest_span: int = 0
     has_own_spans: bool = False
-    """Whether any document's spans are more than its entities again."""
+    """Whether any document has spans that differ from its entities."""
     has_own_entities: bool = False
     """Whether any document has an entity that is not among its spans."""
     has_overlaps: bool = False
@@ -63,11 +63,11 @@ class Survey:
 
     def heads(self) -> list[str]:
         """The name of a head for each kind of annotation."""
-        # Converters mark sentences in passing, so those are the task only if nothing else is.
+        # Converters mark sentence starts in any corpus, so a senter is added only on its own.
         wanted = self.annotations - {"sent_start"} or self.annotations
         wanted = wanted if self.has_own_spans else wanted - {"spans"}
         if self.has_overlaps and not self.has_own_entities:
-            wanted = wanted - {"ents"}  # They are only those spans that overlap no other.
+            wanted = wanted - {"ents"}  # These entities only repeat some of the spans.
         names: dict[str | None, str] = {}
         for kind in STOCK + OURS:
             if kind.needs in wanted:
@@ -78,7 +78,7 @@ class Survey:
 
 
 def survey_corpus(path: Path, nlp: Language, options: ReadOptions, show: Show = None) -> Survey:
-    """Read a labelled file, or a folder of them, as training will."""
+    """Count what a labelled file, or a folder of them, holds when read as in training."""
     survey = Survey()
     for _, docs in read_gold(path, nlp, options, show):
         for doc in docs:

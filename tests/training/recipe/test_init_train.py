@@ -3,7 +3,7 @@
 import pytest
 import spacy
 from spacy.cli.train import train as spacy_train
-from spacy.tokens import Doc, DocBin
+from spacy.tokens import Doc, DocBin, Span
 from spacy.training import Example
 from spacy.training.initialize import init_nlp
 
@@ -154,6 +154,24 @@ def test_mistakes(init, bert, tmp_path):
     options = "init", "-", "--checkpoint", bert, "--train"
     run(*options, tmp_path / "nowhere", fails="does not exist")
     (tmp_path / "out.cfg").write_text("[paths]")
-    run(*options, tmp_path / "out.cfg", fails="is not a table")
+    run(*options, tmp_path / "out.cfg", fails="--input-format")
     config = spacy.util.load_config_from_str(run(*options, write_corpus(tmp_path / "a.spacy")))
     assert config["paths"]["train"] == str(tmp_path / "a.spacy")
+
+
+def test_overlapping_spans_give_only_a_spancat(init):
+    made = doc(ents=ENTS)
+    made.spans["sc"] = [*made.ents, Span(made, 0, 1, "A"), Span(made, 0, 2, "B")]
+    assert init([made])["nlp"]["pipeline"] == ["transformer", "spancat"]
+    made.spans["sc"] = list(made.spans["sc"])[1:]
+    assert init([made])["nlp"]["pipeline"] == ["transformer", "ner", "spancat"]
+
+
+def test_the_corpus_is_never_overwritten_and_is_read_as_the_user_says(bert, tmp_path):
+    data = "text,label\n" + "the city is big,A\nthe dogs eat,B\n" * 30
+    (table := tmp_path / "a.dat").write_text(data, "cp850")
+    options = "--checkpoint", bert, "--train", table, "--input-format", "csv", "--encoding", "cp850"
+    run("init", table, "-F", *options, fails="would overwrite the input")
+    assert table.read_text("cp850") == data
+    assert "cp850" in run("init", tmp_path / "out.cfg", *options)
+    assert spacy.util.load_config(tmp_path / "out.cfg")["corpora"]["train"]["encoding"] == "cp850"
