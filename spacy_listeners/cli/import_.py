@@ -7,7 +7,7 @@ from wasabi import msg
 
 from ..compat.spacy_cli import import_code
 from ..errors import ListenersError
-from .common import Code, Target, parse_settings, say
+from .common import Code, Encoding, InputFormat, Target, parse_settings, say
 
 
 def import_(
@@ -17,7 +17,7 @@ def import_(
     target: Target,
     check: Annotated[
         Path | None,
-        typer.Option(help="Run old and new on these texts (.txt, .jsonl or .spacy) and compare"),
+        typer.Option(help="Run old and new on the texts in this file, and compare"),
     ] = None,
     python: Annotated[
         str,
@@ -36,14 +36,18 @@ def import_(
         str | None,
         typer.Option(help="For a Hugging Face model: JSON that overrides tokenizer_config.json"),
     ] = None,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
 ) -> None:
     """Convert a fine-tuned Hugging Face model, or a pipeline of spacy-(curated-)transformers."""
     from ..compat.extras import check_torch
     from ..interop.from_hub import is_model
     from ..io.corpus import read_texts
+    from ..io.options import ReadOptions
 
     import_code(code)
-    texts = read_texts(check) if check else []
+    options = ReadOptions(input_format=input_format, encoding=encoding)
+    texts = read_texts(check, options) if check else []
     if check or not is_model(source):
         check_torch("--check" if check else "Importing another plugin's pipeline")
     if is_model(source):
@@ -51,7 +55,6 @@ def import_(
             raise ListenersError("A Hugging Face model is checked in this Python. Drop --python.")
         settings = parse_settings(tokenizer_settings)
         _import_model(source, target, texts, precision, lang or "en", revision, settings)
-        differs = True
     else:
         stated = {
             "--lang": lang,
@@ -60,8 +63,8 @@ def import_(
         }
         if option := next(filter(stated.get, stated), None):
             raise ListenersError(f"{source} is no Hugging Face model. Leave out {option}.")
-        differs = _import_pipeline(source, target, texts, precision, python, code)
-    if differs and precision != "fp32":
+        _import_pipeline(source, target, texts, precision, python, code)
+    if precision not in ("auto", "fp32"):
         say("info", "--precision fp32 gives the closest agreement")
     say("good", f"Wrote {target}")
 
@@ -103,8 +106,7 @@ def _import_pipeline(
     precision: str,
     python: str,
     code: Path | None,
-) -> bool:
-    """Returns whether the two pipelines were seen to differ."""
+) -> None:
     from ..files import find_pipeline, new_folder
     from ..heads.agreement import compare, observe_in
     from ..interop.importer import import_pipeline
@@ -119,7 +121,7 @@ def _import_pipeline(
     for line in report:
         print(line)
     if not texts:
-        return False
+        return
     counts = compare(before["heads"], after["heads"])
     rows = [
         (head, attribute, f"{same / total:.2%}", f"{total - same:,} of {total:,}")
@@ -127,4 +129,3 @@ def _import_pipeline(
     ]
     msg.table(rows, header=("Component", "Sets", "Agreement", "Differ"), divider=True)
     print(f"Speed: {before['seconds'] / after['seconds']:.2f}x, at precision {precision}")
-    return any(same < total for same, total in counts.values())

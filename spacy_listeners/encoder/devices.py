@@ -34,13 +34,17 @@ def has_bf16(device: str) -> bool:
 
     if device.startswith("cuda"):
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and cpu_has_bf16()
+    # A CPU that is held to AVX2, as with ATEN_CPU_CAPABILITY, still reports the instructions.
+    return device == "cpu" and cpu_has_bf16() and torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
-def resolve_precision(precision: str, device: str, *, train: bool = True) -> str:
-    """The format that a `precision` setting stands for on this device. int8 never trains."""
+def resolve_precision(precision: str, device: str, *, train: bool) -> str:
+    """The format that a `precision` setting stands for on this device. int8 never trains.
+
+    Under "auto" a CPU predicts in fp32, so that installing torch changes no prediction.
+    """
     if precision != "auto" and not (precision == "int8" and train):
         return precision
-    if not has_torch():
+    if not has_torch() or (device == "cpu" and not train):
         return "fp32"
     return "bf16" if has_bf16(device) else "fp16" if device.startswith("cuda") else "fp32"

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..compat.extras import check_torch, has_torch
@@ -71,10 +72,11 @@ class Encoder:
         check_torch()
         from .runtimes.on_torch import TorchRuntime
 
-        weights = self.weights
+        weights, options = self.weights, self.options
         if self.is_rounded:
+            options = replace(options, precision="auto")  # The weights must not be rounded twice.
             weights = {name: weight.deduplicated() for name, weight in dequantize(weights).items()}
-        return TorchRuntime(self.config, weights, self.options, self.device, self.rates)
+        return TorchRuntime(self.config, weights, options, self.device, self.rates)
 
     @cached_property
     def trunk_height(self) -> int:
@@ -119,7 +121,7 @@ def only_int8(action: str) -> ListenersError:
 
 def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[str, str | None]:
     """The precision that predicts under this setting, and the native kernel if one does it."""
-    kernel = kernel_name()
+    kernel, precision = kernel_name(), resolve_precision(setting, device, train=False)
     if not NativeRuntime.knows(config):
         extra = "torch" if config.backend == "packed" else "transformers"
         check_torch(f"An encoder of the family {config.family!r}", extra)
@@ -127,10 +129,10 @@ def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[s
         check_torch(f"{why_no_kernel()} Without it, prediction")
     elif setting == "int8" or not has_torch():
         return "int8" if setting == "int8" else "fp32", kernel
-    elif device == "cpu" and resolve_precision(setting, device) == "fp32":
+    elif device == "cpu" and precision == "fp32":
         # On Arm, torch's libraries can use matrix units that the native runtime doesn't.
         return "fp32", None if kernel == "arm-dotprod" else kernel
-    return resolve_precision(setting, device), None
+    return precision, None
 
 
 def _with_rank(

@@ -210,6 +210,7 @@ def test_apples_gpu_is_not_taken_for_a_cpu_or_for_cuda():
 def test_auto_is_half_precision_on_any_cuda_card(has_bf16, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
     assert devices.resolve_precision("auto", "cuda:0", train=True) == expected
+    assert devices.resolve_precision("auto", "cuda:0", train=False) == expected
     assert devices.resolve_precision("auto", "mps:0", train=True) == "fp32"
 
 

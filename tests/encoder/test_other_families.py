@@ -6,11 +6,12 @@ import sys
 import pytest
 import transformers
 
-from spacy_listeners import ListenersError, replace_listeners
+from spacy_listeners import ListenersError, configure, replace_listeners
 from spacy_listeners.encoder.runtimes import networks
+from spacy_listeners.encoder.weights.quantized import dequantize, quantize
 
 from ..support.checkpoints import OTHER_TOKENIZERS, byte_bpe, make_model, wordpiece
-from ..support.observing import close, same, vectors
+from ..support.observing import close, same, shim_of, vectors
 from ..support.parity import TEXTS as PLAIN_TEXTS
 from ..support.parity import tiny_reference
 from ..support.pipelines import TEXTS, build, listener
@@ -54,6 +55,7 @@ def test_batches_hold_windows_of_similar_length(deberta, monkeypatch):
     assert batches == [[32, 31], [4, 3]]
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("precision", ["bf16", "int8"])
 def test_precision(deberta, precision):
     exact, rounded = (
@@ -61,6 +63,15 @@ def test_precision(deberta, precision):
     )
     assert close(exact, rounded, 0.2)
     assert not same(exact, rounded)
+
+
+def test_int8_multiplies_the_weights_that_compact_would_store(deberta):
+    nlp = build(deberta, precision="int8")
+    found, engine = vectors(nlp), shim_of(nlp).engine
+    stored = dequantize(quantize(engine.contents().weights))
+    configure(nlp, "transformer", precision="fp32")
+    engine.assign({name: stored[name] for name in stored if ".layer." in name})
+    assert close(vectors(nlp), found)
 
 
 def test_the_error_says_what_to_install(deberta, tmp_path, monkeypatch):
@@ -104,6 +115,7 @@ def test_xmod_needs_a_language(checkpoint):
         build(checkpoint("xmod"))
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("checkpointing", [False, True])
 @pytest.mark.parametrize(
     ("family", "config"), [("deberta", {}), ("xmod", {"default_language": "en_XX"})]

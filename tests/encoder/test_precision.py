@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from spacy_listeners import ListenersError
-from spacy_listeners.compat import extras
+from spacy_listeners.compat import extras, torch_cpu
 from spacy_listeners.encoder import devices
 from spacy_listeners.encoder.modules import dense, dropout, kernels
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS, PackedLayer
@@ -19,6 +19,8 @@ from ..support.parity import TEXTS as PLAIN_TEXTS
 from ..support.parity import tiny_reference
 from ..support.pipelines import PATHS, TEXTS, build
 from ..support.steps import reload, train
+
+pytestmark = pytest.mark.cpu
 
 
 def cosines(a, b):
@@ -54,11 +56,26 @@ def test_activations_equal_those_of_transformers(checkpoint, activation):
     assert close(vectors(build(folder), texts=PLAIN_TEXTS), tiny_reference(folder)[-1], 1e-5)
 
 
-@pytest.mark.parametrize("native", [True, False])
-def test_auto_is_bf16_only_where_it_is_native(bert, native, monkeypatch):
-    monkeypatch.setattr(devices, "has_bf16", lambda device: native)
-    expected = vectors(build(bert, precision="bf16" if native else "fp32"))
-    assert same(vectors(build(bert, precision="auto")), expected)
+@pytest.mark.parametrize("has_bf16", [True, False])
+@pytest.mark.parametrize("family", ["bert", "deberta-v2"])
+def test_auto_predicts_in_fp32_and_trains_in_bf16_if_the_cpu_has_it(
+    checkpoint, family, has_bf16, monkeypatch
+):
+    monkeypatch.setattr(devices, "has_bf16", lambda device: has_bf16)
+    outcomes = {}
+    for name in ("auto", "fp32", "bf16"):
+        nlp = build(checkpoint(family), precision=name)
+        outcomes[name] = vectors(nlp), train(nlp, 2)[-1]["tagger"]
+    assert same(outcomes["auto"][0], outcomes["fp32"][0])
+    assert outcomes["auto"][1] == outcomes["bf16" if has_bf16 else "fp32"][1]
+    assert outcomes["bf16"][1] != outcomes["fp32"][1]
+
+
+def test_a_cpu_that_is_held_to_avx2_has_no_bf16(monkeypatch):
+    monkeypatch.setattr(torch_cpu, "cpu_has_bf16", lambda: True)
+    for capability, expected in (("AVX512", True), ("AVX2", False)):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)  # noqa: B023
+        assert devices.has_bf16("cpu") is expected
 
 
 @pytest.mark.parametrize("replaced", [False, True])
@@ -103,7 +120,9 @@ def test_without_the_extension_torch_predicts(bert, name, monkeypatch, tmp_path)
     nlp.to_disk(tmp_path)
     monkeypatch.setattr(extension, "KERNELS", {})
     monkeypatch.setattr(extension, "PROBLEM", "isn't built")
-    assert close(vectors(spacy.load(tmp_path)), expected, 1e-5 if name == "fp32" else 0.2)
+    found = vectors(spacy.load(tmp_path))
+    assert close(found, expected, 1e-5 if name == "fp32" else 0.2)
+    assert same(found, vectors(build(bert))) == (name == "fp32")
     monkeypatch.setattr(extras, "find_spec", lambda name: None)
     with pytest.raises(ListenersError, match="isn't built. Install spacy-listeners again"):
         spacy.load(tmp_path)

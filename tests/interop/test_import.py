@@ -3,13 +3,17 @@
 import json
 import shutil
 import sys
+from collections import defaultdict
 
 import numpy
 import pytest
 import spacy
+from spacy.tokens import Doc
 from spacy.util import fix_random_seed
+from spacy.vocab import Vocab
 
 from spacy_listeners import replace_listeners
+from spacy_listeners.heads import agreement
 from spacy_listeners.listeners.layers.find import listening
 from spacy_listeners.listeners.layers.transformer import engines_in
 
@@ -135,14 +139,29 @@ def test_check_needs_the_old_plugin(old, tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-@pytest.mark.slow
-def test_check_reports_each_head(old, tmp_path):
-    pytest.importorskip("spacy_transformers")
+def test_check_reports_each_head(old, tmp_path, monkeypatch):
+    """What the old plugin predicted stands in for its process, with one tag changed."""
     source, expected = old("roberta")
+
+    def observe_in(python, pipeline, texts, code):
+        if pipeline != str(source):
+            return agreement.observe(spacy.load(pipeline), texts)
+        docs = [Doc(Vocab()).from_json(each) for each in expected["docs"]]
+        docs[0][0].tag_ = "OTHER"
+        heads = {
+            head: {name: [value for doc in docs for value in agreement.values(doc, name)]}
+            for head, name in (("tagger", "token.tag"), ("ner", "token.ent_type"))
+        }
+        return {"heads": defaultdict(dict, heads), "seconds": 1.0}
+
+    monkeypatch.setattr(agreement, "observe_in", observe_in)
     texts = tmp_path / "texts.jsonl"
     texts.write_text("\n".join(json.dumps({"text": text}) for text in expected["texts"]))
-    output = run("import", source, tmp_path / "new", "--check", texts, "--precision", "fp32")
-    rows = [line.split()[:3] for line in output.splitlines() if "%" in line]
-    assert ["tagger", "token.tag", "100.00%"] in rows
-    assert ["ner", "token.ent_type", "100.00%"] in rows
+    output = run("import", source, tmp_path / "new", "--check", texts)
+    rows = [line.split() for line in output.splitlines() if "%" in line]
+    n_tokens = str(sum(len(each["tokens"]) for each in expected["docs"]))
+    assert {row[1]: row[3:] for row in rows} == {
+        "token.tag": ["1", "of", n_tokens],
+        "token.ent_type": ["0", "of", n_tokens],
+    }
     assert "Speed: " in output

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ...compat.torch_cpu import capabilities, onednn_linear
 from ..weights.lora import is_idle
+from ..weights.quantized import rounded
 from ..weights.weight import Weight
 from .kernels import (
     NO_ACTIVATION,
@@ -33,6 +34,8 @@ class Projection(nn.Linear):
     """
 
     precision: str
+    in_int8: bool
+    """Predict with the weight's int8 values. torch multiplies them in `precision` all the same."""
     plain_fp32 = False
     """Use the BLAS for fp32. oneDNN is faster, but its sums gather more rounding error."""
 
@@ -84,8 +87,10 @@ class Projection(nn.Linear):
     def _base(self, x: Tensor, activation: Activation) -> Tensor:
         """Predict without the adapter."""
         source, precision = self.sources["weight"], self.precision
+        if self.in_int8:
+            source = source.prepared("rounded", lambda: rounded(source))
         if self.plain_fp32 and precision == "fp32":
-            return activate(functional.linear(x, self.weight, self.bias), activation)
+            return activate(functional.linear(x, source.tensor, self.bias), activation)
         kernel = source.prepared(precision, lambda: make_kernel(source.tensor, precision))
         return kernel(x, self._bias(), activation)
 

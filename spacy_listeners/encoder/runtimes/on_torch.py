@@ -49,8 +49,9 @@ class TorchRuntime(Runtime):
         learning: Collection[str],
     ) -> None:
         self.device = torch.device(device)
-        precision = resolve_precision(options.precision, device)
-        self._format = NUMBER_FORMATS[precision]
+        self._format = NUMBER_FORMATS[resolve_precision(options.precision, device, train=True)]
+        in_int8 = options.precision == "int8"
+        precision = resolve_precision("auto" if in_int8 else options.precision, device, train=False)
         self.network = build_network(config, options)
         tensors = {name: weight.tensor for name, weight in weights.items()}
         self.network.load_state_dict(tensors, strict=False, assign=True)  # Buffers aren't saved.
@@ -66,7 +67,7 @@ class TorchRuntime(Runtime):
             parameter.requires_grad_(name in learning)
         self._dense = self.network.dense_layers()
         for module in self._dense.values():
-            module.precision = precision
+            module.precision, module.in_int8 = precision, in_int8
         self.point_at(weights)
 
     def point_at(self, weights: Mapping[str, Weight]) -> None:

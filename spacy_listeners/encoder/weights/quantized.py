@@ -80,6 +80,12 @@ def dequantize(weights: Mapping[str, Weight]) -> dict[str, Weight]:
     return result
 
 
+def rounded(matrix: Weight) -> Weight:
+    """The fp32 matrix that this one's int8 form stands for, on the same device."""
+    values, scales = quantize_rows(matrix.array)
+    return Weight(values * scales[:, None]).to(matrix.device)
+
+
 def quantize_rows(matrix: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     """int8 `[rows, columns]` and fp32 scales `[rows]`. A row that isn't finite gets a NaN scale."""
     values = numpy.empty(matrix.shape, numpy.int8)
