@@ -19,9 +19,10 @@ def compact(
     code: Code = None,
 ) -> None:
     """Write a pipeline with each distinct tensor once, in a file that processes share."""
-    from ..commands import replace as detach
     from ..commands.compact import round_to_int8, write_compact
+    from ..commands.replace import sample_texts
     from ..files import carry_licences, find_pipeline, megabytes, new_folder
+    from ..heads.agreement import check_unchanged, observe
 
     if precision not in (None, "int8"):
         raise ListenersError(
@@ -35,6 +36,6 @@ def compact(
             round_to_int8(nlp)
         write_compact(nlp, folder)
         carry_licences([source], folder)
-        texts = detach.sample_texts(nlp)[:3]
-        detach.check_unchanged(detach.record(nlp, texts), detach.record(spacy.load(folder), texts))
+        texts = sample_texts(nlp)[:3]
+        check_unchanged(observe(nlp, texts, exact=True)["heads"], spacy.load(folder), texts)
     say("good", f"Wrote {target}: {megabytes(target):,.1f} MB, from {megabytes(source):,.1f} MB")

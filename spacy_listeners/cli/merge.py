@@ -21,8 +21,9 @@ def merge(
 ) -> None:
     """Put the components of several pipelines into one, and verify that they predict the same."""
     from ..commands import merge as merging
-    from ..commands.replace import check_unchanged, sample_texts
+    from ..commands.replace import sample_texts
     from ..files import carry_licences, check_new_folder, find_pipeline, megabytes, new_folder
+    from ..heads.agreement import check_unchanged, observe
 
     if len(pipelines) < 2:
         raise ListenersError("Name at least two pipelines to merge.")
@@ -31,15 +32,14 @@ def merge(
         check_new_folder(output, outside=find_pipeline(pipeline))
     sources = [spacy.load(pipeline) for pipeline in pipelines]
     texts = sample_texts(sources[0])
-    before = [merging.record_with(each, each.component_names, texts) for each in sources]
+    before = [observe(each, texts, each.component_names, exact=True) for each in sources]
     nlp, names = merging.merge(pipelines, sources, rename)
     with new_folder(output) as folder:
         nlp.to_disk(folder)
         carry_licences(list(map(find_pipeline, pipelines)), folder)
         saved = spacy.load(folder)
         for recorded, own in zip(before, names, strict=True):
-            after = merging.record_with(saved, own.values(), texts)
-            check_unchanged(merging.under_new_names(recorded, own), after)
+            check_unchanged(recorded["heads"], saved, texts, own)
         disturbed = merging.disturbed(saved, names, texts)
 
     for pipeline, own in zip(pipelines, names, strict=True):

@@ -10,7 +10,7 @@ from ..errors import ListenersError, check_int
 from .common import TextColumn, parse_settings, say
 
 if TYPE_CHECKING:
-    from ..commands.pieces import Census
+    from ..commands.pieces import PieceCounts
     from ..encoder.pieces.windows import Windower
 
 PERCENTILES = (50, 90, 95, 99, 100)
@@ -34,7 +34,7 @@ def pieces(
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
 
-    from ..commands.pieces import take_census
+    from ..commands.pieces import count_pieces
     from ..encoder.checkpoint import Checkpoint
     from ..encoder.pieces.loading import read_splitter
     from ..encoder.pieces.windows import Windower
@@ -55,7 +55,7 @@ def pieces(
     elif corpus is not None:
         documents = read_corpus(corpus, ReadOptions(text_column))
         documents = tqdm(documents, unit=" documents", disable=None, leave=False)
-        _show_census(take_census(documents, splitter, lang), limit)
+        _show_counts(count_pieces(documents, splitter, lang), limit)
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:
@@ -81,10 +81,10 @@ def _show_text(windower: "Windower", lang: str, text: str) -> None:
         print("In a window in brackets, the token is only context for others.")
 
 
-def _show_census(census: "Census", limit: int) -> None:
+def _show_counts(counted: "PieceCounts", limit: int) -> None:
     from ..commands.pieces import percentile
 
-    tokens, documents = census.per_token, census.per_document
+    tokens, documents = counted.per_token, counted.per_document
     n_tokens, n_pieces = tokens.total(), _sum(documents)
     if not n_pieces:
         raise ListenersError("The corpus gives no pieces. Check that its documents have text.")
@@ -99,17 +99,19 @@ def _show_census(census: "Census", limit: int) -> None:
         _histogram(name, counts)
 
     for name, count, examples in (
-        ("Unknown tokens", census.n_unknown, census.unknown),
-        ("Dropped tokens, which have no piece", tokens[0], census.dropped),
+        ("Unknown tokens", counted.n_unknown, counted.unknown),
+        ("Dropped tokens, which have no piece", tokens[0], counted.dropped),
     ):
         such_as = f", such as {' '.join(map(_quoted, examples))}" if examples else ""
         print(f"{name}: {count:,} ({count / n_tokens:.2%}){such_as}")
-    if census.worst:
-        worst = [(f"{n:,}", _quoted(token)) for token, n in census.worst.items()]
+    if counted.worst:
+        worst = [(f"{n:,}", _quoted(token)) for token, n in counted.worst.items()]
         msg.table(worst, header=("Pieces", "Tokens that split worst"), divider=True, max_col=1000)
 
-    best = census.best_window(limit)
-    costs = {n: census.window_cost(n) for n in sorted({64, 128, 256, 384, 512, best}) if n <= limit}
+    best = counted.best_window(limit)
+    costs = {
+        n: counted.window_cost(n) for n in sorted({64, 128, 256, 384, 512, best}) if n <= limit
+    }
     table = [(n, f"{whole:.1%}", f"{run / n_pieces:.2f}") for n, (whole, run) in costs.items()]
     msg.table(table, header=("Window", "Whole documents", "Work per piece"), divider=True)
     say("good", f"Choose window = {best}. Longer documents get several windows, and lose nothing.")

@@ -30,6 +30,7 @@ def replace(
     """Give heads their own copies of the encoder, and verify that they predict the same."""
     from ..commands import replace as detach
     from ..files import carry_licences, find_pipeline, new_folder
+    from ..heads.agreement import changed_heads, check_unchanged, observe
     from ..io.corpus import read_texts
     from ..listeners.component import shared_encoders
 
@@ -50,31 +51,23 @@ def replace(
             )
         texts = detach.sample_texts(nlp) + (read_texts(check) if check else [])
         unwanted = [name for name in nlp.component_names if only and name not in named]
-        asleep = [name for name in chosen if name in nlp.disabled]
-        for name in asleep:
-            nlp.enable_pipe(name)
-        whole = before = detach.record(nlp, texts)
-        if others := [n for n in nlp.pipe_names if n in unwanted and n not in shared_encoders(nlp)]:
-            with nlp.select_pipes(disable=others):
-                before = detach.record(nlp, texts)
-        for name in asleep:
-            nlp.disable_pipe(name)
-
+        others = [n for n in nlp.pipe_names if n in unwanted and n not in shared_encoders(nlp)]
+        running = {*nlp.pipe_names, *chosen}
+        whole = before = observe(nlp, texts, running, exact=True)["heads"]
+        if others:
+            before = observe(nlp, texts, running - set(others), exact=True)["heads"]
         removed = detach.detach(nlp, chosen, unwanted)
         nlp.to_disk(folder)
         carry_licences([find_pipeline(pipeline)], folder)
-        saved = spacy.load(folder)
-        for name in asleep:
-            saved.enable_pipe(name)
-        detach.check_unchanged(before, detach.record(saved, texts))
+        check_unchanged(before, spacy.load(folder), texts)
 
     if chosen:
         say("good", f"Replaced {', '.join(chosen)}: the same output on {len(texts):,} texts")
     if removed:
         say("info", f"Removed {', '.join(removed)}")
-    if not shared_encoders(saved):
+    if not shared_encoders(nlp):
         say("info", "Without a shared encoder, nothing sets doc.tensor")
-    if affected := detach.changed_heads(whole, before):
+    if affected := changed_heads(whole, before):
         say(
             "warn",
             f"Without {', '.join(others)}, the predictions of {', '.join(affected)} differ. Add "

@@ -1,7 +1,7 @@
 """One pipeline with the components of several, each of which gives what it gave alone."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from importlib.metadata import version
 from itertools import count
 from typing import Any
@@ -10,12 +10,14 @@ import spacy
 from spacy.language import Language
 
 from ..errors import ListenersError
+from ..heads.agreement import INPUT, observe
 from ..listeners.component import SharedEncoder, shared_encoders
 from ..listeners.layers.transformer import nodes_of
-from .replace import record
 
 Names = dict[str, str]
 """For each component of a source, its name in the merged pipeline."""
+KEYED = ("doc.cats", "doc.spans", "doc.tensor")
+"""Several components can set these without undoing each other's work."""
 CREDITS = ("name", "version", "description", "author", "email", "url", "license", "sources")
 CALLBACKS = ("before_creation", "after_creation", "after_pipeline_creation")
 
@@ -27,15 +29,15 @@ def merge(
 
     rename: Number the components whose names are taken. Encoders are always numbered.
     """
-    check_alike(paths, pipelines)
-    nlp = blank_like(pipelines)
+    _check_alike(paths, pipelines)
+    nlp = _blank_like(pipelines)
     wanted = {name for each in pipelines for name in each.component_names}
     owners: dict[str, int] = {}
     names: list[Names] = [{} for _ in pipelines]
     for i, source in enumerate(pipelines):
         for name, pipe in source.components:
             new = _equal_encoder(nlp, pipe)
-            if name in owners and one_serves_both(name, source, pipelines[owners[name]]):
+            if name in owners and _one_serves_both(name, source, pipelines[owners[name]]):
                 new = name
             if new is None:
                 if name in owners and not (rename or isinstance(pipe, SharedEncoder)):
@@ -54,32 +56,15 @@ def merge(
     return nlp, names
 
 
-def record_with(nlp: Language, names: Collection[str], texts: Sequence[str]) -> dict[str, Any]:
-    """As `record`, with just these components, even those that are disabled."""
-    asleep = nlp.disabled
-    for name in nlp.component_names:
-        (nlp.enable_pipe if name in names else nlp.disable_pipe)(name)
-    found = record(nlp, texts)
-    for name in nlp.component_names:
-        (nlp.disable_pipe if name in asleep else nlp.enable_pipe)(name)
-    return found
-
-
-def under_new_names(recorded: dict[str, Any], names: Names) -> dict[str, Any]:
-    return {key: {names[n]: each for n, each in part.items()} for key, part in recorded.items()}
-
-
 def disturbed(merged: Language, names: Sequence[Names], texts: Sequence[str]) -> list[str]:
     """The components that write the same annotation as another source's, or that read it."""
-    whole, found = record(merged, texts)["heads"], []
+    whole, found = observe(merged, texts, exact=True)["heads"], []
     for own in names:
         others = [name for name in merged.pipe_names if name not in own.values()]
         theirs = {each for name in others for each in merged.get_pipe_meta(name).assigns}
-        with merged.select_pipes(disable=others):
-            alone = record(merged, texts)
-        for name, attributes in alone["heads"].items():
-            # Several components can each add their own keys to these.
-            single = set(attributes) - {"doc.cats", "doc.spans", "doc.tensor"}
+        alone = observe(merged, texts, set(merged.pipe_names) - set(others), exact=True)["heads"]
+        for name, attributes in alone.items():
+            single = set(attributes) - {INPUT, *KEYED}
             if single & theirs or any(attributes[each] != whole[name][each] for each in single):
                 found.append(name)
     return found
@@ -97,7 +82,7 @@ def _numbered(name: str, taken: set[str]) -> str:
 
 
 def _scores_and_credits(pipelines: Sequence[Language], names: Sequence[Names]) -> dict[str, Any]:
-    """Each source's are under "merged". A score that only one has is the whole pipeline's too."""
+    """The meta: each source's under "merged", and as "performance" the scores that only one has."""
     scores = [each.meta.get("performance", {}) for each in pipelines]
     n_sources = Counter(key for each in scores for key, value in each.items() if value is not None)
     whole = {
@@ -112,7 +97,7 @@ def _scores_and_credits(pipelines: Sequence[Language], names: Sequence[Names]) -
     return {"performance": whole, "merged": parts}
 
 
-def check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
+def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
     """Refuse pipelines that differ in something of which a pipeline has only one."""
     first = pipelines[0]
     for path, nlp in zip(paths[1:], pipelines[1:], strict=True):
@@ -138,7 +123,7 @@ def check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
                 )
 
 
-def one_serves_both(name: str, first: Language, second: Language) -> bool:
+def _one_serves_both(name: str, first: Language, second: Language) -> bool:
     """Whether two pipelines have an equal component without a model, such as a sentencizer."""
 
     def content(nlp: Language) -> tuple:
@@ -148,15 +133,15 @@ def one_serves_both(name: str, first: Language, second: Language) -> bool:
     return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
 
 
-def blank_like(pipelines: Sequence[Language]) -> Language:
-    """An empty pipeline to source them into: with their tokenizer, vectors, tables and credits."""
+def _blank_like(pipelines: Sequence[Language]) -> Language:
+    """An empty pipeline with these pipelines' tokenizer, vectors, lookup tables and credits."""
     base = next((nlp for nlp in pipelines if nlp.vocab.vectors.size), pipelines[0])
     settings = base.config.interpolate()["nlp"]
     config = {"nlp": {key: settings[key] for key in ("tokenizer", "batch_size", "vectors")}}
     nlp = spacy.blank(str(base.lang), vocab=base.vocab, config=config)
     nlp.tokenizer = base.tokenizer
     for each in pipelines:
-        each.vocab.vectors = nlp.vocab.vectors  # Or spaCy warns that they differ.
+        each.vocab.vectors = nlp.vocab.vectors  # spaCy warns if a source has other vectors.
         for name in set(each.vocab.lookups.tables) - set(nlp.vocab.lookups.tables):
             nlp.vocab.lookups.set_table(name, each.vocab.lookups.get_table(name))
         nlp.config["nlp"].update(_callbacks(each))
@@ -184,7 +169,7 @@ def _callbacks(nlp: Language) -> dict[str, Any]:
 
 
 def _extras(nlp: Language) -> dict[str, Any]:
-    """What a pipeline may or may not have, under the words that an error uses for it."""
+    """A pipeline's lookup tables, callbacks and vectors, by the names that an error uses."""
     lookups = nlp.vocab.lookups
     found = {f"tables {name!r}": dict(lookups.get_table(name)) for name in lookups.tables}
     found |= {f"callbacks in [nlp.{key}]": block for key, block in _callbacks(nlp).items()}

@@ -1,4 +1,4 @@
-"""Counting what a tokenizer does to a corpus, on all cores and in flat memory."""
+"""Counting what a tokenizer does to a corpus, on all cores and in constant memory."""
 
 import gc
 import multiprocessing
@@ -28,7 +28,7 @@ from ..errors import ListenersError
 CHUNK_CHARACTERS = 100_000
 N_EXAMPLES = 10
 MAX_STRINGS = 100_000
-"""A worker starts a new vocabulary after this many strings, which keeps its memory level.
+"""A worker starts a new vocabulary after this many strings, so that its memory doesn't grow.
 
 A memory zone would do that too, but it turns the tokenizer's cache off.
 """
@@ -37,7 +37,7 @@ Chunk = list[str | Tokens]
 
 
 @dataclass
-class Census:
+class PieceCounts:
     """The counts of pieces in a corpus, or in a part of one."""
 
     per_token: Counter[int] = field(default_factory=Counter)
@@ -53,7 +53,7 @@ class Census:
     worst: dict[str, int] = field(default_factory=dict)
     """The few tokens that have the most pieces."""
 
-    def add(self, other: "Census") -> None:
+    def add(self, other: "PieceCounts") -> None:
         """Take in the counts of a later part of the corpus."""
         self.per_token += other.per_token
         self.per_document += other.per_document
@@ -88,14 +88,13 @@ def percentile(counts: Counter[int], percent: float) -> int:
     return values[ranks.searchsorted(counts.total() * percent / 100)]
 
 
-def take_census(documents: Iterable[str | Doc], splitter: Splitter, lang: str) -> Census:
+def count_pieces(documents: Iterable[str | Doc], splitter: Splitter, lang: str) -> PieceCounts:
     """Count a corpus. A text is tokenized by spaCy's rules for `lang`, and a `Doc` is kept."""
     _blank(lang)  # An unknown language fails here, and not in a worker.
     chunks = _chunks(documents)
     first = list(islice(chunks, 2))
     if len(first) < 2 or n_threads() == 1:
-        parts = (_count(chunk, splitter, lang) for chunk in chain(first, chunks))
-        return _total(parts)
+        return _total(_count(chunk, splitter, lang) for chunk in chain(first, chunks))
     pool = ProcessPoolExecutor(n_threads(), initializer=_start, initargs=(splitter.json,))
     try:
         return _total(_count_in(pool, chain(first, chunks), lang))
@@ -107,16 +106,18 @@ def take_census(documents: Iterable[str | Doc], splitter: Splitter, lang: str) -
         pool.shutdown(cancel_futures=True)
 
 
-def _total(parts: Iterable[Census]) -> Census:
-    total = Census()
+def _total(parts: Iterable[PieceCounts]) -> PieceCounts:
+    total = PieceCounts()
     for part in parts:
         total.add(part)
     return total
 
 
-def _count_in(pool: ProcessPoolExecutor, chunks: Iterable[Chunk], lang: str) -> Iterator[Census]:
+def _count_in(
+    pool: ProcessPoolExecutor, chunks: Iterable[Chunk], lang: str
+) -> Iterator[PieceCounts]:
     """Each chunk's counts, in order. Unlike `pool.map`, this reads only a few chunks ahead."""
-    pending: deque[Future[Census]] = deque()
+    pending: deque[Future[PieceCounts]] = deque()
     n_ahead = 2 * n_threads()
     for chunk in chunks:
         pending.append(pool.submit(_count_in_worker, chunk, lang))
@@ -148,7 +149,7 @@ _splitter: Splitter
 def _start(tokenizer_json: str) -> None:
     """Set up a worker process, which leaves Ctrl-C to its parent and never outlives it."""
     global _splitter
-    gc.freeze()  # Or each full collection would walk, and so copy, all the objects of the parent.
+    gc.freeze()  # Garbage collection would otherwise touch, and so copy, the parent's objects.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -162,7 +163,7 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _count_in_worker(chunk: Chunk, lang: str) -> Census:
+def _count_in_worker(chunk: Chunk, lang: str) -> PieceCounts:
     return _count(chunk, _splitter, lang)
 
 
@@ -170,14 +171,14 @@ def _count_in_worker(chunk: Chunk, lang: str) -> Census:
 def _blank(lang: str) -> Language:
     """A pipeline that serves only to find token boundaries, quickly."""
     nlp = spacy.blank(lang)
-    # A new word's shape, norm and flags would cost more than its pieces.
+    # Computing a new word's shape, norm and flags would take longer than splitting it.
     nlp.vocab.lex_attr_getters = {}  # type: ignore[attr-defined]
-    if isinstance(nlp.tokenizer, Tokenizer):  # Or rare words fill its cache before common ones.
+    if isinstance(nlp.tokenizer, Tokenizer):  # The default cache fills up with rare words.
         nlp.tokenizer.max_cache_size = MAX_STRINGS
     return nlp
 
 
-def _count(chunk: Chunk, splitter: Splitter, lang: str) -> Census:
+def _count(chunk: Chunk, splitter: Splitter, lang: str) -> PieceCounts:
     if len(_blank(lang).vocab.strings) > MAX_STRINGS:
         _blank.cache_clear()
     tokenize = _blank(lang).tokenizer
@@ -202,7 +203,7 @@ def _count(chunk: Chunk, splitter: Splitter, lang: str) -> Census:
         worst.setdefault(spell(place), int(counts[place]))
         if len(worst) == N_EXAMPLES:
             break
-    return Census(
+    return PieceCounts(
         per_token=Counter(counts[real].tolist()),
         per_document=Counter(len(pieces.ids) for pieces in split),
         n_unknown=len(unknown),

@@ -1,19 +1,15 @@
-"""Replacing the listeners of a whole pipeline, and checking that nothing changed."""
+"""Replacing the listeners of a whole pipeline, and removing the encoders that nothing needs."""
 
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-import numpy
 from spacy.language import Language
-from thinc.api import to_numpy
 
-from ..errors import ListenersError
-from ..heads.agreement import compare, observe
 from ..listeners.blocks import get_component, inline_variables
 from ..listeners.component import shared_encoders
-from ..listeners.layers.find import listeners_of, listening
+from ..listeners.layers.find import listening
 from ..listeners.replace import replace_listeners
 
 FALLBACK_TEXTS = ["On 3 May, Acme Ltd. didn't open its office in New York. Why not?", "42"]
@@ -32,9 +28,9 @@ def listening_heads(nlp: Language, among: Sequence[str]) -> list[str]:
 
 
 def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list[str]:
-    """Give the heads their own encoders. Remove what is unwanted and the idle shared encoders.
+    """Give the heads their own encoders, and return the names of the removed components.
 
-    Returns the names of all that was removed.
+    Those are the `unwanted` ones, and each shared encoder that is left without listeners.
     """
     for head in heads:
         replace_listeners(nlp, head)
@@ -49,11 +45,11 @@ def detach(nlp: Language, heads: Sequence[str], unwanted: Sequence[str]) -> list
     inline_variables(nlp, "")
     for name in removed:
         nlp.remove_pipe(name)
-    _forget(nlp.config, removed)
+    _remove_from_training(nlp.config, removed)
     return removed
 
 
-def _forget(config: Any, names: Sequence[str]) -> None:
+def _remove_from_training(config: Any, names: Sequence[str]) -> None:
     """Take the names out of the training settings, so that the config can be trained again."""
     training = config["training"]
     for listed in (training.get("frozen_components"), training.get("annotating_components")):
@@ -65,36 +61,3 @@ def _forget(config: Any, names: Sequence[str]) -> None:
     ):
         if callback and callback["@callbacks"].startswith("spacy-listeners."):
             callback[key] = {n: value for n, value in callback[key].items() if n not in names}
-
-
-def record(nlp: Language, texts: Sequence[str]) -> dict[str, Any]:
-    """Each component's predictions, and the vectors that its model gets for the first text.
-
-    Texts go one at a time, so that not even rounding depends on how a pipeline batches them.
-    """
-    doc = nlp(texts[0])
-    vectors = {
-        name: [
-            numpy.stack([to_numpy(rows) for rows in each.outer.predict([doc])[0]])
-            for each in listeners_of(pipe)
-        ]
-        for name, pipe in nlp.pipeline
-    }
-    return {"heads": observe(nlp, texts, exact=True)["heads"], "vectors": vectors}
-
-
-def changed_heads(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    counts = compare(before["heads"], after["heads"])
-    changed = [head for (head, _), (same, total) in counts.items() if same != total]
-    for head, vectors in after["vectors"].items():
-        if not all(map(numpy.array_equal, before["vectors"][head], vectors)):
-            changed.append(head)
-    return list(dict.fromkeys(changed))
-
-
-def check_unchanged(before: dict[str, Any], after: dict[str, Any]) -> None:
-    if changed := changed_heads(before, after):
-        raise ListenersError(
-            f"After saving and loading, {', '.join(changed)} gave other output, so nothing "
-            "was written. Check that a custom component saves all its state and is deterministic."
-        )

@@ -28,7 +28,7 @@ def test_the_counts_are_the_encoders(checkpoint, family, n_workers, monkeypatch)
     monkeypatch.setattr(census, "n_threads", lambda: n_workers)
     monkeypatch.setattr(census, "CHUNK_CHARACTERS", 100)
     nlp = build(checkpoint(family))
-    found = census.take_census(TEXTS * 5, snapshot_of(nlp).windower.splitter, "en")
+    found = census.count_pieces(TEXTS * 5, snapshot_of(nlp).windower.splitter, "en")
     split = [pieces_of(nlp, nlp.make_doc(text)) for text in TEXTS * 5]
     per_token = [(p.tokens == i).sum() for p in split for i in range(p.n_tokens)]
     assert found.per_token == Counter(per_token)
