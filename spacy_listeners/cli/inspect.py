@@ -37,7 +37,7 @@ def inspect(
 
 
 def _from_config(path: str, context: typer.Context) -> Language:
-    """As it will be when training starts, but no checkpoint is read."""
+    """The config's pipeline as it will be when training starts, but without weights."""
     from ..listeners.configure import configure_components
 
     try:

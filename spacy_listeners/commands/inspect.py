@@ -20,7 +20,7 @@ FORMAT = 1
 
 
 def describe(nlp: Language) -> dict[str, Any]:
-    """Plain data. Without weights, as from a config, sizes are `None`."""
+    """The report of `inspect --json`. Sizes are `None` if the encoders have no weights."""
     frozen = nlp.config.interpolate()["training"].get("frozen_components", [])
     owners = {e: name for name, pipe in nlp.components for e in engines_in(pipe)}
     holders = Counter(weight for engine in owners for weight in set(_weights(engine)))
@@ -62,7 +62,7 @@ def describe(nlp: Language) -> dict[str, Any]:
 
 
 def _branches(owners: dict[Engine, str], disabled: list[str]) -> dict[Engine, dict[str, Any]]:
-    """Where each encoder parts from an earlier one, and the share of a pass that it adds."""
+    """Each encoder's layers in common with an earlier one, and the share of a pass that it adds."""
     first_to_run: dict[Stage, str] = {}
     found = {}
     for engine, name in sorted(owners.items(), key=lambda pair: pair[1] in disabled):

@@ -29,15 +29,15 @@ def merge(
 
     rename: Number the components whose names are taken. Encoders are always numbered.
     """
-    _check_alike(paths, pipelines)
-    nlp = _blank_like(pipelines)
+    check_alike(paths, pipelines)
+    nlp = blank_like(pipelines)
     wanted = {name for each in pipelines for name in each.component_names}
     owners: dict[str, int] = {}
     names: list[Names] = [{} for _ in pipelines]
     for i, source in enumerate(pipelines):
         for name, pipe in source.components:
             new = _equal_encoder(nlp, pipe)
-            if name in owners and _one_serves_both(name, source, pipelines[owners[name]]):
+            if name in owners and one_serves_both(name, source, pipelines[owners[name]]):
                 new = name
             if new is None:
                 if name in owners and not (rename or isinstance(pipe, SharedEncoder)):
@@ -97,7 +97,7 @@ def _scores_and_credits(pipelines: Sequence[Language], names: Sequence[Names]) -
     return {"performance": whole, "merged": parts}
 
 
-def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
+def check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
     """Refuse pipelines that differ in something of which a pipeline has only one."""
     first = pipelines[0]
     for path, nlp in zip(paths[1:], pipelines[1:], strict=True):
@@ -123,7 +123,7 @@ def _check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
                 )
 
 
-def _one_serves_both(name: str, first: Language, second: Language) -> bool:
+def one_serves_both(name: str, first: Language, second: Language) -> bool:
     """Whether two pipelines have an equal component without a model, such as a sentencizer."""
 
     def content(nlp: Language) -> tuple:
@@ -133,7 +133,7 @@ def _one_serves_both(name: str, first: Language, second: Language) -> bool:
     return not nodes_of(first.get_pipe(name)) and content(first) == content(second)
 
 
-def _blank_like(pipelines: Sequence[Language]) -> Language:
+def blank_like(pipelines: Sequence[Language]) -> Language:
     """An empty pipeline with these pipelines' tokenizer, vectors, lookup tables and credits."""
     base = next((nlp for nlp in pipelines if nlp.vocab.vectors.size), pipelines[0])
     settings = base.config.interpolate()["nlp"]

@@ -1,4 +1,4 @@
 """What depends on another library's private API, or on the operating system.
 
-`tests/test_compat.py` fails when one of those APIs changes.
+A test in `tests/compat/` fails when one of those APIs changes.
 """

@@ -45,7 +45,7 @@ def torchrun_chose_the_limit() -> bool:
 
 @cache
 def _quota() -> float:
-    """The files are read once: that takes a quarter of the time of encoding a sentence."""
+    """The lowest CPU quota. It is cached, because reading the files would slow short calls."""
     return min(_quotas(), default=math.inf)
 
 

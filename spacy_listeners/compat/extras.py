@@ -1,4 +1,4 @@
-"""The extra `[torch]`, which prediction does without."""
+"""Checking for the extra `[torch]`, which training needs and prediction doesn't."""
 
 from importlib.util import find_spec
 
@@ -10,6 +10,6 @@ def has_torch() -> bool:
 
 
 def check_torch(needer: str = "Training", extra: str = "torch") -> None:
-    """Name the extra if it is missing. `needer` is the subject of that sentence."""
+    """Raise "`needer` needs torch", with the command to install `extra`, if torch is missing."""
     if not has_torch():
         raise ListenersError(f"{needer} needs torch: pip install 'spacy-listeners[{extra}]'")

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property:  # noqa: N801
-        """As in Python 3.12. Before that, each one holds a lock while it computes a value."""
+        """Like that of Python 3.12. Older ones hold a lock, which a fork could leave locked."""
 
         def __init__(self, compute: Any) -> None:
             self._compute, self.__doc__ = compute, compute.__doc__

@@ -30,7 +30,7 @@ def has_bf16(device: str) -> bool:
     """Whether the device has instructions for bf16. Emulation is slower than fp32."""
     import torch
 
-    from ..compat.torch_cpu import cpu_has_bf16
+    from ..compat.torch_private import cpu_has_bf16
 
     if device.startswith("cuda"):
         return torch.cuda.is_bf16_supported(including_emulation=False)

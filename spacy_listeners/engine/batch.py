@@ -27,8 +27,8 @@ class _Forward:
 class OpenBatch:
     """Adds up the gradients of all listeners, so that the backward pass runs once.
 
-    Documents are encoded when first asked for, and known by their tokens. So a head that copies
-    or retokenizes them still trains the encoder.
+    A document is encoded when a listener first asks for it, and is identified by its tokens. So a
+    head that copies or retokenizes documents still trains the encoder.
 
     learners: The listeners that are expected to report a gradient.
     encode: Runs the forward pass for a view, and for those of the other listeners.
@@ -102,7 +102,7 @@ class OpenBatch:
             each.backprop(each.gradients)
 
     def _find(self, docs: Sequence[Doc], view: View) -> list[tuple[int, int]]:
-        """Each document's forward pass and its place in that. Unknown documents are encoded."""
+        """Each document's forward pass and position, as indices. New documents are encoded."""
         keys = [tokens_key(doc) for doc in docs]
         missing = {
             k: doc for k, doc in zip(keys, docs, strict=True) if (k, view) not in self._places

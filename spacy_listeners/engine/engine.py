@@ -103,7 +103,7 @@ class Engine:
         return Contents(encoder.config, encoder.weights, splitter, state_id, self._rounded_from)
 
     def restore(self, contents: Contents | None) -> None:
-        """Take over what `contents` gave, here or in another engine. No tensor is copied."""
+        """Use the result of this or another engine's `contents()`. No tensor is copied."""
         if contents is not None:
             snapshot = make_snapshot(self.settings, contents, self.device)
             self.end_batch()
@@ -191,16 +191,10 @@ class Engine:
 
     # Serving readers
 
-    def predict(self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable) -> list[Output]:
-        """Serve the encoder's owner: a shared encoder's component, or a wrapper."""
-        if (batch := self._batch) and batch.holds(docs):  # The component annotates in mid-step.
-            return batch.peek(docs, view)
-        return self.snapshot.predict(ops, docs, view, reader)
-
     def begin_update(
         self, ops: Ops, docs: Sequence[Doc], view: View
     ) -> tuple[list[Output], Backprop]:
-        """Serve a wrapper that trains. Its gradient goes straight to the weights."""
+        """Encode for a wrapper that trains. The callback adds to `gradients` without a batch."""
         self.check_trainable()
         self.end_batch()
         now = self.snapshot
@@ -210,14 +204,18 @@ class Engine:
         return views[view], lambda d_docs: backprop({(view, i): d for i, d in enumerate(d_docs)})
 
     def read(
-        self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable, *, train: bool
+        self, ops: Ops, docs: Sequence[Doc], view: View, reader: Hashable, *, train: bool = False
     ) -> tuple[list[Output], Backprop]:
-        """Serve a listener from the open batch, from the store, or by encoding."""
+        """Each document's output: from the open batch, from the store, or newly encoded.
+
+        reader: A link, or this engine for the layer that owns it.
+        train: Give a callback that adds the reader's gradient to the open batch, if there is one.
+        """
         if train and self._batch and not self._batch.is_current(reader, docs):
             self.end_batch()
         if self._batch and train:
             return self._batch.read(reader, docs, view)
-        if self._batch and self._batch.holds(docs):
+        if self._batch and self._batch.holds(docs):  # A component annotates during a step.
             return self._batch.peek(docs, view), discard
         # An open batch stays open: an entity_linker predicts on other documents in mid-step.
         return self.snapshot.predict(ops, docs, view, reader), discard
@@ -307,7 +305,7 @@ class Engine:
         return [reader for reader in list(self.readers) if isinstance(reader, Dependent)]
 
     def _make_private(self, names: Sequence[str]) -> None:
-        """Swap these weights for clones, so the originals can go before the optimizer allocates."""
+        """Clone those of these weights that others may see, so that a step can write in place."""
         weights = self.snapshot.encoder.weights
         if shared := [name for name in names if name not in self._private]:
             self.assign({n: lora.in_use(Weight(weights[n].tensor.clone())) for n in shared})

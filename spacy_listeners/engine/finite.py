@@ -20,7 +20,7 @@ DIVERGED = (
 
 
 class Skips:
-    """Reports each step that is skipped for its gradient, and stops training if many are."""
+    """Warns of each step that is skipped for a non-finite gradient, and raises if many are."""
 
     def __init__(self) -> None:
         self._were_skipped: deque[bool] = deque(maxlen=OF_STEPS)
@@ -52,7 +52,7 @@ def checked_rate(optimizer: Any) -> float:
 
 
 def is_finite(*arrays: Any) -> bool:
-    """For numpy or CuPy arrays. A sum takes one pass, no memory, and one wait for a GPU."""
+    """Whether numpy or CuPy arrays have no NaN or infinity. Summing is the cheapest test."""
     with numpy.errstate(all="ignore"):
         return math.isfinite(sum(array.sum() for array in arrays))
 
@@ -69,7 +69,7 @@ def check_output(array: Any) -> None:
 
 
 def check_weights(weights: Mapping[str, Weight]) -> None:
-    """Refuse to write weights that could never serve."""
+    """Refuse to save weights that have NaN or infinite values."""
     for name, weight in weights.items():
         if not weight.prepared("is finite", lambda weight=weight: is_finite(weight.array)):  # type: ignore[misc]
             raise ListenersError(

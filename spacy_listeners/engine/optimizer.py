@@ -10,7 +10,7 @@ import torch
 from thinc.api import Optimizer, get_array_module, torch2xp, xp2torch
 from torch import Tensor
 
-from ..compat.torch_lists import lerp_all
+from ..compat.torch_private import lerp_all
 from ..encoder.weights.adam import adam_step
 
 
@@ -18,11 +18,11 @@ class Update(NamedTuple):
     """One weight's part in a step."""
 
     key: tuple[int, str]
-    """Where the optimizer keeps its state."""
+    """The key of this weight's state in the optimizer."""
     weights: Tensor
     gradient: Tensor
     norm: float
-    """That of the gradient."""
+    """The gradient's L2 norm."""
     rate: float
     """A factor on the optimizer's learning rate."""
 
@@ -44,7 +44,7 @@ def step(optimizer: Any, updates: Sequence[Update]) -> None:
     """Change the weights in place. All state stays in the optimizer, where Thinc would put it."""
     if not _is_adam(optimizer):
         for each in updates:
-            # It gets a copy, as it may keep the array and write to it later. Rehearsal does.
+            # Pass a copy: `nlp.rehearse`'s optimizer keeps the array, and writes to it later.
             arrays = torch2xp(each.weights.clone()), torch2xp(each.gradient.to_dense())
             updated, _ = _with_rate(optimizer, each.rate)(each.key, *arrays)
             each.weights.copy_(xp2torch(updated, device=each.weights.device))
@@ -68,7 +68,7 @@ def step(optimizer: Any, updates: Sequence[Update]) -> None:
 
 def _with_rate(optimizer: Any, factor: float) -> Any:
     if factor != 1 and isinstance(optimizer, Optimizer):
-        optimizer = copy.copy(optimizer)  # It shares the state. RAdam would ignore `lr_scale`.
+        optimizer = copy.copy(optimizer)  # The copy shares all state. RAdam ignores `lr_scale`.
         optimizer.learn_rate *= factor
     return optimizer
 
@@ -77,8 +77,8 @@ def _with_rate(optimizer: Any, factor: float) -> Any:
 def _state(arrays: dict, group: Sequence[Update], *, flat: bool) -> Iterator[list[Tensor]]:
     """The optimizer's array for each weight, as a tensor like that weight, to change in place.
 
-    On Apple's GPUs the tensors are copies, and are put back afterwards. An array that shares its
-    tensor's memory must stay: a new one would keep that tensor alive, and so the one before it.
+    On Apple's GPUs the tensors are copies, which are stored afterwards. Elsewhere the array must
+    not be replaced: each new one would refer to the last, and memory would grow with every step.
     """
     tensors = [
         xp2torch(arrays[each.key], device=each.weights.device).view_as(each.weights)

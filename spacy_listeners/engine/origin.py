@@ -1,7 +1,7 @@
 """Where an encoder's first weights and its tokenizer come from.
 
 An origin is read at initialization only: a saved pipeline holds its own weights and tokenizer.
-So what needs torch is imported in `read`, and loading a pipeline never gets there.
+Modules that need torch are therefore imported inside `read`, which loading never calls.
 """
 
 from collections.abc import Iterable, Mapping
@@ -42,7 +42,7 @@ class Pretrained:
             )
         checkpoint = Checkpoint(self.name, self.revision)
         checkpoint.check()
-        splitter = read_splitter(checkpoint, self.tokenizer_settings)  # The smaller download.
+        splitter = read_splitter(checkpoint, self.tokenizer_settings)  # First, to fail early.
         parts = *checkpoint.read(), splitter
         checkpoint.warn_of_head()
         return trim_vocabulary(*parts, texts, self.trim_to) if self.trim_to else parts
@@ -72,7 +72,7 @@ class Explicit:
         from ..encoder.pieces.loading import read_splitter
         from ..encoder.runtimes.networks import random_tensors
 
-        get_family(self.family)  # It refuses an unknown name.
+        get_family(self.family)  # This raises an error for an unknown family.
         splitter = read_splitter(Checkpoint(self.tokenizer), self.tokenizer_settings)
         if self.weights is not None:
             checkpoint = Checkpoint(self.weights)

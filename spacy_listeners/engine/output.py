@@ -42,5 +42,5 @@ Backprop = Callable[[list[Floats3d]], None]
 
 
 def tokens_key(doc: Doc) -> bytes:
-    """All about a document that its output depends on."""
+    """The words and spaces of a document, which are all that its output depends on."""
     return doc.to_array([ORTH, SPACY]).tobytes()

@@ -19,7 +19,7 @@ from .finite import check_output
 from .output import Output, View
 
 Gradients = Mapping[tuple[View, int], Floats3d]
-"""By view and by the document's place in the batch. What is missing is zero."""
+"""Gradients by view and by the document's index in the batch. A missing one is zero."""
 
 
 class Route(NamedTuple):
@@ -74,7 +74,7 @@ class Plan:
         return [int(each.sum()) if view.rows == "pieces" else len(each) for each in self.lengths]
 
     def route(self, packed: Pack, view: View) -> Route:
-        """A piece is the mean over the windows that fill it, and a token that of its pieces."""
+        """A piece's vector is the mean over its windows, and a token's the mean of its pieces."""
         if view.is_document:
             return self._route_to_documents(packed, view)
         n_windows = self._n_windows[packed.rows]
@@ -84,7 +84,7 @@ class Plan:
         return Route(tokens, packed.positions, n_windows * self._per_token[tokens])
 
     def _route_to_documents(self, packed: Pack, view: View) -> Route:
-        # A window of two markers alone serves tokens without pieces. It is no part of the text.
+        # Skip windows that have only the two markers, which exist for tokens without pieces.
         has_text = self._sizes > 2
         pooled = has_text | (numpy.bincount(self._owners, has_text) == 0)[self._owners]
         n_taken = pooled * (self._sizes if view.rows == "mean" else 1)
@@ -150,13 +150,13 @@ class Gatherer:
             whole: Any = totals if type(totals) is numpy.ndarray else torch2xp(totals.detach())
             check_output(whole)
             parts = self._by_document(view, self._ops.asarray(whole))
-            if len(parts) > 1:  # One document that is kept must not keep its whole batch alive.
+            if len(parts) > 1:  # Copy, so that one kept Doc doesn't keep the whole batch's array.
                 parts = [part.copy() for part in parts]
             outputs[view] = list(map(Output, parts, self._plan.lengths))
         return outputs
 
     def scatter(self, gradients: Gradients) -> list[tuple[Totals, Totals]]:
-        """The totals of each view that has a gradient, each beside that gradient. For torch."""
+        """For torch's backward pass: each view's output tensor, paired with its gradient."""
         pairs = []
         for view, totals in self._totals.items():
             if own := {i: d for (each, i), d in gradients.items() if each == view and d.size}:

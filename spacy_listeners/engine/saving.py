@@ -18,7 +18,7 @@ from ..errors import ListenersError
 from .finite import check_weights
 
 TENSORS_FILE = "tensors.safetensors"
-"""In a compacted pipeline's folder, this holds the base of all its encoders."""
+"""The file in a compacted pipeline that holds the tensors of all its encoders."""
 
 
 class Contents(NamedTuple):
@@ -38,7 +38,7 @@ class Base:
 
     weights: dict[str, Weight] = field(default_factory=dict)
     scales: dict[str, Weight] = field(default_factory=dict)
-    """Where an int8 matrix stands in for the fp32 one with this key: its scales."""
+    """The scales of each int8 matrix that is listed under the key of its fp32 original."""
     splitters: dict[str, Splitter] = field(default_factory=dict)
 
     @classmethod
@@ -50,7 +50,7 @@ class Base:
         return base
 
     def add_stand_ins(self, encoder: Contents) -> None:
-        """Let the encoder's int8 matrices serve whoever asks for the fp32 ones."""
+        """List the encoder's int8 matrices under the keys of their fp32 originals too."""
         for name, key in encoder.rounded_from.items():
             self.weights[key] = encoder.weights[name]
             self.scales[key] = encoder.weights[_scales_of(name)]
@@ -66,7 +66,7 @@ class Base:
         return cls(weights, splitters={each.digest: each for each in splitters})
 
 
-# Thinc passes a shim nothing but its own bytes, so the base has to wait for it here.
+# Thinc passes a shim nothing but its own bytes, so the base is passed in this variable.
 _BASE: ContextVar[Base | Path | None] = ContextVar("base", default=None)
 
 
@@ -74,7 +74,7 @@ _BASE: ContextVar[Base | Path | None] = ContextVar("base", default=None)
 def relative_to(base: Base | Path) -> Iterator[None]:
     """Within this block, saving leaves out what the base has, and loading finds it there.
 
-    A path is that of a base's file, which is only opened if an encoder refers to it.
+    `base` may be the path of a base's file, which is opened only if an encoder refers to it.
     """
     token = _BASE.set(base)
     try:
@@ -84,7 +84,7 @@ def relative_to(base: Base | Path) -> Iterator[None]:
 
 
 def to_chunks(contents: Contents | None) -> list[storage.Chunk]:
-    """`None` stands for an encoder that has not been initialized."""
+    """The bytes of an encoder's file. `None` stands for an encoder that isn't initialized."""
     if contents is None:
         return storage.to_chunks({}, {})
     config, weights, splitter, state_id, rounded_from = contents
@@ -129,7 +129,7 @@ def _parse(metadata: dict[str, str], own: dict[str, Weight]) -> Contents | None:
     if set(in_base.values()) - base.weights.keys() or digest not in (None, *base.splitters):
         raise ListenersError(
             f"The encoder's weights are in the {TENSORS_FILE} of a compacted pipeline, and that "
-            "file was not found or is another's. Load the whole folder with `spacy.load`, "
+            "file was not found or belongs to another. Load the whole folder with `spacy.load`, "
             "which can exclude components, or restore the file from a good copy."
         )
     stand_ins = {name: key for name, key in in_base.items() if key in base.scales}

@@ -40,7 +40,7 @@ class Settings(Options):
     overlap: int | None
     piece_budget: int
     view: View = TOKEN_VECTORS
-    """What the encoder's owner reads: a shared encoder's component, or a wrapper."""
+    """The view that the encoder's owner reads. That is its component, a wrapper, or a link."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,7 +72,7 @@ SETTING_NAMES = [field.name for field in fields(Settings) if field.name not in (
 
 
 def current_device() -> str:
-    """Thinc's ops for Apple's GPUs keep their arrays in numpy, and call their device a CPU."""
+    """The torch device for Thinc's current ops. Those for Apple's GPUs claim to be on a CPU."""
     name = get_current_ops().name
     if name != "numpy" and not has_torch():
         return "cpu"

@@ -9,7 +9,7 @@ from typing import Any
 from spacy.tokens import Doc
 from spacy.vocab import Vocab
 
-from ..compat.doc_bin import slice_doc_bin
+from ..compat.spacy_private import slice_doc_bin
 from ..errors import ListenersError
 from .cells import to_list
 from .conll import read_conll

@@ -13,7 +13,7 @@ from spacy.language import Language
 from spacy.strings import get_string_id
 from spacy.tokens import Doc
 
-from ..compat.doc_bin import slice_doc_bin
+from ..compat.spacy_private import slice_doc_bin
 from ..listeners.updates import SPAN_KEYS
 from .doc_bin import read_doc_bin
 from .documents import NO_CATEGORY, read_documents

@@ -7,7 +7,7 @@ from typing import Any
 
 from thinc.api import Model
 
-from ..compat.language import component_being_added
+from ..compat.spacy_private import component_being_added
 from ..engine.engine import Engine
 from ..engine.origin import Explicit, Origin, Pretrained
 from ..engine.settings import SETTING_NAMES, Settings
@@ -15,7 +15,7 @@ from .blocks import our_blocks
 from .host import host
 from .layers.listener import Kind, listener
 from .layers.transformer import transformer
-from .layers.wrapper import wrapper
+from .replace import wrapper
 
 SIZES = ("width", "n_layers", "n_heads", "intermediate_width", "embedding_width", "n_positions")
 

@@ -1,7 +1,7 @@
 """The list of checksums in a saved pipeline: see docs/formats.md.
 
-It covers what a component with a model has saved, labels included. The files that people edit, such
-as the config and a ruler's patterns, are left out. So are encoders' files, which check themselves.
+The list covers the files of components with a model. It leaves out the files that people edit, such
+as the config and a ruler's patterns, and encoders' files, which have checksums of their own.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ FORMAT = 1
 FILENAME = "checksums.json"
 
 Checksums = dict[str, dict[str, str]]
-"""By component, and by the path of a file in that component's folder."""
+"""SHA-256 digests by component, and by the path of a file in that component's folder."""
 
 
 def write(folder: Path, names: Iterable[str], kept: Checksums) -> None:
@@ -36,7 +36,7 @@ def write(folder: Path, names: Iterable[str], kept: Checksums) -> None:
 
 
 def read(folder: Path) -> Checksums:
-    """A pipeline that an earlier release saved has none."""
+    """The checksums of a saved pipeline. Early releases saved none."""
     path = folder / FILENAME
     return _parse(path.read_bytes(), str(path)) if path.exists() else {}
 
@@ -62,7 +62,7 @@ def add_to_bytes(data: bytes, names: Iterable[str]) -> bytes:
 
 
 def check_parts(parts: dict[str, Any], names: Collection[str]) -> None:
-    """`parts` is the unpacked result of `add_to_bytes`."""
+    """Check the components in `parts`, which is the unpacked result of `add_to_bytes`."""
     listed = _parse(parts[FILENAME], "The list of checksums") if FILENAME in parts else {}
     for name in listed.keys() & names:
         if hashlib.sha256(parts.get(name, b"")).hexdigest() != listed[name].get(""):

@@ -137,9 +137,9 @@ class SharedEncoder(TrainablePipe):
         engine, ops = self.engine, self.model.ops
         if self.keep:  # Register on each call, because pickling loses an engine's readers.
             engine.readers[self] = KEPT_VIEWS[self.keep]
-        outputs = engine.predict(ops, docs, TOKEN_VECTORS, engine)
+        outputs, _ = engine.read(ops, docs, TOKEN_VECTORS, engine)
         if self.keep:
-            kept = engine.predict(ops, docs, KEPT_VIEWS[self.keep], self)
+            kept, _ = engine.read(ops, docs, KEPT_VIEWS[self.keep], self)
             for doc, output in zip(docs, kept, strict=True):
                 keep_output(doc, output, engine.snapshot.windower)
         return [output.rows[0] for output in outputs]

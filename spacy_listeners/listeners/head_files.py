@@ -1,8 +1,7 @@
-"""A head as one small file: its config, its own layers, and what its encoder changed."""
+"""A head as one small file: its config, its own layers, and its encoder's changed tensors."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,10 @@ import numpy
 from spacy.kb import InMemoryLookupKB
 from spacy.language import Language
 from spacy.pipeline import EditTreeLemmatizer
-from thinc.api import get_current_ops, set_current_ops
+from thinc.api import get_current_ops, use_ops
 
 from ..compat.forks import Lock
-from ..compat.language import adding
+from ..compat.spacy_private import adding
 from ..encoder.weights import storage
 from ..encoder.weights.weight import Weight
 from ..engine.engine import Engine
@@ -78,7 +77,10 @@ def load_head(nlp: Language, path: str | Path, name: str | None = None) -> Any:
     """
     described, data = _read(Path(path))
     name = described["name"] if name is None else name
-    with _ONE_AT_A_TIME(), _ops_of(nlp):
+    nodes = (node for _, pipe in nlp.components for node in nodes_of(pipe))
+    ops = next((node.ops for node in nodes if is_transformer(node)), get_current_ops())
+    # Each thread has its own current device, so choose that of the pipeline's encoder.
+    with _ONE_AT_A_TIME(), use_ops(ops.name, device_id=ops.device_id):
         try:
             return _add(nlp, name, described, data)
         except ListenersError as error:
@@ -134,13 +136,13 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
     engines = [e for _, pipe in nlp.components for e in engines_in(pipe) if e.has_weights]
     base, holder = _find_base(engines, described)
     for _, block in our_blocks(config, "Transformer") if holder else ():
-        # Only encoders that agree in these can share their lower layers.
+        # Only encoders with the same precision and budget can share their lower layers.
         block.update(precision=holder.settings.precision, piece_budget=holder.settings.piece_budget)  # type: ignore[union-attr]
 
     add_for_good(nlp, described.get("strings", ()))
     with adding(nlp, name, factory, config) as head, relative_to(base):
         for engine in engines_in(head) if engines else ():
-            engine.device = engines[0].device  # torch's current GPU is each thread's own.
+            engine.device = engines[0].device  # This thread may have another current GPU.
         head.from_bytes(data, exclude=["vocab"])
         try:
             strings = _strings_of(head)
@@ -157,7 +159,7 @@ def _add(nlp: Language, name: str, described: Mapping[str, Any], data: bytes) ->
 
 
 def _strings_of(head: Any) -> list[str]:
-    """What a head's file may name only by hash: labels, edits to lemmas, and a knowledge base."""
+    """The strings that a saved head has only as hashes: labels, lemma edits and entities."""
     found = list(getattr(head, "labels", ()))
     if isinstance(head, EditTreeLemmatizer):
         found += [tree.get(key) for tree in head.label_data["trees"] for key in ("orig", "subst")]
@@ -166,20 +168,8 @@ def _strings_of(head: Any) -> list[str]:
     return sorted({each for each in found if isinstance(each, str)})
 
 
-@contextmanager
-def _ops_of(nlp: Language) -> Iterator[None]:
-    """Build layers on the device of the pipeline's encoder: each thread has its own current one."""
-    nodes = (node for _, pipe in nlp.components for node in nodes_of(pipe))
-    before = get_current_ops()
-    set_current_ops(next((node.ops for node in nodes if is_transformer(node)), before))
-    try:
-        yield
-    finally:
-        set_current_ops(before)
-
-
 def _find_base(engines: list[Engine], described: Mapping[str, Any]) -> tuple[Base, Engine | None]:
-    """The first of the pipeline's encoders that holds the whole base, or else all of them."""
+    """The tensors that a head's file leaves out, and the first encoder that they come from."""
     needed, tokenizers = set(described["base"]), set(described["tokenizers"])
     if not needed and not tokenizers:
         return Base(), None
@@ -205,7 +195,7 @@ def _find_base(engines: list[Engine], described: Mapping[str, Any]) -> tuple[Bas
 
 
 def _link(nlp: Language, name: str, head: Any) -> None:
-    """Wire a head that still listens, before any thread can call it."""
+    """Link a loaded head's listeners, before any thread can call the head."""
     wire_head(nlp, name, head)
     try:
         for listener in listening(head):

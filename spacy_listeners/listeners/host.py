@@ -17,7 +17,7 @@ from spacy.tokens import Doc
 from spacy.util import load_config
 from thinc.api import Config, Optimizer
 
-from ..compat.language import pipeline_that_sources
+from ..compat.spacy_private import pipeline_that_sources
 from ..engine.engine import Engine
 from ..engine.plan import full_batches
 from ..engine.saving import TENSORS_FILE, relative_to

@@ -1,20 +1,22 @@
-"""Giving a head its own encoder: the hooks for `nlp.replace_listeners`, and our own function."""
+"""Giving a head its own encoder, by replacing its listener with a wrapper."""
 
 import copy
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens import Doc
 from spacy.util import set_dot_to_object
 from thinc.api import Model
 
 from ..errors import ListenersError, ListenersWarning
 from .blocks import encoder_block, get_component, inline_variables, listener_blocks
-from .layers.find import Listener, listening
+from .layers.find import WRAPPER, Listener, listening
 from .layers.link import link_of
-from .layers.transformer import get_engine, transformer
-from .layers.wrapper import wrapper
+from .layers.listener import init_for, to_vectors
+from .layers.transformer import get_engine, run, transformer
 from .wiring import encoders_before, is_apart, wire
 
 
@@ -115,3 +117,36 @@ def check_for_spacy(nlp: Language, head: str) -> None:
             "`model.tok2vec`. Call `spacy_listeners.replace_listeners(nlp, component_name)`."
         )
     inline_variables(nlp, head)
+
+
+def wrapper(encoder: Model, listener: Model) -> Model:
+    """A layer that gives what the listener would, from an encoder of its own.
+
+    Replacement and loading both build wrappers here, so they make the same tree of layers. The
+    wrapper takes the two layers over: pass copies of any that are in use elsewhere.
+    """
+    if listener not in [each.layer for each in listening(listener)]:
+        raise ListenersError(
+            "`wrapped_listener` must be a block with one of this package's listeners, such as "
+            '@architectures = "spacy-listeners.LastLayerListener.v1".'
+        )
+    link, engine = link_of(listener), get_engine(encoder)
+    link.own()
+    engine.settings = replace(engine.settings, view=link.view)
+    dims = {"nO": listener.maybe_get_dim("nO")}
+    return Model(WRAPPER, _forward, init=_init, dims=dims, layers=[encoder, listener])
+
+
+def _forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list, Callable]:
+    encoder, listener = model.layers
+    link = link_of(listener)
+    outputs, backprop = run(encoder, docs, link.view, learn=is_train and link.grad_factor != 0)
+    return to_vectors(listener, get_engine(encoder), outputs, backprop, is_train)
+
+
+def _init(model: Model, X: Any = None, Y: Any = None) -> None:
+    encoder, listener = model.layers
+    encoder.initialize()
+    link_of(listener).follow(get_engine(encoder))
+    init_for(listener, get_engine(encoder))
+    model.set_dim("nO", listener.get_dim("nO"))

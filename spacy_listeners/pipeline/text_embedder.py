@@ -19,7 +19,7 @@ if not Doc.has_extension("text_vector"):
 
 
 class Embedder:
-    """A Doc's way back to its model. A pickled Doc holds only the key, and not the weights.
+    """Lets a Doc find its embedding model. A pickled Doc holds only the key, and not the weights.
 
     model: Gives `[documents, width]`. It is `None` in a process that doesn't have it.
     """
@@ -40,7 +40,7 @@ def find_embedder(key: str) -> Embedder:
 
 
 def embedding(part: Doc | Span | Token) -> NDArray:
-    """The model's vector for this text alone. It is empty if the model is out of reach."""
+    """The embedding of this text alone, or an empty array if this process lacks the model."""
     doc, span = part.doc, _as_span(part)
     if (stored := _stored(span)) is not None:
         return stored
@@ -68,7 +68,8 @@ def _stored(span: Span) -> NDArray | None:
     return span.doc._.text_vector if len(span) == len(span.doc) else None
 
 
-# `Span.as_doc` hands these on to a Doc without a `text_vector`, which then has the span's vector.
+# `Span.as_doc` copies the next two hooks to a Doc that has no `text_vector`, so they fall back on
+# the span hooks.
 
 
 def has_vector(doc: Doc) -> bool:

@@ -61,7 +61,7 @@ def get_output(doc: Doc) -> PieceOutput:
 
 
 def use_contextual_similarity(docs: Sequence[Doc]) -> None:
-    """spaCy reads `.vector` from the tensor, but calls equal words similar in any context."""
+    """Set our `similarity` hook, because spaCy's gives 1 for equal words in any context."""
     for doc in docs:
         if not doc.vocab.vectors.size:
             for hooks in (doc.user_hooks, doc.user_span_hooks, doc.user_token_hooks):
@@ -69,7 +69,7 @@ def use_contextual_similarity(docs: Sequence[Doc]) -> None:
 
 
 def similarity(a: Any, b: Any) -> float:
-    """Pickled documents name this function, so it cannot move."""
+    """The cosine of two texts' vectors. Pickled Docs name this function, so it cannot move."""
     if not len(a) or (hasattr(b, "__len__") and not len(b)):
         warnings.warn("An empty text is similar to nothing.", ListenersWarning, stacklevel=2)
         return 0.0

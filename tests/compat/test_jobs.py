@@ -7,8 +7,8 @@ from pathlib import Path
 import spacy
 from spacy.tokens import DocBin
 
-from spacy_listeners.compat.doc_bin import PER_DOCUMENT, slice_doc_bin
 from spacy_listeners.compat.spacy_cli import import_code, parse_config_overrides
+from spacy_listeners.compat.spacy_private import PER_DOCUMENT, slice_doc_bin
 
 from ..support.corpus import examples
 

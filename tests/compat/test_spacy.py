@@ -7,7 +7,11 @@ import pytest
 import spacy
 from spacy.language import Language
 
-from spacy_listeners.compat.language import adding, component_being_added, pipeline_that_sources
+from spacy_listeners.compat.spacy_private import (
+    adding,
+    component_being_added,
+    pipeline_that_sources,
+)
 from spacy_listeners.listeners.host import Host
 
 from ..support.observing import annotations

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from spacy_listeners.compat import openmp, torch_cpu, torch_lists
+from spacy_listeners.compat import openmp, torch_private
 from spacy_listeners.encoder.modules import kernels
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 
@@ -19,7 +19,7 @@ from ..support.marks import x86
 
 
 def test_torch_says_whether_the_cpu_has_bf16():
-    assert type(torch_cpu.cpu_has_bf16()) is bool
+    assert type(torch_private.cpu_has_bf16()) is bool
 
 
 @x86
@@ -28,15 +28,15 @@ def test_torch_says_whether_the_cpu_has_bf16():
 def test_onednns_linear_layer(activation, packed):
     x, weight, bias = torch.randn(1, 5, 16), torch.randn(24, 16), torch.randn(24)
     expected = kernels.activate(functional.linear(x, weight, bias), activation)
-    weight = torch_cpu.onednn_pack(weight) if packed else weight
-    found = torch_cpu.onednn_linear(x, weight, bias, activation)
+    weight = torch_private.onednn_pack(weight) if packed else weight
+    found = torch_private.onednn_linear(x, weight, bias, activation)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
 @x86
 def test_the_checks_at_first_use_pass():
     assert kernels.onednn_works(torch.float32)
-    assert kernels.onednn_works(torch.bfloat16) or not torch_cpu.cpu_has_bf16()
+    assert kernels.onednn_works(torch.bfloat16) or not torch_private.cpu_has_bf16()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -59,6 +59,6 @@ def test_the_kernel_says_how_long_each_thread_has_run_and_waited():
 
 def test_operations_on_lists_of_tensors():
     tensors = [torch.ones(2), torch.ones(3)]
-    torch_lists.scale_all(tensors, [2.0, 4.0])
-    torch_lists.lerp_all(tensors, [torch.zeros(2), torch.zeros(3)], 0.25)
+    torch_private.scale_all(tensors, [2.0, 4.0])
+    torch_private.lerp_all(tensors, [torch.zeros(2), torch.zeros(3)], 0.25)
     assert torch.cat(tensors).tolist() == [1.5, 1.5, 3, 3, 3]

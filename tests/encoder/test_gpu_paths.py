@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 
 from spacy_listeners import Annotator, ListenersError, ListenersWarning
 from spacy_listeners.commands.annotate import cluster
-from spacy_listeners.compat import torch_cpu
+from spacy_listeners.compat import torch_private
 from spacy_listeners.encoder import devices
 from spacy_listeners.encoder.modules import gpu_attention
 from spacy_listeners.encoder.runtimes import on_torch as runtime
@@ -242,7 +242,7 @@ def test_arm_has_bf16_only_where_torch_uses_the_instructions(bf16, library, monk
         torch.cpu, "get_capabilities", lambda: {"architecture": "arm64", "bf16": bf16}
     )
     monkeypatch.setattr(torch.backends.mkldnn, "is_acl_available", lambda: library)
-    assert torch_cpu.cpu_has_bf16() == (bf16 and library)
+    assert torch_private.cpu_has_bf16() == (bf16 and library)
 
 
 @pytest.mark.parametrize("gpu", [False, True])

@@ -10,7 +10,7 @@ from typing import Any
 import spacy
 from spacy.tokens import Doc
 
-from ...compat.arrow_column import TypedColumn
+from ...compat.ray import TypedColumn
 from ...errors import ListenersError
 from ...io.corpus import to_record
 from ...io.results import PLAIN_TEXT

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...compat.cores import n_cores, thread_limit
-from ...compat.ray_node import without_api_server
+from ...compat.ray import without_api_server
 from ...errors import ListenersError
 
 OBJECT_STORE_BYTES = 100 * 2**20

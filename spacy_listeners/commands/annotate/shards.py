@@ -10,7 +10,7 @@ from typing import NamedTuple
 from spacy.util import minibatch
 from spacy.vocab import Vocab
 
-from ...compat.doc_bin import slice_doc_bin
+from ...compat.spacy_private import slice_doc_bin
 from ...errors import ListenersError
 from ...io.corpus import Entry, read_entries
 from ...io.doc_bin import read_doc_bin

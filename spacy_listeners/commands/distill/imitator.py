@@ -9,9 +9,9 @@ from spacy.pipeline import TrainablePipe
 from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
-from ...listeners.layers.linear_map import layers_read
 from ...listeners.layers.link import link_of
 from ...listeners.layers.listener import map_in
+from ...listeners.layers.steps import layers_read
 from .teachers import rows_of
 
 FACTORY = "spacy_listeners_imitator"

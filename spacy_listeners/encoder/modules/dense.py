@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...compat.torch_cpu import capabilities, onednn_linear
+from ...compat.torch_private import capabilities, onednn_linear
 from ..weights.lora import is_idle
 from ..weights.quantized import rounded
 from ..weights.weight import Weight

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...compat.forks import cached_property
-from ...compat.torch_cpu import onednn_linear, onednn_pack
+from ...compat.torch_private import onednn_linear, onednn_pack
 from ..devices import has_bf16
 
 Activation = tuple[str, str]

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 import torch
 from torch import Tensor, nn
 
-from ...compat.torch_lists import scale_all
+from ...compat.torch_private import scale_all
 from .. import devices
 from ..config import EncoderConfig
 from ..devices import resolve_precision

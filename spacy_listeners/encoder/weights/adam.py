@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ...compat.torch_lists import scale_all
+from ...compat.torch_private import scale_all
 
 BLOCK = 2048
 

@@ -1,4 +1,4 @@
-"""The layer that stands in a head in the place of an encoder."""
+"""The listener: the layer through which a head reads an encoder."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -10,17 +10,15 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from thinc.api import Model, Shim
 
-from ...compat.language import drop_gradients
+from ...compat.spacy_private import drop_gradients
 from ...encoder.config import MAX_SIZES
-from ...engine.engine import Engine, discard
+from ...engine.engine import Engine
 from ...engine.finite import Skips, checked_rate, is_finite, is_zero
 from ...engine.output import TOKEN_VECTORS, Backprop, Output, Rows, View
 from ...errors import ListenersError, check_flag, check_int, check_number
 from .find import listeners_of
-from .linear_map import learned_map
 from .link import Link, LinkState, link_of
-from .pooling import bad_pooling, pool_pieces
-from .scalar_weighting import scalar_weighting
+from .steps import bad_pooling, learned_map, pool_pieces, scalar_weighting
 from .transformer import nodes_of
 
 Kind = Literal["last_layer", "scalar_weighting", "layers", "document"]
@@ -84,12 +82,10 @@ def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callabl
     engine = link.resolve(is_train=is_train)
     if message := misfit(model, engine):
         raise ListenersError(message)
-    backprop: Backprop
-    if engine is link.copy:
+    if is_held := engine is link.copy:
         link.announce_copy()
-        outputs, backprop = engine.predict(model.ops, docs, link.view, engine), discard
-    else:
-        outputs, backprop = engine.read(model.ops, docs, link.view, link, train=is_train)
+    reader = engine if is_held else link
+    outputs, backprop = engine.read(model.ops, docs, link.view, reader, train=is_train)
     return to_vectors(model, engine, outputs, backprop, is_train)
 
 

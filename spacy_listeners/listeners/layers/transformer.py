@@ -12,7 +12,7 @@ from thinc.types import Floats2d
 
 from ...encoder.weights import storage
 from ...engine import saving
-from ...engine.engine import Engine, discard
+from ...engine.engine import Engine
 from ...engine.output import TOKEN_VECTORS, Backprop, Output, View
 from ...engine.settings import device_named
 from ...files import write_file
@@ -48,7 +48,7 @@ def run(model: Model, docs: list[Doc], view: View, *, learn: bool) -> tuple[list
     engine = get_engine(model)
     if learn:
         return engine.begin_update(model.ops, docs, view)
-    return engine.predict(model.ops, docs, view, engine), discard
+    return engine.read(model.ops, docs, view, engine)
 
 
 def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[list[Floats2d], Callable]:

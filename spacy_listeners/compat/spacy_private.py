@@ -1,4 +1,4 @@
-"""What a pipeline needs from spaCy and Thinc, and their public APIs don't give."""
+"""What we need from spaCy and Thinc, and their public APIs don't give."""
 
 import sys
 from collections.abc import Iterator
@@ -6,7 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from spacy.language import Language
+from spacy.tokens import DocBin
 from thinc.api import Model
+
+PER_DOCUMENT = ("tokens", "spaces", "cats", "span_groups", "user_data", "flags")
+"""The attributes of a `DocBin` that are lists with an item for each document."""
 
 
 @contextmanager
@@ -56,3 +60,12 @@ def pipeline_that_sources() -> tuple[Any, str] | None:
 def drop_gradients(layer: Model) -> None:
     """Delete a layer's gradients. Thinc can only zero them, and then still applies momentum."""
     layer._params._grads.clear()
+
+
+def slice_doc_bin(whole: DocBin, part: slice) -> DocBin:
+    """A `DocBin` of the documents in `part`. It shares their memory with `whole`."""
+    sliced = DocBin()  # `copy.copy` would pickle it, which compresses every document again.
+    vars(sliced).update(vars(whole))
+    for name in PER_DOCUMENT:
+        setattr(sliced, name, getattr(whole, name)[part])
+    return sliced
