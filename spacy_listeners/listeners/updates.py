@@ -15,7 +15,7 @@ from thinc.api import Optimizer
 
 from ..files import find_pipeline
 from .layers.find import listeners_of, listening
-from .layers.link import LEFT_OUT, UNANNOTATED, Link
+from .layers.link import Link
 from .layers.transformer import engines_in
 from .replace import give_encoders_to_learners
 from .wiring import encoders_before, wire
@@ -40,7 +40,7 @@ def updating(nlp: Language, exclude: Collection[str], losses: dict[str, float]) 
     engines = encoders_before(nlp, None).values()
     for reader in (reader for engine in engines for reader in engine.readers):
         if isinstance(reader, Link):
-            reader.turns.reason = UNANNOTATED if reader in links else LEFT_OUT
+            reader.is_left_out = reader not in links
     for pipe in running.values():
         # `resume_training` copies a head's model, whose copy of the encoder would waste memory.
         for each in listening(getattr(pipe, "_rehearsal_model", None)):

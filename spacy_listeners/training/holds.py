@@ -1,21 +1,21 @@
 """The copies that heads hold, and their turns, in a training checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 from spacy.language import Language
 
 from ..encoder.weights.weight import Weight
 from ..listeners.layers.find import listening
-from ..listeners.layers.link import LEFT_OUT, Link, Turns
+from ..listeners.layers.link import LEFT_OUT, UNANNOTATED, Link, Turns
 
 
 def describe(nlp: Language, weights: dict[str, Weight]) -> dict[str, Any]:
     """What each listener needs on resuming. The tensors of its copy are added to `weights`."""
     described: dict[str, Any] = {}
     for name, link in _links(nlp).items():
-        described[name] = {"turns": asdict(link.turns)}
+        # The stored format keys each count by the reason for which steps were missed.
+        described[name] = {"turns": {key: {UNANNOTATED: n} for key, n in vars(link.turns).items()}}
         if contents := link.copy and link.copy.contents():
             keys = {each: f"held/{weight.key}" for each, weight in contents.weights.items()}
             weights.update((keys[each], weight) for each, weight in contents.weights.items())
@@ -33,7 +33,8 @@ def restore(nlp: Language, described: Mapping[str, Any], weights: Mapping[str, W
     """Call this after `hold_all`, once the weights and all state ids are the checkpoint's."""
     for name, link in _links(nlp).items():
         saved = described.get(name, {})
-        link.turns = Turns(**saved.get("turns", {}))
+        counts = (saved.get("turns", {}).get(key, {}) for key in ("missed", "patience"))
+        link.turns = Turns(*(each.get(UNANNOTATED, 0) for each in counts))
         if link.shared:
             copy = {each: weights[key] for each, key in saved.get("keys", {}).items()}
             link.resume(saved.get("state", link.state_id), copy, saved.get("why"))

@@ -108,13 +108,10 @@ def test_a_replaced_head_without_annotation_keeps_its_output(folder):
     assert output(nlp) == before
 
 
-@pytest.mark.parametrize("by", ["annotation", "exclusion"])
-def test_heads_that_take_turns_stay_on_one_encoder(folder, by, tmp_path, caplog, monkeypatch):
+def test_heads_that_take_turns_stay_on_one_encoder(folder, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(link, "LEAST_PATIENCE", 4)
     nlp, optimizer = spacy.load(folder), adam()
     tags, entities = {"batch": examples(nlp, only_tags=True)}, {"batch": only_entities(nlp)}
-    if by == "exclusion":
-        tags, entities = {"exclude": ["ner"]}, {"exclude": ["tagger"]}
     for turn in [tags, entities] * 2:
         train(nlp, 1, optimizer, **turn)
     saved = reload(nlp, tmp_path)
@@ -126,13 +123,18 @@ def test_heads_that_take_turns_stay_on_one_encoder(folder, by, tmp_path, caplog,
     assert output(nlp) == before
 
 
-def test_taking_turns_ends_with_the_optimizer(folder):
+@pytest.mark.parametrize("how", ["excluded", "disabled", "another optimizer"])
+def test_a_head_that_is_left_out_holds_though_it_came_back_before(folder, how):
     nlp, optimizer = spacy.load(folder), adam()
-    for exclude in (["tagger"], []):
-        train(nlp, 1, optimizer, exclude=exclude)
-    before = output(nlp)
-    train(nlp, 2, adam(), exclude=["tagger"])
-    assert output(nlp) == before
+    for options in ({"exclude": ["tagger"]}, {}, {"batch": only_entities(nlp)}, {}):
+        train(nlp, 1, optimizer, **options)
+    before, encoder = output(nlp), weights(nlp)
+    if how == "another optimizer":
+        train(nlp, 2, adam(), only_entities(nlp))
+    else:
+        with nlp.select_pipes(disable=["tagger"] if how == "disabled" else []):
+            train(nlp, 2, optimizer, exclude=["tagger"] if how == "excluded" else [])
+    assert output(nlp) == before and not same(weights(nlp), encoder)
 
 
 @pytest.mark.parametrize("grad_factor", [0.0, 1.0])

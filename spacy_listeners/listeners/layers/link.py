@@ -7,7 +7,6 @@ the transitions in one table. No other module assigns `shared`, `copy` or `is_wr
 import logging
 import warnings
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
@@ -48,29 +47,26 @@ class LinkState(Enum):
 
 @dataclass
 class Turns:
-    """Tells a head that takes turns with other heads from one that training has left behind.
+    """Tells a head whose annotation is in only some batches from one that training left behind.
 
-    The first time that a head misses an encoder's step, it holds a copy. If it learns again under
-    the same optimizer, it is taking turns, and keeps following through later gaps.
+    The first time that a head has no annotation for an encoder's step, it holds a copy. If it
+    learns again under the same optimizer, it is taking turns, and follows through later gaps.
     """
 
-    reason: str = UNANNOTATED
-    """Why the head would miss the coming step. `nlp.update` sets this."""
-    missed: dict[str, int] = field(default_factory=dict)
-    """The steps since the head last learned."""
-    patience: dict[str, int] = field(default_factory=dict)
-    """How many steps in a row the head may miss and still follow."""
+    missed: int = 0
+    """The steps without annotation since the head last learned."""
+    patience: int = 0
+    """How many such steps in a row the head may miss and still follow."""
 
     def miss(self) -> bool:
-        """Count a step that the head misses, and say whether the head keeps following."""
-        self.missed[self.reason] = self.missed.get(self.reason, 0) + 1
-        return self.missed[self.reason] <= self.patience.get(self.reason, 0)
+        """Count a step without annotation, and say whether the head keeps following."""
+        self.missed += 1
+        return self.missed <= self.patience
 
     def come_back(self) -> None:
-        while self.missed:
-            reason, n_steps = self.missed.popitem()
-            earlier = self.patience.get(reason, LEAST_PATIENCE)
-            self.patience[reason] = max(earlier, PATIENCE_PER_MISSED_STEP * n_steps)
+        if self.missed:
+            earned = max(LEAST_PATIENCE, PATIENCE_PER_MISSED_STEP * self.missed)
+            self.missed, self.patience = 0, max(self.patience, earned)
 
 
 @dataclass(eq=False)
@@ -92,6 +88,8 @@ class Link(Dependent):
     copy: Engine | None = None
     """The encoder that the head predicts from while it is holding."""
     is_wrapped: bool = False
+    is_left_out: bool = True
+    """Whether the last `nlp.update` didn't run the head: it is frozen, disabled or excluded."""
     turns: Turns = field(default_factory=Turns)
     # The other fields only serve messages.
     head: str | None = None
@@ -157,12 +155,15 @@ class Link(Dependent):
     def before_step(self, *, is_first: bool) -> None:
         shared = self.resolve(is_train=True)
         if is_first:
-            self.turns = Turns(self.turns.reason)
-        if self not in shared.history.followers:
-            if self.turns.miss() and self._learned_with is shared:
-                shared.history.enrol(self)
-            else:
-                self.hold(self.turns.reason)
+            self.turns = Turns()
+        if self in shared.history.followers:
+            return
+        if self.is_left_out:
+            self.hold(LEFT_OUT)
+        elif self.turns.miss() and self._learned_with is shared:
+            shared.history.enrol(self)
+        else:
+            self.hold(UNANNOTATED)
 
     def before_loading(self) -> None:
         self.hold(RELOADED)
@@ -226,7 +227,7 @@ class Link(Dependent):
 
     def __deepcopy__(self, memo: dict) -> "Link":
         """A copied head keeps listening to the same encoder, unless that is being copied too."""
-        copied = replace(self, turns=deepcopy(self.turns), said=set(self.said))
+        copied = replace(self, turns=replace(self.turns), said=set(self.said))
         if id(self.shared) in memo:
             copied.attach(memo[id(self.shared)])
         return copied
