@@ -5,24 +5,24 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from itertools import filterfalse
 from pathlib import Path
 
 from .errors import ListenersError
 
+CONFIG = "config.cfg"
 PACKAGE_NAME = re.compile(r"[a-z]{2,3}_\w+")
 """A packaged pipeline's name starts with its language."""
 
 
 def find_pipeline(name: str) -> Path:
     """The folder of a saved or an installed pipeline. An installed package is not imported."""
-    if (Path(name) / "config.cfg").is_file():
+    if Path(name, CONFIG).is_file():
         return Path(name)
     spec = find_spec(name) if name.isidentifier() else None
     for package in (spec and spec.submodule_search_locations) or [name]:
-        found = sorted(config.parent for config in Path(package).glob("*/config.cfg"))
+        found = sorted(config.parent for config in Path(package).glob(f"*/{CONFIG}"))
         if found and not (Path(package) / "__init__.py").is_file():
             raise ListenersError(f"{name} holds pipelines. Name one of them, such as {found[0]}.")
         if len(found) == 1:
@@ -80,43 +80,58 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def updating_folder(path: Path) -> Iterator[Path]:
-    """Give an empty folder to fill. Only if the block succeeds do its files move into `path`.
+def updating_pipeline(path: Path) -> Iterator[Path]:
+    """Give an empty folder to save a pipeline in. If the block succeeds, its files move to `path`.
 
-    Other files in `path` stay. Moving needs no room, so a full disk leaves `path` as it was.
+    Other files in `path` stay. spaCy reads `config.cfg` before any of our code runs, so moving that
+    file decides which pipeline loads: the old one before, and the new one after. If the process is
+    killed among the other moves, loading completes them with `finish_moving`.
     """
     is_new = not path.exists()
     path.mkdir(exist_ok=True)
+    finish_moving(path)
     work = _hidden_folder(path, "saving")
     try:
         yield work
         _flush(work)
-        entries = {each: path / each.relative_to(work) for each in sorted(work.rglob("*"))}
-        for each in filter(Path.is_dir, entries):
-            entries[each].mkdir(exist_ok=True)
-        for each in filterfalse(Path.is_dir, entries):
-            each.replace(entries[each])
+        work = work.rename(work.with_suffix(".written"))
+        if (work / CONFIG).exists():
+            (work / CONFIG).replace(path / CONFIG)
         is_new = False
     finally:
+        finish_moving(path)
         shutil.rmtree(path if is_new else work, ignore_errors=True)
 
 
+def finish_moving(path: Path) -> bool:
+    """Move in the files of a save whose config is in `path` already. Say if there were any."""
+    decided = [work for work in path.glob(".saving-*.written") if not (work / CONFIG).exists()]
+    for work in decided:
+        for folder, _, names in os.walk(work):
+            (target := path / Path(folder).relative_to(work)).mkdir(exist_ok=True)
+            for name in names:
+                with suppress(FileNotFoundError):  # Another process may be moving the files too.
+                    Path(folder, name).replace(target / name)
+        shutil.rmtree(work, ignore_errors=True)
+    return bool(decided)
+
+
 def _hidden_folder(parent: Path, name: str) -> Path:
-    """Unlike one from `mkdtemp`, it passes ordinary permissions on to its files on Windows."""
+    """A new folder. On Windows, `mkdtemp` would make its files readable by their owner only."""
     folder = parent / f".{name}-{secrets.token_hex(4)}.partial"
     folder.mkdir()
     return folder
 
 
 def _flush(path: Path) -> None:
-    """Or a power cut could leave an empty file in the place of a good one."""
+    """Write files through to the disk, so that a power cut after a rename leaves none empty."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         with file.open("ab") as stream:
             os.fsync(stream.fileno())
 
 
 def recover(folder: Path) -> None:
-    """Clear up after writers in `folder` that were killed. Call it only while none is at work."""
+    """Clear up after killed processes that wrote in `folder`. No other may be writing there."""
     for work in folder.glob(".*.partial"):
         _clear(work, folder)
 
@@ -161,4 +176,4 @@ def new_folder(path: Path, outside: Path | None = None) -> Iterator[Path]:
         folder.mkdir()
         yield folder
         if path.exists():
-            path.rmdir()  # This fails, and so spares them, if files have appeared there meanwhile.
+            path.rmdir()  # This fails if files have appeared there meanwhile, so none is lost.

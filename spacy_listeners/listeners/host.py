@@ -23,7 +23,7 @@ from ..engine.plan import full_batches
 from ..engine.saving import TENSORS_FILE, relative_to
 from ..engine.snapshot import Snapshot
 from ..errors import ListenersError
-from ..files import updating_folder
+from ..files import finish_moving, updating_pipeline
 from . import checksums
 from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
@@ -157,16 +157,18 @@ class Host(Language):
     # Saving and loading
 
     def to_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> None:
-        """Files of an earlier save are replaced only once all new ones are written."""
+        """However this is stopped, either an earlier save in `path` loads, or this one."""
         state_requirements(self)
         path, exclude = Path(path), list(exclude)
-        kept = checksums.read(path) if exclude else {}
-        with self._saving(exclude), updating_folder(path) as folder:
+        with self._saving(exclude), updating_pipeline(path) as folder:
+            kept = checksums.read(path) if exclude else {}
             super().to_disk(folder, exclude=exclude)
             checksums.write(folder, self._with_models(exclude), kept)
 
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = (), **options: Any) -> "Host":
         exclude = list(exclude)
+        if finish_moving(Path(path)):
+            self.meta = {}  # `spacy.load` may have read the earlier save's meta.
         checksums.check(Path(path), self._with_models(exclude))
         if (file := Path(path, "config.cfg")).exists():
             prepare_to_load(self, load_config(file, options.get("overrides", {})), exclude)

@@ -1,9 +1,11 @@
 """Saved pipelines: whole, or refused with the cause."""
 
 import json
+import os
 import pickle
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 import spacy
@@ -171,6 +173,63 @@ def test_a_full_disk_leaves_the_last_save_whole(nlp, saved):
         file: file.is_file() and file.read_bytes() for file in saved.parent.rglob("*/*")
     } == files
     assert annotations(reload(nlp, saved)) == annotations(nlp) and (saved / "README.md").exists()
+
+
+def test_one_whole_pipeline_loads_wherever_saving_is_stopped(bert, tmp_path, monkeypatch):
+    """The new pipeline differs in its config, weights, meta and files."""
+    nlp, path = trained(bert), tmp_path / "saved"
+    nlp.meta["old"] = True
+    nlp.to_disk(path)
+    old = nlp.config.to_str(), True, vectors(nlp).tobytes()
+    del nlp.meta["old"]
+    train(nlp, 1)
+    nlp.rename_pipe("transformer", "encoder")
+    new = nlp.config.to_str(), False, vectors(nlp).tobytes()
+
+    # A kill leaves the folder as it is between two operations, so copy each state that differs.
+    states, is_copying = {}, False
+
+    def copying_first(operation):
+        def run(*arguments, **options):
+            nonlocal is_copying
+            if not is_copying:
+                is_copying = True
+                files = (f for f in path.rglob("*") if f.is_file() and ".partial" not in str(f))
+                key = frozenset((f, f.stat().st_ino) for f in files), any(path.glob(".*"))
+                if key not in states:
+                    states[key] = shutil.copytree(path, tmp_path / str(len(states)))
+                is_copying = False
+            return operation(*arguments, **options)
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for name in ("mkdir", "rename", "replace", "unlink", "rmdir", "fsync"):
+            patch.setattr(os, name, copying_first(getattr(os, name)))
+        nlp.to_disk(path)
+    found = []
+    for folder in [*states.values(), path]:
+        loaded = spacy.load(folder)
+        found.append((loaded.config.to_str(), "old" in loaded.meta, vectors(loaded).tobytes()))
+    n_old = found.count(old)
+    assert n_old >= 3 and len(found) > 10 and found[n_old:] == [new] * (len(found) - n_old)
+
+
+@pytest.mark.parametrize("stopped_at", ["config.cfg", "model"])
+def test_saving_is_stopped_by_ctrl_c(nlp, saved, stopped_at, monkeypatch):
+    def stop_once(source, target):
+        if ".written" in str(source) and source.name == stopped_at:
+            monkeypatch.undo()
+            raise KeyboardInterrupt
+        return replace(source, target)
+
+    old, replace = weights(nlp), Path.replace
+    train(nlp, 1)
+    monkeypatch.setattr(Path, "replace", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        nlp.to_disk(saved)
+    assert same(weights(spacy.load(saved)), old if stopped_at == "config.cfg" else weights(nlp))
+    assert not list(saved.glob(".*"))
 
 
 def test_a_pickle_has_each_distinct_tensor_once(bert):

@@ -61,7 +61,7 @@ def test_a_new_folder_spares_files_that_appear_meanwhile(tmp_path):
 def test_no_folder_is_made_for_its_owner_only(tmp_path):
     """On Windows, files keep the permissions of the folder that they were written in."""
     (tmp_path / "plain").mkdir()
-    for writing in (files.replacing, files.updating_folder):
+    for writing in (files.replacing, files.updating_pipeline):
         with writing(tmp_path / "out") as new:
             new.mkdir(exist_ok=True)
             hidden = next(tmp_path.rglob("*.partial"))
