@@ -28,7 +28,7 @@ from . import checksums
 from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
 from .replace import check_for_spacy, replace_listeners
-from .saving import as_saved, check_parameters, prepare_to_load, state_requirements
+from .saving import as_saved, loading, state_requirements
 from .updates import Scores, at_working_rate, base_model_scores, restore_scores, updating
 from .wiring import encoders_before, is_apart, wire
 
@@ -170,12 +170,10 @@ class Host(Language):
         if finish_moving(Path(path)):
             self.meta = {}  # `spacy.load` may have read the earlier save's meta.
         checksums.check(Path(path), self._with_models(exclude))
-        if (file := Path(path, "config.cfg")).exists():
-            prepare_to_load(self, load_config(file, options.get("overrides", {})), exclude)
-        with relative_to(Path(path, TENSORS_FILE)):  # Thinc gives a head's layers no path.
+        file, overrides = Path(path, "config.cfg"), options.get("overrides", {})
+        config = load_config(file, overrides) if file.exists() else Config()
+        with loading(self, config, exclude), relative_to(Path(path, TENSORS_FILE)):
             super().from_disk(path, exclude=exclude, **options)
-        check_parameters(self, exclude)
-        state_requirements(self)
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
@@ -192,9 +190,8 @@ class Host(Language):
         checksums.check_parts(parts, self._with_models(exclude))
         config = Config().from_bytes(parts.get("config.cfg", b""), interpolate=False)
         del parts  # Free this memory, because spaCy unpacks the bytes again.
-        prepare_to_load(self, config, exclude)
-        super().from_bytes(bytes_data, exclude=exclude)
-        check_parameters(self, exclude)
+        with loading(self, config, exclude):
+            super().from_bytes(bytes_data, exclude=exclude)
         return self
 
     def _saving(self, exclude: Collection[str]) -> AbstractContextManager:

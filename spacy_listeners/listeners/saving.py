@@ -27,7 +27,7 @@ def as_saved(nlp: Language, exclude: Collection[str] = ()) -> Iterator[None]:
 
     For that, a head that holds a copy becomes a replaced head. After the block it holds again.
     """
-    check_parameters(nlp, exclude)
+    _check_parameters(nlp, exclude)
     wire(nlp)
     whole = nlp.config.interpolate()
     with ExitStack() as undo:
@@ -64,7 +64,23 @@ def _current_block(nlp: Language, head: str, listener: Listener, block: Any) -> 
     return block
 
 
-def prepare_to_load(nlp: Language, saved: Config, exclude: Collection[str]) -> None:
+@contextmanager
+def loading(nlp: Language, saved: Config, exclude: Collection[str]) -> Iterator[None]:
+    """Wraps spaCy's loading of a pipeline that was saved with this config."""
+    _rebuild_heads(nlp, saved, exclude)
+    # While a ruler loads its patterns, it runs the components before it. A disabled ruler doesn't
+    # find its place, and would also run the later ones, which have no weights yet.
+    rulers = [name for name in nlp.disabled if getattr(nlp.get_pipe(name), "nlp", None) is nlp]
+    with ExitStack() as undo:
+        for name in rulers:
+            nlp.enable_pipe(name)
+            undo.callback(nlp.disable_pipe, name)
+        yield
+    _check_parameters(nlp, exclude)
+    state_requirements(nlp)
+
+
+def _rebuild_heads(nlp: Language, saved: Config, exclude: Collection[str]) -> None:
     """Build anew each head that was saved with its own encoder and has none, or the reverse."""
 
     def differing(config: Config) -> list[str]:
@@ -92,7 +108,7 @@ def _n_wrappers(config: Mapping[str, Any]) -> int:
     return sum(bool(block.get("wrapped_listener")) for _, block in blocks)
 
 
-def check_parameters(nlp: Language, exclude: Collection[str]) -> None:
+def _check_parameters(nlp: Language, exclude: Collection[str]) -> None:
     """Refuse to save or load a head whose own parameters have NaN or infinite values."""
     for name, pipe in nlp.components:
         nodes = nodes_of(pipe) if name not in exclude and listeners_of(pipe) else []

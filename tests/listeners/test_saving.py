@@ -89,6 +89,20 @@ def test_what_people_and_git_edit_stays_editable(nlp, tmp_path):
     assert (loaded.batch_size, loaded(TEXTS[0]).ents[0].label_) == (7, "CAT")
 
 
+@pytest.mark.parametrize(
+    ("factory", "before"), [("entity_ruler", "transformer"), ("span_ruler", "tagger")]
+)
+def test_a_ruler_is_loaded_disabled_before_what_has_weights(nlp, factory, before, tmp_path):
+    expected = annotations(nlp)
+    nlp.add_pipe(factory, before=before).add_patterns([{"label": "PET", "pattern": "cats"}])
+    loaded = reload(nlp, tmp_path, disable=[factory])
+    twin = spacy.util.load_model_from_config(loaded.config).from_bytes(loaded.to_bytes())
+    for each in (loaded, twin):
+        assert each.disabled == [factory] and annotations(each) == expected
+        each.enable_pipe(factory)
+        assert annotations(each) == annotations(nlp) != expected
+
+
 def test_no_flipped_bit_in_the_header_goes_unnoticed(nlp, saved):
     header_size = int.from_bytes((saved / SHARED).read_bytes()[:8], "little")
     for position in [*range(8), *range(8, header_size, 97)]:
