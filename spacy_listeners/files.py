@@ -91,14 +91,17 @@ def updating_pipeline(path: Path) -> Iterator[Path]:
     path.mkdir(exist_ok=True)
     finish_moving(path)
     work = _hidden_folder(path, "saving")
+    written = work.with_suffix(".written")
     try:
         yield work
         _flush(work)
-        work = work.rename(work.with_suffix(".written"))
-        if (work / CONFIG).exists():
-            (work / CONFIG).replace(path / CONFIG)
+        work.rename(written)
+        if (written / CONFIG).exists():
+            (written / CONFIG).replace(path / CONFIG)
         is_new = False
     finally:
+        if (written / CONFIG).exists():  # Half deleted, this folder could pass for decided.
+            written.rename(work)
         finish_moving(path)
         shutil.rmtree(path if is_new else work, ignore_errors=True)
 

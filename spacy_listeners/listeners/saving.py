@@ -1,6 +1,5 @@
 """Preparing a pipeline to be saved or loaded, so that each head keeps its encoder's weights."""
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
@@ -11,7 +10,7 @@ from spacy.util import dot_to_object, set_dot_to_object
 from thinc.api import Config
 
 from ..engine.finite import DIVERGED, is_finite
-from ..errors import ListenersError, ListenersWarning
+from ..errors import ListenersError
 from .blocks import build, encoder_block, inline_variables, listener_blocks, our_blocks
 from .layers.find import Listener, listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
@@ -19,6 +18,10 @@ from .replace import swap, wrap_block, wrapped_copy
 from .wiring import encoders_before, is_apart, named_by, wire
 
 TRANSFORMERS_EXTRA = "spacy-listeners[transformers]"
+WITHOUT_COPY = (
+    "It needs such a copy, because its encoder has been trained without it or is gone, so nothing "
+    "was saved. To save this pipeline, update the component once with the encoder, or remove it."
+)
 
 
 @contextmanager
@@ -32,11 +35,13 @@ def as_saved(nlp: Language, exclude: Collection[str] = ()) -> Iterator[None]:
     whole = nlp.config.interpolate()
     with ExitStack() as undo:
         for name, head in nlp.components:
+            if name in exclude:
+                continue
             try:
-                blocks = listener_blocks(nlp, name, whole) if name not in exclude else []
+                blocks = listener_blocks(nlp, name, whole)
             except ListenersError as error:
                 if any(is_apart(nlp, name, each.link) for each in listening(head)):
-                    warnings.warn(f"{error} It is saved without one.", ListenersWarning, 2)
+                    raise ListenersError(f"{error} {WITHOUT_COPY}") from None
                 continue
             for listener, path, block in blocks:
                 if is_apart(nlp, name, listener.link):

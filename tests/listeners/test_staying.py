@@ -12,7 +12,7 @@ from spacy.training import Example
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
-from spacy_listeners import load_head, replace_listeners, save_head
+from spacy_listeners import ListenersError, load_head, replace_listeners, save_head
 from spacy_listeners.listeners.layers import link
 from spacy_listeners.listeners.layers.find import listeners_of
 
@@ -183,6 +183,25 @@ def test_a_held_copy_is_what_gets_replaced_or_written(folder, way, tmp_path):
     else:
         nlp.replace_listeners("transformer", "tagger", PATHS)
     assert has_own_encoder(nlp) and output(reload(nlp, tmp_path / "saved")) == before
+
+
+def test_saving_refuses_a_held_copy_that_the_config_cannot_describe(bert, tmp_path):
+    @spacy.registry.architectures("test.TaggerWithItsOwnListener.v1")
+    def tagger():
+        tok2vec = spacy.registry.resolve({"model": pipelines.listener()})["model"]
+        return spacy.registry.architectures.get("spacy.Tagger.v2")(tok2vec)
+
+    nlp = build(bert, ["ner"])
+    nlp.add_pipe("tagger", config={"model": {"@architectures": "test.TaggerWithItsOwnListener.v1"}})
+    train(pipelines.initialize(nlp), 2)
+    before = output(reload(nlp, tmp_path))
+    train(nlp, 1, exclude=["tagger"])
+    for save in (nlp.to_bytes, lambda: nlp.to_disk(tmp_path)):
+        with pytest.raises(ListenersError, match="'tagger'.*nothing was saved.*update the comp"):
+            save()
+    assert output(nlp) == output(spacy.load(tmp_path)) == before
+    train(nlp, 1)
+    assert output(reload(nlp, tmp_path)) == output(nlp) != before
 
 
 def test_other_weights_are_loaded_under_a_head(bert, folder):
