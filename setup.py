@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 FILES = sorted(Path("spacy_listeners/native/c").glob("*.[ch]"))
 DIGEST = hashlib.sha256(b"".join(file.read_bytes() for file in FILES)).hexdigest()
@@ -21,11 +22,23 @@ native = Extension(
     extra_link_args=["-static-libgcc"] * ON_WINDOWS,
     libraries=["m"],
     py_limited_api=True,
-    # pip hides warnings, so a failed build fails the installation. Windows always has torch.
-    optional=ON_WINDOWS,
 )
-options = {"bdist_wheel": {"py_limited_api": "cp310"}}
-if ON_WINDOWS:  # MSVC lacks the notation for vectors that GCC and Clang share.
-    options["build_ext"] = {"compiler": "mingw32"}
 
-setup(ext_modules=[native], options=options)
+
+class BuildOnWindows(build_ext):
+    """Windows always has torch, so there the package also installs without the native runtime."""
+
+    def run(self) -> None:
+        self.compiler = "mingw32"  # MSVC lacks the notation for vectors that GCC and Clang share.
+        try:
+            super().run()
+        except Exception as error:  # `Extension(optional=True)` doesn't cover a missing compiler.
+            self.warn(f"The native runtime was not built: {error}")
+            self.extensions = []
+
+
+setup(
+    ext_modules=[native],
+    cmdclass={"build_ext": BuildOnWindows} if ON_WINDOWS else {},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
