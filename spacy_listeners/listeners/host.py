@@ -29,7 +29,14 @@ from .layers.find import listeners_of, listening
 from .layers.transformer import engines_in, nodes_of
 from .replace import check_for_spacy, replace_listeners
 from .saving import as_saved, loading, state_requirements
-from .updates import Scores, at_working_rate, base_model_scores, restore_scores, updating
+from .updates import (
+    Scores,
+    at_working_rate,
+    base_model_scores,
+    evaluate_before_stopping,
+    restore_scores,
+    updating,
+)
 from .wiring import encoders_before, is_apart, wire
 
 MAX_MSGPACK_BYTES = 2**32 - 2**20
@@ -129,8 +136,9 @@ class Host(Language):
     def initialize(self, *arguments: Any, **options: Any) -> Optimizer:
         wire(self)
         optimizer = super().initialize(*arguments, **options)
+        evaluate_before_stopping(self, config := self.config.interpolate())
         kept = {n: each for n, each in self._sourced_scores.items() if n not in self.pipe_names}
-        self._sourced_scores = base_model_scores(self) | kept
+        self._sourced_scores = base_model_scores(config) | kept
         return optimizer
 
     def create_optimizer(self) -> Optimizer:

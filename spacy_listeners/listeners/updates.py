@@ -11,7 +11,7 @@ from spacy.pipeline import SentenceRecognizer, SpanCategorizer, SpanFinder, Text
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import load_meta
-from thinc.api import Optimizer
+from thinc.api import Config, Optimizer
 
 from ..files import find_pipeline
 from .layers.find import listeners_of, listening
@@ -75,6 +75,18 @@ def at_working_rate(create: Callable[[], Optimizer]) -> Optimizer:
     return optimizer
 
 
+def evaluate_before_stopping(nlp: Language, config: Config) -> None:
+    """Change the config so that training doesn't end before its first evaluation after step 0.
+
+    spaCy saves `model-best` only when it evaluates, so that would be the untrained pipeline.
+    """
+    stated = config["training"]
+    if 0 < stated["max_steps"] < stated["eval_frequency"]:
+        nlp.config["training"]["eval_frequency"] = stated["eval_frequency"] = stated["max_steps"]
+    if 0 < stated["patience"] <= stated["eval_frequency"]:
+        nlp.config["training"]["patience"] = stated["eval_frequency"] + 1
+
+
 @contextmanager
 def _skipping_unannotated(nlp: Language) -> Iterator[None]:
     """Within the block, spaCy's own heads learn only from examples that are annotated for them.
@@ -114,12 +126,11 @@ def _update(head: Any, test: Callable, examples: Iterable[Example], **options: A
     return type(head).update(head, meant, **options) if meant else options["losses"]
 
 
-def base_model_scores(nlp: Language) -> Scores:
+def base_model_scores(config: Config) -> Scores:
     """The scores of the frozen components, if the config has a base model as `init --source` sets.
 
     `Host.get_pipe` doesn't see them being sourced if the base model has no component of ours.
     """
-    config = nlp.config.interpolate()
     callback = config["initialize"].get("before_init") or {}
     if callback.get("@callbacks") != "spacy.copy_from_base_model.v1" or not callback.get("vocab"):
         return {}
