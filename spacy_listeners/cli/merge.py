@@ -15,7 +15,7 @@ def merge(
         Path, typer.Option("--output", "-o", help="The folder to write. It must be new or empty")
     ],
     rename: Annotated[
-        bool, typer.Option("--rename", help="Number a component whose name is taken, as in ner_2")
+        bool, typer.Option("--rename", help="Number a component or category whose name is taken")
     ] = False,
     code: Code = None,
 ) -> None:
@@ -31,6 +31,7 @@ def merge(
     for pipeline in pipelines:
         check_new_folder(output, outside=find_pipeline(pipeline))
     sources = [spacy.load(pipeline) for pipeline in pipelines]
+    categories = merging.separate_categories(pipelines, sources, rename)
     texts = sample_texts(sources[0])
     before = [observe(each, texts, each.component_names, exact=True) for each in sources]
     nlp, names = merging.merge(pipelines, sources, rename)
@@ -42,8 +43,9 @@ def merge(
             check_unchanged(recorded["heads"], saved, texts, own)
         disturbed = merging.disturbed(saved, names, texts)
 
-    for pipeline, own in zip(pipelines, names, strict=True):
-        listed = (old if old == new else f"{old} as {new}" for old, new in own.items())
+    for pipeline, own, labels in zip(pipelines, names, categories, strict=True):
+        listed = [old if old == new else f"{old} as {new}" for old, new in own.items()]
+        listed += [f"the category {old} as {new}" for old, new in labels.items()]
         say("info", f"From {pipeline}: {', '.join(listed)}")
     if disturbed:
         say(

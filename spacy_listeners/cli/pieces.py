@@ -2,12 +2,11 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import spacy
 import typer
 from wasabi import msg
 
 from ..errors import ListenersError, check_int
-from .common import TextColumn, parse_settings, say
+from .common import Encoding, InputFormat, TextColumn, parse_settings, say
 
 if TYPE_CHECKING:
     from ..commands.pieces import PieceCounts
@@ -30,6 +29,8 @@ def pieces(
         str | None, typer.Option(help="The encoder's setting of that name, as a JSON object")
     ] = None,
     text_column: TextColumn = None,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
 ) -> None:
     """Report what a checkpoint's tokenizer does to a corpus."""
     from tqdm import tqdm
@@ -53,16 +54,17 @@ def pieces(
     if text is not None:
         _show_text(Windower.create(splitter, window, None, limit), lang, check_text(text))
     elif corpus is not None:
-        documents = read_corpus(corpus, ReadOptions(text_column))
-        documents = tqdm(documents, unit=" documents", disable=None, leave=False)
+        options = ReadOptions(text_column, input_format=input_format, encoding=encoding)
+        documents = tqdm(read_corpus(corpus, options), unit=" documents", disable=None, leave=False)
         _show_counts(count_pieces(documents, splitter, lang), limit)
 
 
 def _show_text(windower: "Windower", lang: str, text: str) -> None:
     from ..encoder.pieces.windows import even_spans
     from ..engine.plan import tokens_of
+    from ..words.factory import blank
 
-    doc = spacy.blank(lang).tokenizer(text)
+    doc = blank(lang).tokenizer(text)
     split = windower.splitter(text, tokens_of(doc).ends)
     spans = list(even_spans(len(split.ids), windower.size, windower.overlap))
     rows = []

@@ -6,7 +6,7 @@ import typer
 
 from ..compat.spacy_cli import import_code
 from ..errors import ListenersError
-from .common import Code, Pipeline, Target, load, say, split_names
+from .common import Code, Encoding, InputFormat, Pipeline, Target, load, say, split_names
 
 
 def replace(
@@ -19,12 +19,9 @@ def replace(
     only: Annotated[
         bool, typer.Option("--only", help="Keep only the components that --heads names")
     ] = False,
-    check: Annotated[
-        Path | None,
-        typer.Option(
-            help="Verify on these texts (.txt, .jsonl or .spacy) too, not only on samples"
-        ),
-    ] = None,
+    check: Annotated[Path | None, typer.Option(help="Verify on this file's texts too")] = None,
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
     code: Code = None,
 ) -> None:
     """Give heads their own copies of the encoder, and verify that they predict the same."""
@@ -32,6 +29,7 @@ def replace(
     from ..files import carry_licences, find_pipeline, new_folder
     from ..heads.agreement import changed_heads, check_unchanged, observe
     from ..io.corpus import read_texts
+    from ..io.options import ReadOptions
     from ..listeners.component import shared_encoders
 
     import_code(code)
@@ -49,7 +47,8 @@ def replace(
                 else "No component listens to a spacy-listeners encoder, so there is nothing to "
                 "replace. If the pipeline has another plugin's, run `listeners import` first."
             )
-        texts = detach.sample_texts(nlp) + (read_texts(check) if check else [])
+        options = ReadOptions(input_format=input_format, encoding=encoding)
+        texts = detach.sample_texts(nlp) + (read_texts(check, options) if check else [])
         unwanted = [name for name in nlp.component_names if only and name not in named]
         others = [n for n in nlp.pipe_names if n in unwanted and n not in shared_encoders(nlp)]
         running = {*nlp.pipe_names, *chosen}

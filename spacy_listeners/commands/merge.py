@@ -15,7 +15,7 @@ from ..listeners.component import SharedEncoder, shared_encoders
 from ..listeners.layers.transformer import nodes_of
 
 Names = dict[str, str]
-"""For each component of a source, its name in the merged pipeline."""
+"""For a source's components or categories, their names in the merged pipeline."""
 KEYED = ("doc.cats", "doc.spans", "doc.tensor")
 """Several components can set these without undoing each other's work."""
 CREDITS = ("name", "version", "description", "author", "email", "url", "license", "sources")
@@ -30,6 +30,7 @@ def merge(
     rename: Number the components whose names are taken. Encoders are always numbered.
     """
     check_alike(paths, pipelines)
+    _check_words(paths, pipelines)
     nlp = blank_like(pipelines)
     wanted = {name for each in pipelines for name in each.component_names}
     owners: dict[str, int] = {}
@@ -56,18 +57,71 @@ def merge(
     return nlp, names
 
 
+def separate_categories(
+    paths: Sequence[str], pipelines: Sequence[Language], rename: bool
+) -> list[Names]:
+    """Number each category that an earlier pipeline has too, since `doc.cats` has one score a name.
+
+    This edits the pipelines' classifiers, and returns each pipeline's new names of categories.
+    """
+    classifiers: list[list[Any]] = [
+        [p for n, p in nlp.components if nodes_of(p) and "doc.cats" in nlp.get_pipe_meta(n).assigns]
+        for nlp in pipelines
+    ]
+    labels = [{x for pipe in own for x in getattr(pipe, "labels", ())} for own in classifiers]
+    taken, renamed = set().union(*labels), []
+    for i, own in enumerate(classifiers):
+        names: Names = {}
+        for label in sorted(labels[i] & set().union(*labels[:i])):
+            if not rename or not all("labels" in getattr(pipe, "cfg", ()) for pipe in own):
+                raise ListenersError(
+                    f"{paths[i]} and an earlier pipeline both have the category {label!r}, and "
+                    "`doc.cats` holds one score for it. "
+                    + ("Rename it in one." if rename else "Add --rename to number the later one.")
+                )
+            taken.add(names.setdefault(label, _numbered(label, taken)))
+        for cfg in (pipe.cfg for pipe in own if names):
+            cfg["labels"] = [names.get(label, label) for label in cfg["labels"]]
+            if cfg.get("positive_label") in names:
+                cfg["positive_label"] = names[cfg["positive_label"]]
+        renamed.append(names)
+    return renamed
+
+
+def _check_words(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
+    """Refuse to put a head after another pipeline's component that changes the words."""
+    changer = None
+    for path, nlp in zip(paths, pipelines, strict=True):
+        metas = {name: nlp.get_pipe_meta(name) for name in nlp.pipe_names}
+        reads_words = any(set(meta.assigns) - {"doc.cats", "doc.tensor"} for meta in metas.values())
+        if changer and reads_words:
+            raise ListenersError(
+                f"{changer} joins or splits words, so the components of {path} would get other "
+                "words than they were made for. Name that pipeline last, or keep the two apart."
+            )
+        changer = next((f"{n!r} in {path}" for n, m in metas.items() if m.retokenizes), changer)
+
+
 def disturbed(merged: Language, names: Sequence[Names], texts: Sequence[str]) -> list[str]:
     """The components that write the same annotation as another source's, or that read it."""
     whole, found = observe(merged, texts, exact=True)["heads"], []
     for own in names:
         others = [name for name in merged.pipe_names if name not in own.values()]
-        theirs = {each for name in others for each in merged.get_pipe_meta(name).assigns}
+        theirs = {each for name in others for each in _writes(merged, name)}
         alone = observe(merged, texts, set(merged.pipe_names) - set(others), exact=True)["heads"]
         for name, attributes in alone.items():
             single = set(attributes) - {INPUT, *KEYED}
-            if single & theirs or any(attributes[each] != whole[name][each] for each in single):
+            differs = any(attributes[each] != whole[name][each] for each in single)
+            if differs or _writes(merged, name) & theirs:
                 found.append(name)
     return found
+
+
+def _writes(nlp: Language, name: str) -> set[str]:
+    """What a component would overwrite: attributes, and its key in `doc.spans`."""
+    assigns = set(nlp.get_pipe_meta(name).assigns)
+    key = "doc.spans" in assigns and nlp.get_pipe_config(name).get("spans_key")
+    return assigns - set(KEYED) | ({f"doc.spans[{key}]"} if key else set())
 
 
 def _equal_encoder(nlp: Language, pipe: Any) -> str | None:
@@ -108,7 +162,7 @@ def check_alike(paths: Sequence[str], pipelines: Sequence[Language]) -> None:
             )
         if _tokenizer(nlp) != _tokenizer(first):
             raise ListenersError(
-                f"{paths[0]} and {path} have different spaCy tokenizers, and a pipeline has only "
+                f"{paths[0]} and {path} have different tokenizers, and a pipeline has only "
                 "one. Copy one's `tokenizer` file and [nlp.tokenizer] block into the other, and "
                 "check that its scores hold."
             )

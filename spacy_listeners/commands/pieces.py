@@ -14,7 +14,6 @@ from functools import cache
 from itertools import chain, islice
 
 import numpy
-import spacy
 from spacy.language import Language
 from spacy.tokenizer import Tokenizer
 from spacy.tokens import Doc
@@ -24,6 +23,7 @@ from ..encoder.pieces.splitter import Splitter, get_splitter
 from ..encoder.pieces.windows import DEFAULT_WINDOW, Tokens, even_spans
 from ..engine.plan import tokens_of
 from ..errors import ListenersError
+from ..words.factory import blank
 
 CHUNK_CHARACTERS = 100_000
 N_EXAMPLES = 10
@@ -170,7 +170,7 @@ def _count_in_worker(chunk: Chunk, lang: str) -> PieceCounts:
 @cache
 def _blank(lang: str) -> Language:
     """A pipeline that serves only to find token boundaries, quickly."""
-    nlp = spacy.blank(lang)
+    nlp = blank(lang)
     # Computing a new word's shape, norm and flags would take longer than splitting it.
     nlp.vocab.lex_attr_getters = {}  # type: ignore[attr-defined]
     if isinstance(nlp.tokenizer, Tokenizer):  # The default cache fills up with rare words.

@@ -85,5 +85,6 @@ def test_mistakes(source, tmp_path):
     run("replace", source, new, "--heads", "transformer", fails="tagger, parser, ner")
     run("replace", source, new, "--only", fails="needs --heads")
     run("replace", source, source, fails="exists already")
+    run("replace", source, source / "tagger" / "new", fails="lies within")
     run("replace", tmp_path / "absent", new, fails="Check the path")
     assert not list(tmp_path.iterdir())
