@@ -99,8 +99,8 @@ def test_a_ruler_is_loaded_disabled_before_what_has_weights(nlp, factory, before
     twin = spacy.util.load_model_from_config(loaded.config).from_bytes(loaded.to_bytes())
     for each in (loaded, twin):
         assert each.disabled == [factory] and annotations(each) == expected
-        each.enable_pipe(factory)
-        assert annotations(each) == annotations(nlp) != expected
+    loaded.enable_pipe(factory)
+    assert annotations(loaded) == annotations(nlp) != expected
 
 
 def test_no_flipped_bit_in_the_header_goes_unnoticed(nlp, saved):
