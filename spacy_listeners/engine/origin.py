@@ -4,8 +4,9 @@ An origin is read at initialization only: a saved pipeline holds its own weights
 Modules that need torch are therefore imported inside `read`, which loading never calls.
 """
 
+import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..encoder.config import MAX_SIZES, EncoderConfig
@@ -25,8 +26,11 @@ class Pretrained:
     revision: str | None
     tokenizer_settings: Mapping[str, Any] | None = None
     trim_to: int | None = None
+    n_layers: int | None = None
 
     def __post_init__(self) -> None:
+        if self.n_layers is not None:
+            check_int("n_layers", self.n_layers, 1, MAX_SIZES["n_layers"])
         if self.trim_to is not None:
             check_int("trim_to", self.trim_to, 1, MAX_SIZES["n_pieces"])
 
@@ -45,6 +49,8 @@ class Pretrained:
         splitter = read_splitter(checkpoint, self.tokenizer_settings)  # First, to fail early.
         parts = *checkpoint.read(), splitter
         checkpoint.warn_of_head()
+        if self.n_layers:
+            parts = with_layers(parts, self.n_layers)
         return trim_vocabulary(*parts, texts, self.trim_to) if self.trim_to else parts
 
     def check(self, config: EncoderConfig) -> None:
@@ -94,3 +100,26 @@ class Explicit:
 
 
 Origin = Pretrained | Explicit
+
+
+def with_layers(parts: Parts, n_kept: int) -> Parts:
+    """Keep the lowest `n_kept` layers. Unlike upper layers, these still get their usual input."""
+    from ..encoder.families import FAMILIES
+
+    config, tensors, splitter = parts
+    if n_kept == config.n_layers:
+        return parts
+    if not 1 <= n_kept < config.n_layers:
+        raise ListenersError(
+            f"The encoder cannot keep {n_kept} layers. Write a number from 1 to {config.n_layers}."
+        )
+    family = FAMILIES.get(config.family)
+    is_uniform = config.family != "modernbert" and config.n_groups == config.n_layers
+    if not family or not is_uniform or config.backend != "packed":
+        raise ListenersError(
+            f"The layers of the family {config.family!r} cannot be taken apart. Name a smaller "
+            f"checkpoint, or keep all {config.n_layers} layers."
+        )
+    kept = {name: t for name, t in tensors.items() if config.heights_of(name)[0] <= n_kept}
+    hf = json.dumps(config.hf | {family.keys["n_layers"]: n_kept})
+    return replace(config, n_layers=n_kept, n_groups=n_kept, hf_json=hf), kept, splitter

@@ -26,6 +26,7 @@ def build_pretrained_transformer(
     revision: str | None = None,
     tokenizer_settings: dict[str, Any] | None = None,
     trim_to: int | None = None,
+    n_layers: int | None = None,
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
@@ -44,7 +45,7 @@ def build_pretrained_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
-    return _encoder(Pretrained(name, revision, tokenizer_settings, trim_to), locals())
+    return _encoder(Pretrained(name, revision, tokenizer_settings, trim_to, n_layers), locals())
 
 
 def build_transformer(

@@ -1,13 +1,11 @@
 """The encoder that the student starts from."""
 
-import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from ...encoder.families import FAMILIES
 from ...encoder.weights import lora
 from ...engine.engine import Engine
-from ...engine.origin import Parts, Pretrained
+from ...engine.origin import Parts, Pretrained, with_layers
 from ...errors import ListenersError
 from ...heads.kinds import SMALL_WIDTH
 from .teachers import Teachers
@@ -66,20 +64,3 @@ def _parts_of(engine: Engine) -> Parts:
     contents: Any = engine.contents()
     tensors = {name: weight.tensor for name, weight in lora.merged(contents.weights).items()}
     return contents.config, tensors, contents.splitter
-
-
-def with_layers(parts: Parts, n_kept: int) -> Parts:
-    """Keep the lowest layers, which unlike any others go on getting the input that they know."""
-    config, tensors, splitter = parts
-    family = FAMILIES.get(config.family)
-    if not 1 <= n_kept <= config.n_layers:
-        raise ListenersError(f"--layers is {n_kept}. Write a number from 1 to {config.n_layers}.")
-    is_uniform = config.family != "modernbert" and config.n_groups == config.n_layers
-    if not family or not is_uniform or config.backend != "packed":
-        raise ListenersError(
-            f"The layers of the family {config.family!r} cannot be taken apart. Name a smaller "
-            f"checkpoint with --student, and no --layers. Or keep all: --layers {config.n_layers}."
-        )
-    kept = {name: t for name, t in tensors.items() if config.heights_of(name)[0] <= n_kept}
-    hf = json.dumps(config.hf | {family.keys["n_layers"]: n_kept})
-    return replace(config, n_layers=n_kept, n_groups=n_kept, hf_json=hf), kept, splitter

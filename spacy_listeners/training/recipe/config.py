@@ -17,7 +17,7 @@ from ...listeners.component import shared_encoders
 from ...words.factory import LEARNED
 from ..corpora import READER, GoldCorpus
 from .checkpoints import default_checkpoint, fit_vocabulary
-from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings, describe_time
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
 from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
 from .language import blank_for, choose_tokenizer, sample_texts
 from .schedule import fit_schedule, fixed_schedule
@@ -79,6 +79,8 @@ def make_config(
     pace = max((kind.pace for kind in trained.values()), key=PACES.index)
     if not kinds and all(each.is_held for each in further):
         steps = steps or HELD_STEPS
+    if survey and checkpoint:
+        pace = pace.for_corpus(survey.n_words)
     if survey:
         classifies = any(kind.reads_documents for kind in trained.values())
         schedule = fit_schedule(pace, survey, classifies, steps)
@@ -108,10 +110,9 @@ def make_config(
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
-        add_encoder(config, list(kinds), checkpoint, schedule, shared=not source)
+        add_encoder(config, list(kinds), checkpoint, schedule, not source, show)
         if trim_to:
             _add_trimming(config, trim_to, texts)
-        show(describe_time(checkpoint, schedule))
     elif kinds:
         add_copies(config, list(kinds), base, pace, copy)
     if further:

@@ -1,6 +1,6 @@
 """The part of a training config that gives its heads an encoder: a new one, or copies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...encoder.families import FAMILIES
 from ...errors import ListenersError
 from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
 from ...listeners.component import shared_encoders
+from .checkpoints import MULTILINGUAL
 from .schedule import Schedule
 
 ENCODER = "transformer"
@@ -21,12 +22,19 @@ DEFAULT_COPY = "top1"
 LORA_RANK = 8
 TOP_RATE, EMBEDDINGS_SHARE = 7e-4, 0.26
 """Under a parser: the peak rate of a small encoder's top layer, and its embeddings' share of it."""
+PARSER_LAYERS = {MULTILINGUAL: 8}
+"""How many layers a parser keeps, of checkpoints whose top layers were tuned away from syntax."""
 WORDS_PER_SECOND = 700
 """How fast one CPU core trains an encoder of the small width and depth, roughly."""
 
 
 def add_encoder(
-    config: dict[str, Any], heads: Sequence[str], checkpoint: str, schedule: Schedule, shared: bool
+    config: dict[str, Any],
+    heads: Sequence[str],
+    checkpoint: str,
+    schedule: Schedule,
+    shared: bool,
+    show: Callable[[str], None],
 ) -> None:
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
     family, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
@@ -35,13 +43,19 @@ def add_encoder(
 
         import_transformers(family)  # Report a missing package before training does.
     config["paths"]["checkpoint"] = checkpoint
+    parses = any(config["components"][name]["factory"] == "graph_parser" for name in heads)
+    n_kept = PARSER_LAYERS.get(checkpoint) if parses else None
+    if n_kept:
+        show(f"The encoder keeps its lowest {n_kept} of {n_layers} layers, which parse best")
+        n_layers = n_kept
+    show(_describe_time(width, n_layers, schedule))
     encoder = {
         "@architectures": "spacy-listeners.PretrainedTransformer.v1",
         "name": "${paths.checkpoint}",
+        "n_layers": n_kept,
         "learn_rate_factor": schedule.pace.rate_factor(width, n_layers),
         "piece_dropout": schedule.piece_dropout,
     }
-    parses = any(config["components"][name]["factory"] == "graph_parser" for name in heads)
     if parses and width <= SMALL_WIDTH:
         encoder |= _for_small_parser(width, n_layers, schedule)
     if shared:
@@ -53,9 +67,8 @@ def add_encoder(
         model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
 
 
-def describe_time(checkpoint: str, schedule: Schedule) -> str:
+def _describe_time(width: int, n_layers: int, schedule: Schedule) -> str:
     """A line with an estimate of the training time, from the size of the encoder's layers."""
-    _, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
     work = (width / SMALL_WIDTH) ** 2 * n_layers / SMALL_DEPTH
     minutes = schedule.steps * schedule.batch_words * work / WORDS_PER_SECOND / 60
     time = f"{max(minutes, 2):.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
