@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 import spacy
+from spacy.scorer import Scorer
 
 from spacy_listeners.commands.evaluate.report import Candidate, evaluate
 from spacy_listeners.io.options import DEFAULTS
@@ -61,7 +62,9 @@ def scores(pipeline, data):
     report = report_of(pipeline, data, nlp)
     print({key: round(100 * each["value"], 2) for key, each in report["intervals"].items()})
     examples = list(make_corpus(part="dev", train=None, dev=data)(nlp))
-    print_largest_gap("the training log", report["scores"], nlp.evaluate(examples))
+    for example, doc in zip(examples, nlp.pipe(each.x for each in examples), strict=True):
+        example.predicted = doc
+    print_largest_gap("the training log's scorers", report["scores"], Scorer(nlp).score(examples))
     pairs = [(example.reference, example.predicted) for example in examples]
     if report["conll"]:
         predicted = "".join(as_conllu(sentences_of(doc)) for _, doc in pairs)
@@ -69,9 +72,7 @@ def scores(pipeline, data):
         print_largest_gap("udeval", report["conll"], official)
     elif "cats_accuracy" in report["scores"]:
         labels = list(pairs[0][1].cats)
-        by_spacy = spacy.scorer.Scorer.score_cats(
-            examples, "cats", labels=labels, multi_label=False
-        )
+        by_spacy = Scorer.score_cats(examples, "cats", labels=labels, multi_label=False)
         print_largest_gap("spaCy's scorer", report["scores"], by_spacy)
         best = [[max(d.cats, key=d.cats.get) for d in docs] for docs in zip(*pairs, strict=True)]
         theirs = {f"cats_{each}_f": f1_score(*best, average=each) for each in ("micro", "macro")}

@@ -29,6 +29,8 @@ from .common import (
 )
 
 N_LISTED = 3
+IN_CONLL = ("tags", "parts of speech", "morphology", "lemmas", "dependencies", "sentences")
+"""The tasks that the CoNLL metrics cover too. For a treebank, they share one line."""
 
 
 def evaluate(
@@ -94,8 +96,7 @@ def _print(report: dict[str, Any]) -> None:
     from ..commands.evaluate.wording import changes, score_table, thresholds, warnings
 
     print(f"{report['data']}: {report['documents']:,} documents, {report['words']:,} words")
-    # A treebank's other tasks say the same under spaCy's keys, so they get one line.
-    tasks = report["tasks"][:1] if report["conll"] else report["tasks"]
+    tasks = [each for each in report["tasks"] if not (report["conll"] and each["name"] in IN_CONLL)]
     header, *rows = score_table(report, tasks)
     print(table(rows, header=header, divider=True, max_col=40))
     if report["conll"]:
@@ -106,12 +107,13 @@ def _print(report: dict[str, Any]) -> None:
             print(task["name"].capitalize(), *lines, sep="\n  ")
     if report["against"]:
         print(changes(report))
-    for line in warnings(report):
-        say("warn", line)
+    for sentence, labels in warnings(report):
+        say("warn", f"{sentence}: " + ", ".join(f"{label!r:.60} ({n:,})" for label, n in labels))
 
 
 def _details(task: dict[str, Any]) -> Iterator[str]:
-    weakest = [row for row in task["labels"] if row["gold"] and row["f"] < 1][:N_LISTED]
+    known = (row for row in task["labels"] if row["label"] not in task["unknown_labels"])
+    weakest = [row for row in known if row["gold"] and row["f"] < 1][:N_LISTED]
     lists = {
         "Errors": [f"{n:,} {kind}" for kind, n in task["error_kinds"].items()],
         "Weakest F": [f"{r['label']!r} {100 * r['f']:.1f} (of {r['gold']:,})" for r in weakest],

@@ -20,17 +20,19 @@ N_THRESHOLDS = 1000
 class Categories(Task):
     """Scores one classifier, which is ours or spaCy's.
 
+    suffix: Ends the task's and the measure's name, to tell several classifiers apart.
     others: The labels of the pipeline's other classifiers, which are not this one's to find.
     precisions: The precisions to find thresholds for.
     """
 
     def __init__(
-        self, name: str, pipe: Any, others: Collection[str], precisions: Sequence[float]
+        self, suffix: str, pipe: Any, others: Collection[str], precisions: Sequence[float]
     ) -> None:
-        super().__init__(name, set(pipe.labels))
+        super().__init__(f"categories{suffix}", set(pipe.labels))
         self.labels, self.cfg = list(pipe.labels), getattr(pipe, "cfg", {})
         is_stock_multilabel = isinstance(pipe, MultiLabel_TextCategorizer)
         self.multi_label = getattr(pipe, "is_multilabel", is_stock_multilabel)
+        self.measure = ("cats_micro_f" if self.multi_label else "cats_accuracy") + suffix
         self.others, self.precisions = others, precisions
         # An exact area under the ROC curve needs every probability: 5 bytes a document and label.
         self._probabilities, self._truths = array("f"), array("b")
@@ -48,7 +50,7 @@ class Categories(Task):
         self._truths.extend(truths)
         if self.multi_label:
             self.outcomes.update((label, None, "unknown label") for label in unknown)
-            return {"cats_micro_f": self._count_each_label(gold, probabilities, truths)}
+            return {self.measure: self._count_each_label(gold, probabilities, truths)}
 
         best = max(probabilities)
         predicted = self.labels[probabilities.index(best)]
@@ -60,7 +62,7 @@ class Categories(Task):
             outcome = truth, predicted, "wrong label" if 1 in truths else "unknown label"
             sureness = 1 - doc.cats.get(truth, 1)
             self.note_error(gold, (0, len(gold.text)), outcome, sureness, probability=best)
-        return {"cats_accuracy": Counts(truth == predicted, 1, 1)}
+        return {self.measure: Counts(truth == predicted, 1, 1)}
 
     def _count_each_label(self, gold: Gold, probabilities: list, truths: list[int]) -> Counts:
         chosen = choose(numpy.array(probabilities), True, self.cfg) & (numpy.array(truths) >= 0)

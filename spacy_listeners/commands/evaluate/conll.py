@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 from spacy.tokens import Doc
 
@@ -46,7 +47,7 @@ METRICS = {
 ON_CONTENT_WORDS = ("CLAS", "MLAS", "BLEX")
 ROOT, NO_HEAD = -1, -2
 Range = tuple[int, int]
-"""A start and an end, in characters that are not whitespace."""
+"""A start and an end, in decomposed characters that are not whitespace."""
 
 
 class Columns:
@@ -63,7 +64,7 @@ class Columns:
         for sentence in sentences:
             first, offset = end, len(heads)
             for token in sentence.tokens:
-                start, end = end, end + len("".join(token.text.split()))
+                start, end = end, end + len(normalize("NFD", "".join(token.text.split())))
                 self.tokens.append((start, end))
                 self.ranges += [(start, end)] * (token.end - token.start)
                 if token.end - token.start > 1:

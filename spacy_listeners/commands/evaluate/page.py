@@ -27,7 +27,8 @@ STYLE = {
 def render(report: Report) -> str:
     """The page. Jinja escapes all users' text, and the charts hold none."""
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
     )
     environment.filters["percent"] = lambda value: f"{100 * value:.1f}"
     environment.filters["number"] = "{:,}".format

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+from spacy.attrs import IS_SPACE
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training.batchers import minibatch_by_words
@@ -47,7 +48,7 @@ class Candidate:
         docs, seconds = timed_pipe(self.nlp, [self._input(gold) for gold in batch])
         self.seconds += seconds
         if is_first:
-            self.tasks = [Treebank()] * bool(batch[0].sentences) + list(self._tasks(docs))
+            self.tasks = [Treebank()] * batch[0].is_treebank + list(self._tasks(docs))
         pairs = zip(batch, docs, strict=True)
         return docs, [
             {measure: counts for task in self.tasks for measure, counts in task.add(*pair).items()}
@@ -68,9 +69,9 @@ class Candidate:
 
         classifiers = self._pipes("doc.cats")
         for name, pipe in classifiers.items():
-            title = f"categories of {name}" if len(classifiers) > 1 else "categories"
+            suffix = f" of {name}" * (len(classifiers) > 1)
             others = self._labels("doc.cats") - set(pipe.labels)
-            yield Categories(title, pipe, others, self.precisions)
+            yield Categories(suffix, pipe, others, self.precisions)
         if sets("ENT_IOB") or self._pipes("doc.ents"):
             yield Entities("entities", "ents", self._labels("doc.ents"))
         for key in sorted({key for doc in docs for key in doc.spans}):
@@ -163,7 +164,7 @@ def evaluate(
             for i, gold in enumerate(batch) if changes else ():
                 changes.add(gold, [side[i] for side in docs], [side[i] for side in counts])
             n_documents += len(batch)
-            n_words += (size := sum(len(gold.doc) for gold in batch))
+            n_words += (size := sum(gold.doc.count_by(IS_SPACE).get(0, 0) for gold in batch))
             progress.update(size)
     if not n_documents:
         raise ListenersError(f"{data} holds no documents. Check the path.")
@@ -186,12 +187,15 @@ def evaluate(
 
 
 def _read(data: Path, nlp: Language, options: ReadOptions, show: Show) -> Iterator[Gold]:
-    """The documents that training scores on. Those of treebanks come with their sentences."""
+    """The documents that training scores on. Those of CoNLL files come with their sentences."""
     sources = find_sources(data, options, labelled=True)
     files = [ConllFile(s.file, s.encoding, s.options) for s in sources if s.kind == "conll"]
-    if sum(file.is_treebank for file in files) < len(sources):
+    if len(files) < len(sources):
         yield from (Gold(*each) for each in stream_gold(data, nlp, options, show))
         return
+    is_treebank = all(file.is_treebank for file in files)
     for source, file in zip(sources, files, strict=True):
-        for sentences in file.documents():
-            yield Gold(source.place(sentences[0].line), make_doc(sentences, nlp.vocab), sentences)
+        if show:
+            show(f"{source.file}: {file.columns}")
+        for group in file.documents():
+            yield Gold(source.place(group[0].line), make_doc(group, nlp.vocab), group, is_treebank)

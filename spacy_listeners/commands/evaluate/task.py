@@ -24,11 +24,12 @@ RIGHT = "right"
 
 @dataclass
 class Gold:
-    """A gold document. `sentences` are its syntactic words, if it is from a CoNLL-U file."""
+    """A gold document. `sentences` are its syntactic words, if it is from a CoNLL file."""
 
     place: str
     doc: Doc
     sentences: Sequence[Sentence] = ()
+    is_treebank: bool = False
 
     @cached_property
     def text(self) -> str:
@@ -40,8 +41,9 @@ class Gold:
         places, end, file = [], 0, self.place.rpartition(",")[0]
         for sentence in self.sentences:
             for token in sentence.tokens:
-                start = self.text.index(token.text, end)
-                end = start + len(token.text)
+                while self.text[end : end + 1].isspace():
+                    end += 1
+                start, end = end, end + len(token.text)
                 for word in sentence.words[token.start : token.end]:
                     places.append((start, end, f"{file}, line {word.line}"))
         return places

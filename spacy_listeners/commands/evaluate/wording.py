@@ -78,20 +78,17 @@ def thresholds(task: Report) -> Iterator[str]:
             yield f"{goal}, no threshold is enough"
 
 
-def warnings(report: Report) -> Iterator[str]:
-    """The file's labels that a pipeline doesn't know."""
+def warnings(report: Report) -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    """The file's labels that a pipeline doesn't know: a sentence, and labels with their counts."""
+    found = []
     for task in report["tasks"]:
-        if unknown := task["unknown_labels"]:
-            effect = "are left out" if task.get("multi_label") else "count as errors"
-            yield (
-                f"Of the file's {task['name']}, {sum(unknown.values()):,} have labels that the "
-                f"pipeline doesn't know, and {effect}: {_named(unknown)}"
-            )
+        effect = "are left out" if task.get("multi_label") else "count as errors"
+        found.append((f"Unknown labels {effect} in the {task['name']}", task["unknown_labels"]))
     for side in filter(None, [report, report["against"]]):
         for name, unknown in side["not_scored"].items():
-            yield f"The {name} are not scored: {side['pipeline']} knows none of {_named(unknown)}"
-
-
-def _named(counts: dict[str, int]) -> str:
-    named = [f"{label!r:.60} ({n:,})" for label, n in list(counts.items())[:N_NAMED]]
-    return ", ".join(named) + f" and {len(counts) - N_NAMED:,} more" * (len(counts) > N_NAMED)
+            found.append((f"{side['pipeline']} knows no label of the {name}", unknown))
+    for sentence, counts in found:
+        if counts:
+            cut = f". The commonest {N_NAMED} of {len(counts):,}" * (len(counts) > N_NAMED)
+            total = sum(counts.values())
+            yield f"{sentence} ({total:,} in all){cut}", list(counts.items())[:N_NAMED]

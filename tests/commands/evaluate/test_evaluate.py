@@ -157,7 +157,7 @@ def test_a_threshold_turns_unknown_labels_away():
     rows = [("cat 0.9", "cat")] * 7 + [("dog 0.6", "cat")] + [("cat 0.5", "bird")] * 2
     screen, report = evaluate(write_rows(rows), "--target-precision", 0.98)
     assert report["scores"]["cats_accuracy"] == 0.7
-    assert "count as errors: 'bird' (2)" in screen
+    assert "count as errors in the categories (2 in all): 'bird' (2)" in screen
     assert "For 98% precision, threshold = 0.601: 100.0% right, 70.0% of texts answered" in screen
     assert "As the pipeline is set, threshold = 0.55: 87.5% right, 80.0% of texts" in screen
     error = report["tasks"][0]["calibration"]["error"]
@@ -172,7 +172,21 @@ def test_several_labels_are_each_missed_or_spurious():
     assert found == [("missed", "dog"), ("missed", "dog"), ("spurious", "fish")]
     assert report["intervals"]["cats_micro_f"]["value"] == pytest.approx(4 / 7)
     assert report["scores"]["cats_micro_f"] == pytest.approx(4 / 7)
-    assert "are left out: 'bird' (1)" in screen
+    assert "are left out in the categories (1 in all): 'bird' (1)" in screen
+
+
+def test_each_classifier_is_scored_on_its_own_labels():
+    nlp = spacy.blank("xx")
+    nlp.add_pipe("dictated")
+    second = nlp.add_pipe("textcat")
+    for label in ("good", "bad"):
+        second.add_label(label)
+    nlp.initialize()
+    nlp.to_disk("model")
+    report = evaluate(write_rows([("cat 0.9", "cat")] * 3 + [("dog 0.9", "bird")]))[1]
+    assert report["intervals"].keys() == {"cats_accuracy of dictated"}
+    assert report["intervals"]["cats_accuracy of dictated"]["value"] == 0.75
+    assert report["scores"]["cats_accuracy"] == 0.75
 
 
 RULES = [("Ada", "PER"), ("York", "LOC"), ("Acme", "PER"), ("sun", "LOC")]
@@ -194,10 +208,10 @@ def test_entity_errors_are_sorted_into_four_kinds():
     Path("gold.conll").write_text(COLUMNS)
     report = evaluate("gold.conll")[1]
     assert {e["kind"]: (e["text"], e["place"]) for e in report["errors"]} == {
-        "wrong boundary": ("New York", "gold.conll, line 1"),
+        "wrong boundary": ("New York", "gold.conll, line 3"),
         "wrong label": ("Acme", "gold.conll, line 6"),
-        "missed": ("Bob", "gold.conll, line 6"),
-        "spurious": ("sun", "gold.conll, line 6"),
+        "missed": ("Bob", "gold.conll, line 8"),
+        "spurious": ("sun", "gold.conll, line 10"),
     }
     assert report["scores"]["ents_f"] == pytest.approx(0.25)
     assert report["tasks"][0]["unknown_labels"] == {"ORG": 1}
@@ -214,7 +228,7 @@ def test_a_treebanks_errors_have_their_words_lines(bert):
     missed = [(e["text"], e["place"]) for e in report["errors"] if e["kind"] == "missed word"]
     assert missed == [("du", "gold.conllu, line 4"), ("du", "gold.conllu, line 5")]
     assert report["conll"]["Tokens"] == 1 and report["conll"]["Words"] == pytest.approx(4 / 7)
-    assert report["conll"]["UPOS"] is None and "UPOS" not in screen
+    assert report["conll"]["UPOS"] is None and "\nUPOS" not in screen and "\nLAS" in screen
 
 
 @pytest.mark.parametrize(
