@@ -33,7 +33,7 @@ def round_to_int8(nlp: Language) -> None:
             if contents := engine.contents():
                 engine.restore(in_int8(contents))
     for _, pipe in nlp.components:
-        dense.round_to_int8(nodes_of(pipe))
+        dense.store_in("int8", nodes_of(pipe))
 
 
 def write_compact(nlp: Language, folder: Path) -> None:

@@ -25,8 +25,8 @@ class Head(TrainablePipe):
     """A component with a listener in its model.
 
     This class skips documents without the head's annotation, takes new labels, calibrates scores
-    and checks the version of what it loads. A subclass writes spaCy's `predict`, `set_annotations`
-    and `get_loss`, and `is_annotated`. With labels it writes `labels_in`, and with scores `judge`.
+    and checks the version of what it loads. A subclass defines spaCy's `predict`, `set_annotations`
+    and `get_loss`, and `is_annotated`. Labels need `labels_in` too, and scores `judge`.
     """
 
     FORMAT = 1
@@ -34,9 +34,9 @@ class Head(TrainablePipe):
     OUTPUTS = "labels"
     """The key in `cfg` of the list that names the model's outputs."""
     needs_calibration = False
-    """Whether it has learned since its temperature was fitted. `nlp.evaluate` then fits that."""
+    """Whether the head has learned since its last calibration. `nlp.evaluate` then calibrates."""
     keeps_temperature = False
-    """For a training whose development set lacks some of the head's labels."""
+    """Whether to skip calibration, as when the development set lacks some of the head's labels."""
 
     def __init__(
         self, vocab: Vocab, model: Model, name: str, scorer: Callable | None = None, **cfg: Any
@@ -53,11 +53,11 @@ class Head(TrainablePipe):
 
     @property
     def temperature(self) -> float:
-        """What divides the logits before they become scores. Calibration fits it."""
+        """The number that divides the logits before they become scores. Calibration fits it."""
         return self.cfg.get("temperature", 1.0)
 
     def pipe(self, stream: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
-        """Predict in parts whose scores stay in the cache, however large `batch_size` is."""
+        """Predict about `PART_TOKENS` at a time, so that their scores fit in the CPU's cache."""
         for batch in minibatch(stream, batch_size):
             start = n_tokens = 0
             for end, doc in enumerate(batch, 1):

@@ -9,9 +9,9 @@ Judge = Callable[[float], tuple[NDArray, NDArray]]
 """For a temperature: the scores that a head gives on some examples, and whether each is right."""
 
 MOST_TOKENS = 30_000
-"""One number needs no more evidence than this, however large the development set is."""
+"""About how many tokens of a development set are used. That is enough to fit one number."""
 PRIOR = 2.0
-"""The loss of doubling or halving the temperature. It keeps a few examples from moving it far."""
+"""The loss of doubling or halving the temperature. So a few examples cannot move the fit far."""
 
 
 def fit_temperature(judge: Judge) -> float:

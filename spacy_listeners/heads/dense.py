@@ -1,27 +1,36 @@
 """The one kind of layer that our token heads are made of.
 
 For each row it gives `W @ [normalized vector, relu(sum of table rows)] + b`. The table rows come
-from its own table `E`, and from any others that the caller brings. It trains on Thinc's ops, and
-beside a native encoder it predicts in C, in that encoder's precision.
+from its own table `E`, and from any others that the caller brings. The layer trains on Thinc's
+ops. If the head's encoder predicts in C, so does the layer, in the same precision.
 """
 
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 import numpy
 from numpy.typing import NDArray
-from thinc.api import Model, glorot_uniform_init
+from thinc.api import Model, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
-from ..encoder.weights.quantized import quantize_rows
+from ..encoder.weights.quantized import dequantize, quantize
+from ..encoder.weights.weight import Weight
 from ..listeners.layers.find import listeners_of
 from ..native import heads as native
 from ..native.extension import KERNELS
-from ..native.structs import Linear
 
 EPSILON = 1e-5
+PARAMETERS = {
+    "W": "W.weight",
+    "b": "b",
+    "E": "E.weight",
+    "W_scales": "W.scales",
+    "E_scales": "E.scales",
+}
+"""For each parameter, the name of its `Weight`, by which the encoder's int8 functions know it."""
 
 
 class Inputs(NamedTuple):
@@ -36,14 +45,14 @@ class Inputs(NamedTuple):
 
 
 def dense(n_rows: int | None, width: int, n_outputs: int | None = None) -> Model[Inputs, Floats2d]:
-    """Its backprop gives the gradient of the vectors, `[n, width]`, and of each lookup's table."""
+    """A layer whose backprop gives the gradients of the vectors and of each lookup's table."""
     return Model(
         "dense",
         forward,
         init=init,
         dims={"nO": n_outputs, "nI": None, "n_rows": n_rows, "width": width},
-        params=dict.fromkeys(("W", "b", "E", "W_scales", "E_scales")),
-        attrs={"dropout_rate": 0.0, "prepared": _Prepared()},
+        params=dict.fromkeys(PARAMETERS),
+        attrs={"dropout_rate": 0.0, "prepared": _WeightCache()},
     )
 
 
@@ -59,7 +68,10 @@ def forward(model: Model, inputs: Inputs, is_train: bool) -> tuple[Floats2d, Cal
     if inputs.native and not is_train:
         return _predict_natively(model, inputs), lambda _: None
     ops: Any = model.ops
-    W, E = _in_fp32(model, "W"), _in_fp32(model, "E")
+    W: Any
+    W, E = map(model.get_param, "WE")
+    if model.has_param("W_scales"):
+        W, E = (ops.asarray(_weights(model, "fp32")[PARAMETERS[name]].array) for name in "WE")
     lookups = [(E, inputs.ids), *inputs.lookups]
     lookups = [(table, ops.asarray2i(ids.astype("int32"))) for table, ids in lookups]
     sums: Any = sum(table[column] for table, ids in lookups for column in ids.T)
@@ -89,7 +101,7 @@ def forward(model: Model, inputs: Inputs, is_train: bool) -> tuple[Floats2d, Cal
 
 
 def product(a: Any, b: Any) -> Any:
-    """`a @ b`. Thinc's BLAS is several times slower, and numpy's threads would fight torch's."""
+    """`a @ b`, on torch if that is loaded: numpy's threads would compete with torch's."""
     torch = sys.modules.get("torch")
     if torch and isinstance(a, numpy.ndarray):
         return (torch.from_numpy(a) @ torch.from_numpy(b)).numpy()
@@ -116,64 +128,49 @@ def native_way(tok2vec: Model) -> tuple[str, str] | None:
     return next(((each.kernel, each.precision) for each in encoders if each.kernel), None)
 
 
-def round_to_int8(layers: Sequence[Model]) -> None:
-    """Keep only the int8 form of the matrices in those of the layers that are dense."""
-    for layer in layers:
-        for name in "WE" if layer.name == "dense" else ():
-            values, scales = _in_int8(layer, name)
-            layer.set_param(name, layer.ops.xp.asarray(values))
-            layer.set_param(f"{name}_scales", layer.ops.xp.asarray(scales))
-
-
-def widen_to_fp32(layers: Sequence[Model]) -> None:
-    """Undo `round_to_int8`, but for its rounding, so that the layers can learn again."""
-    for layer in layers:
-        for name in "WE" if layer.name == "dense" else ():
-            layer.set_param(name, _in_fp32(layer, name))
-            layer.set_param(f"{name}_scales", None)
-
-
-def _in_fp32(layer: Model, name: str) -> Any:
-    values: Any = layer.get_param(name)
-    if layer.has_param(f"{name}_scales"):
-        scales: Any = layer.get_param(f"{name}_scales")
-        return values * scales[:, None]
-    return values
-
-
-def _in_int8(layer: Model, name: str) -> tuple[NDArray, NDArray]:
-    values = layer.ops.to_numpy(layer.get_param(name))
-    if layer.has_param(f"{name}_scales"):
-        return values, layer.ops.to_numpy(layer.get_param(f"{name}_scales"))
-    return quantize_rows(values)
+def store_in(precision: str, layers: Sequence[Model]) -> None:
+    """Keep the matrices of any dense layers only in "int8", or in "fp32" so that they can learn."""
+    for layer in (each for each in layers if each.name == "dense"):
+        weights = _weights(layer, precision)
+        for name, key in PARAMETERS.items():
+            layer.set_param(
+                name, layer.ops.xp.array(weights[key].array) if key in weights else None
+            )
 
 
 @dataclass
-class _Prepared:
-    """A layer's weights as the kernel takes them. It is neither saved nor copied."""
+class _WeightCache:
+    """A layer's parameters as `Weight`s, by precision. This cache is neither saved nor copied."""
 
-    entry: tuple[object, Linear, NDArray] | None = None
+    arrays: list[Any] = field(default_factory=list)
+    bias: bytes = b""
+    weights: dict[str, dict[str, Weight]] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple:
-        return _Prepared, ()
+        return _WeightCache, ()
+
+
+def _weights(layer: Model, precision: str) -> dict[str, Weight]:
+    """The layer's current parameters in "int8" or "fp32", under the names in `PARAMETERS`."""
+    arrays = {key: layer.get_param(n) for n, key in PARAMETERS.items() if layer.has_param(n)}
+    # Thinc's optimizer overwrites the arrays in place. The small bias shows that it has done so.
+    cache, bias = layer.attrs["prepared"], to_numpy(arrays["b"]).tobytes()
+    if cache.bias != bias or not all(map(operator.is_, cache.arrays, arrays.values())):
+        cache = layer.attrs["prepared"] = _WeightCache(list(arrays.values()), bias)
+    if precision not in cache.weights:
+        stored = {key: Weight(to_numpy(array)) for key, array in arrays.items()}
+        cache.weights[precision] = quantize(stored) if precision == "int8" else dequantize(stored)
+    return cache.weights[precision]
 
 
 def _predict_natively(layer: Model, inputs: Inputs) -> Floats2d:
-    ops: Any = layer.ops
     kernel_name, precision = cast(tuple, inputs.native)
-    kernel, bias = KERNELS[kernel_name], ops.to_numpy(layer.get_param("b"))
-    # An optimizer writes in place, and moves the bias in every step.
-    key = kernel, precision, id(layer.get_param("W")), bias.tobytes()
-    entry = layer.attrs["prepared"].entry
-    if entry is None or entry[0] != key:
-        if precision == "int8":
-            (values, scales), (table, table_scales) = _in_int8(layer, "W"), _in_int8(layer, "E")
-            linear = native.make_linear(kernel, bias, values, scales)
-            table = table * table_scales[:, None]
-        else:
-            linear = native.make_linear(kernel, bias, ops.to_numpy(_in_fp32(layer, "W")))
-            table = ops.to_numpy(_in_fp32(layer, "E"))
-        entry = layer.attrs["prepared"].entry = key, linear, table
-    lookups = [(entry[2], inputs.ids), *((ops.to_numpy(t), ids) for t, ids in inputs.lookups)]
-    vectors = list(map(ops.to_numpy, inputs.vectors))
-    return ops.asarray(native.run_dense(kernel, entry[1], vectors, lookups, EPSILON))
+    kernel, weights = KERNELS[kernel_name], _weights(layer, precision)
+    matrix = [weights[key].array for key in ("b", "W.weight", "W.scales") if key in weights]
+    linear, table = weights["W.weight"].prepared(
+        kernel_name,
+        lambda: (native.make_linear(kernel, *matrix), dequantize(weights)["E.weight"].array),
+    )
+    lookups = [(table, inputs.ids), *((to_numpy(each), ids) for each, ids in inputs.lookups)]
+    vectors = list(map(to_numpy, inputs.vectors))
+    return layer.ops.asarray2f(native.run_dense(kernel, linear, vectors, lookups, EPSILON))

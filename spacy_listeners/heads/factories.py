@@ -1,4 +1,4 @@
-"""Our heads' factories. spaCy imports this for every pipeline, so it stays light."""
+"""Our heads' factories. spaCy imports this for every pipeline, so imports here stay light."""
 
 from collections.abc import Callable
 from typing import Any
@@ -47,7 +47,7 @@ def make_entity_tagger(
 )
 def make_text_embedder(nlp: Language, name: str, model: Model) -> Any:
     """A component that sets `doc.vector` from the whole text, as a sentence model does."""
-    from .text_embedder.component import TextEmbedder
+    from .text_embedder import TextEmbedder
 
     return TextEmbedder(nlp.vocab, model, name)
 

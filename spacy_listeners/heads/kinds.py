@@ -1,6 +1,6 @@
 """One table of what is known of each kind of head, spaCy's own included.
 
-`init`, `distill` and `export` read it, and know no head by name.
+`init`, `distill` and `export` read this table, so they need no code for particular heads.
 """
 
 from collections.abc import Callable
@@ -23,10 +23,10 @@ class Pace:
 
     heads_rate: float
     encoder_rate: float
-    """For a small encoder. Larger ones need less."""
+    """The rate for a small encoder. `rate_factor` lowers it for larger ones."""
     epochs: int
     piece_dropout: float = 0.0
-    """For a schedule that sees its corpus often enough to learn it by heart."""
+    """The share of pieces to mask, if the schedule is long enough to memorize its corpus."""
     suits_any_depth: bool = False
     """Whether a deep encoder takes the full rate. A teacher's vectors keep a student stable."""
     fewest_words: int = 0
@@ -86,25 +86,25 @@ class Kind:
     """A kind of head. Its scores are the `default_score_weights` of its factory."""
 
     name: str
-    """What `init --pipeline` calls it, and so its component."""
+    """The head's name in `init --pipeline`, which also names its component."""
     needs: str | None
-    """The key in `ANNOTATIONS` of what it learns from. `init` writes no head that has none."""
+    """The key in `ANNOTATIONS` of what the head learns from. `init` omits a head without one."""
     pace: Pace = TOKEN_PACE
     config: dict[str, Any] = field(default_factory=dict)
-    """What differs from its factory's defaults. Its `factory` is its name, unless this has one."""
+    """Settings that differ from the factory's defaults. `factory` defaults to the head's name."""
     grad_factor: float = 1.0
-    """How much say it has in what the encoder learns, beside the other heads."""
+    """The weight of this head's gradient in the encoder, relative to other heads'."""
     has_labels: bool = True
-    """Whether its labels are the values of its annotation, which a lemmatizer's are not."""
+    """Whether the head's labels are the annotation's own values. A lemmatizer's are edits."""
     exports_with: str | None = None
-    """The architecture with which it has an equal in Hugging Face's libraries."""
+    """The architecture that the head must have to be exported as a Hugging Face model."""
 
     @property
     def factory(self) -> str:
         return self.config.get("factory", self.name)
 
     def block(self) -> dict[str, Any]:
-        """Its block in a config, with a listener."""
+        """The head's block in a config, with a listener."""
         rows = "Document" if self.reads_documents else "LastLayer"
         listener = {
             "@architectures": f"spacy-listeners.{rows}Listener.v1",
@@ -115,7 +115,7 @@ class Kind:
 
     @property
     def reads_documents(self) -> bool:
-        """Whether it takes one vector for each document, and not one for each token."""
+        """Whether the head takes one vector for each document, and not one for each token."""
         return self.needs == "cats"
 
     @property

@@ -12,8 +12,8 @@ from ..words.alignment import UNKNOWN
 Aim = Callable[[Any, Any], Any]
 """For a head's probabilities and the truths, `[rows, labels]` each: the targets to learn.
 
-A head calls it for each kind of choice, in an order that depends only on the examples.
-Distillation uses that to put a teacher's probabilities in place of the truths.
+A head calls its `Aim` for each kind of choice, in an order that depends only on the examples.
+Distillation uses an `Aim` to put a teacher's probabilities in place of the truths.
 """
 
 
@@ -40,7 +40,7 @@ def cross_entropy(probabilities: Any, labels: NDArray, aim: Aim) -> tuple[float,
 def cross_entropy_by_document(
     probabilities: Sequence[Any], labels: NDArray, aim: Aim
 ) -> tuple[float, list[Any]]:
-    """The same with an array for each document. `labels` are those of all their rows."""
+    """`cross_entropy` with an array for each document. `labels` are those of all their rows."""
     xp = get_array_module(probabilities[0])
     loss, gradient = cross_entropy(xp.concatenate(probabilities), labels, aim)
     return loss, xp.split(gradient, numpy.cumsum(list(map(len, probabilities)))[:-1].tolist())

@@ -7,7 +7,7 @@ from thinc.api import Model
 from ..encoder.encoder import only_int8
 
 NEW_LABEL_BIAS = -5.0
-"""A label that is added after training starts as unlikely, but near enough to be learned."""
+"""A label that is added after training starts with this bias: unlikely, but quick to learn."""
 
 
 def output_layer(model: Model) -> Any:
@@ -23,7 +23,7 @@ def grow_outputs(model: Model, n_outputs: int) -> Model:
     if old.get_param("W").dtype == "int8":
         raise only_int8("add labels to its heads")
     n_new, xp = n_outputs - old.get_dim("nO"), old.ops.xp
-    new = old.copy()  # It has a new id, so an optimizer applies no moments of the old shape to it.
+    new = old.copy()  # The copy has a new id, so an optimizer won't apply moments of the old shape.
     model.replace_node(old, new)
     parameters = {name: new.get_param(name) for name in new.param_names if new.has_param(name)}
     for name in parameters:

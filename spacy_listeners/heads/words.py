@@ -25,12 +25,12 @@ ENDINGS = 1, 2, 4, 5, 6
 
 
 class Words:
-    """Tokens are numbered through all documents. `attributes` are spaCy's, such as `TAG`."""
+    """All documents' tokens, numbered from 0. `attributes` are those to read, such as `TAG`."""
 
     def __init__(self, docs: Sequence[Doc], *attributes: int) -> None:
         self.docs = docs
         self.bounds = [0, *accumulate(map(len, docs))]
-        """Each document's first token, and then the number of tokens."""
+        """The number of each document's first token, followed by the total number of tokens."""
         names = [IS_SPACE, SPACY, *attributes]
         arrays = [numpy.zeros((0, len(names)), "uint64"), *(doc.to_array(names) for doc in docs)]
         is_space, has_space, *self.columns = numpy.concatenate(arrays).T
@@ -38,7 +38,7 @@ class Words:
         self.owners = numpy.arange(len(docs)).repeat(numpy.diff(self.bounds))
         """Each token's document."""
         self.rows = (is_space == 0).nonzero()[0]
-        """Each word's token."""
+        """The token number of each word."""
         self.gaps = self._gaps(is_space, has_space)
         """What comes before each word."""
 
@@ -62,7 +62,7 @@ class Words:
     def sentence_starts(self, marks: NDArray, odds: NDArray) -> tuple[NDArray, NDArray]:
         """Whether each token starts a sentence, and whether each word is free to start one.
 
-        marks: Each token's `SENT_START`. Those that are set hold.
+        marks: Each token's `SENT_START`. Marks that are set are kept.
         odds: Each word's log-odds of starting a sentence.
         """
         starts = (marks == 1) | changes(self.owners)

@@ -9,8 +9,8 @@ import numpy
 from numpy.typing import NDArray
 
 from ..encoder.config import EncoderConfig
+from ..heads.document_network import ACTIVATIONS, NORM_EPS
 from ..heads.entity_tagger.tag_set import OUTSIDE, SCHEMES
-from ..heads.text_classifier.model import ACTIVATIONS, NORM_EPS
 from .hub_head import HubHead, HubLinear, Task, Unfit, listener_block, name_linear, take_linear
 
 

@@ -14,7 +14,7 @@ ROWS_PER_THREAD = 200
 """Fewer rows than this are not worth starting a thread."""
 
 Lookup = tuple[NDArray, NDArray]
-"""A table `[rows, width]`, and for each of n rows the ids of those that it takes, `[n, k]`."""
+"""A table `[rows, width]`, and for each of n rows the k table rows that it adds up, `[n, k]`."""
 
 
 def make_linear(
@@ -38,7 +38,7 @@ def run_dense(
     lookups: Sequence[Lookup],
     epsilon: float,
 ) -> NDArray:
-    """`[n, outputs]`, as `heads/dense.py` describes. `vectors` have n rows in all, or are none."""
+    """`[n, outputs]`, as `heads/dense.py` describes. `vectors` is empty or has n rows in all."""
     width = vectors[0].shape[1] if vectors else 0
     terms = numpy.hstack([_addresses(*each, linear.n_inputs - width) for each in lookups])
     n_rows, n_threads, block = len(terms), _n_threads(len(terms)), CONSTANTS["DENSE_ROWS"]
@@ -111,7 +111,7 @@ def _n_threads(n_rows: int) -> int:
 
 
 def _address(table: NDArray, width: int) -> int:
-    """Where a table starts, if each of its rows is `width` floats in a row."""
+    """The address of a table, after checking that each row is `width` adjacent floats."""
     is_packed = not table.size or table.strides[1] == 4 or width == 1
     _check(table.dtype == numpy.float32 and table.shape[1] == width and is_packed)
     return table.ctypes.data

@@ -15,10 +15,10 @@ from thinc.api import to_numpy
 
 from ..errors import ListenersError
 from ..heads.base import Head
+from ..heads.document_network import ACTIVATIONS
 from ..heads.entity_tagger.tag_set import OUTSIDE
 from ..heads.kinds import ANNOTATIONS, Kind, kind_of
 from ..heads.outputs import output_layer
-from ..heads.text_classifier.model import ACTIVATIONS
 from ..listeners.component import shared_encoders
 from ..listeners.configure import configure_components
 from ..listeners.layers.find import listening

@@ -79,7 +79,7 @@ class Student:
             model.initialize()
             link_of(model).state_id = None  # It is to follow the encoder, and needs no copy.
         for head in {socket.head for socket in self.sockets}:
-            dense.widen_to_fp32(nodes_of(nlp.get_pipe(head)))
+            dense.store_in("fp32", nodes_of(nlp.get_pipe(head)))
         self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
         """The heads that learn in the second phase. Any other reads what its imitator learned."""
         self.mentors = {

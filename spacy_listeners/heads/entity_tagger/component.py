@@ -24,7 +24,7 @@ from ..losses import Aim, at_truths, cross_entropy_by_document
 from ..outputs import output_layer
 from .pooling import share_classifier
 from .tag_set import OUTSIDE, TagSet, get_scheme
-from .tokens import IOB_OUTSIDE, Tokens
+from .tokens import IOB_OUTSIDE, EntityTokens
 
 OUTSIDE_ODDS = 10
 """About how many tokens are outside entities for each one inside, in most corpora."""
@@ -57,7 +57,7 @@ class EntityTagger(Head):
 
     @property
     def tags(self) -> tuple[str, ...]:
-        """The tag of each of the model's outputs, such as `O` and `B-PERSON`."""
+        """The tag for each of the model's outputs, such as `O` and `B-PERSON`."""
         return tuple(self.outputs)
 
     @property
@@ -85,7 +85,7 @@ class EntityTagger(Head):
     ) -> None:
         """labels: The tags, in the order of the model's outputs. By default the examples say."""
         if labels is not None:
-            _make_tag_set(tuple(labels), self.cfg["scheme"])  # This checks them.
+            _make_tag_set(tuple(labels), self.cfg["scheme"])  # This raises if a tag is wrong.
         super().initialize(get_examples, nlp=nlp, labels=labels)
         self._start_output(output_layer(self.model))
         self.share_classifier()
@@ -95,14 +95,14 @@ class EntityTagger(Head):
         self.share_classifier()
 
     def share_classifier(self) -> None:
-        """Call this when the output layer has changed, since a `reduce_marked` pooling uses it."""
+        """Update the copy of the output layer that a `reduce_marked` pooling keeps."""
         share_classifier(self.model, self._tag_set.index[OUTSIDE])
 
     def _start_output(self, layer: Model) -> None:
         """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
 
-        From zeros, the first steps only learn that most tokens are `O`. They move all other tags
-        alike, and it then takes hundreds of steps to tell those apart.
+        From zeros, the first steps only learn that most tokens are `O`. Those steps move all other
+        tags alike, and hundreds more are then needed to tell the tags apart.
         """
         bias = layer.ops.alloc1f(len(self.tags))
         bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
@@ -128,7 +128,7 @@ class EntityTagger(Head):
     def set_annotations(self, docs: Sequence[Doc], probabilities: Sequence[NDArray]) -> None:
         """Add entities among the tokens that are neither in an entity already nor blocked."""
         if any(map(len, docs)):
-            tokens = Tokens(docs)
+            tokens = EntityTokens(docs)
             rows = numpy.concatenate(probabilities)[tokens.tagged]
             tokens.add_entities(self._tag_set.decode(rows, tokens.breaks))
 
@@ -148,14 +148,16 @@ class EntityTagger(Head):
         return cross_entropy_by_document(scores, truths, aim)
 
     def judge(self, examples: list[Example]) -> Judge:
-        """An entity is right if the reference has it too. One among unknown tags doesn't count."""
+        """An entity is right if the reference has it. Those on unannotated tokens don't count."""
         docs = [example.predicted for example in examples]
-        tokens = Tokens(docs)
+        tokens = EntityTokens(docs)
         found = numpy.concatenate(self.predict(docs))[tokens.tagged]
         truths = numpy.concatenate([self._truths(each, strict=False) for each in examples])
         truths = truths[tokens.tagged]
         tags = numpy.where(truths == UNKNOWN, self.tags.index(OUTSIDE), truths)
-        gold = self._tag_set.decode(numpy.eye(len(self.tags))[tags], tokens.breaks)
+        gold = self._tag_set.decode(
+            1.0 * (tags[:, None] == numpy.arange(len(self.tags))), tokens.breaks
+        )
         right = set(zip(gold.firsts, gold.lasts, gold.labels, strict=True))
         fitted = self.temperature
 
@@ -176,7 +178,7 @@ class EntityTagger(Head):
         truths = numpy.full(len(doc), UNKNOWN)
         if not len(doc):
             return truths
-        alignment, tagged = align(example), Tokens([doc]).tagged
+        alignment, tagged = align(example), EntityTokens([doc]).tagged
         first, last = alignment.first[tagged], alignment.last[tagged]
         n_others = numpy.append(0, (example.reference.to_array(ENT_IOB) != IOB_OUTSIDE).cumsum())
         truths[tagged[n_others[first] == n_others[last + 1]]] = index[OUTSIDE]

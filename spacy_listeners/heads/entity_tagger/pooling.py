@@ -1,4 +1,4 @@
-"""Choosing the piece that speaks for a token, for a model that was trained to tag pieces.
+"""Choosing the piece whose vector a token gets, for a model that was trained to tag pieces.
 
 spaCy keeps "@Maria" and "town(Berlin" whole, and such a model finds the name in a later piece.
 """
@@ -15,7 +15,7 @@ NAME = "reduce_marked"
 def reduce_marked() -> Model[Ragged, Floats2d]:
     """From `[pieces, width]` to `[tokens, width]`: each token's first piece whose tag isn't `O`.
 
-    If there is none, or `share_classifier` hasn't been called, it is the token's first piece.
+    A token gets its first piece if all are `O`, or if `share_classifier` hasn't been called.
     """
     return Model(NAME, forward, attrs={"classifier": {}})
 
@@ -23,7 +23,7 @@ def reduce_marked() -> Model[Ragged, Floats2d]:
 def share_classifier(tagger: Model, outside: int) -> None:
     """Give the pooling in a tagger's model the output layer's weights, as they are now.
 
-    It gets a copy, since replacing a listener would cut any tie to a layer outside that listener.
+    The pooling gets a copy: replacing a listener would break a reference to a layer outside it.
 
     outside: Which of the outputs is `O`.
     """

@@ -1,4 +1,4 @@
-"""Between entities and a tag for each token, such as `B-PERSON`."""
+"""Converting between entities and a tag for each token, such as `B-PERSON`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ...errors import ListenersError
 
 OUTSIDE = "O"
 SURELY_OUTSIDE = 0.999
-"""A token whose probability of `O` is above this is `O`. That leaves only short runs to search."""
+"""A token whose probability of `O` is above this gets `O`, so only short runs are searched."""
 
 
 class Scheme(NamedTuple):
@@ -21,7 +21,7 @@ class Scheme(NamedTuple):
     last: str
     only: str
     strict: bool = True
-    """If not, any tag may start or end an entity, so that each token keeps its own best tag."""
+    """Whether tags must come in a valid order. If false, each token keeps its own best tag."""
 
     def tags_for(self, label: str, length: int) -> list[str]:
         """The tags of an entity of `length` tokens."""
@@ -75,23 +75,32 @@ class TagSet:
         self._outside = self.index[OUTSIDE]
         self._labels = labels = numpy.array([tag[2:] for tag in tags], object)
         prefixes = numpy.array([tag[0] for tag in tags])
-        self._joins = (
-            numpy.isin(prefixes, [scheme.first, scheme.inner])[:, None]
-            & numpy.isin(prefixes, [scheme.inner, scheme.last])
-            & (labels[:, None] == labels)
-        )
-        """`[a, b]`: whether the tag `b` continues the entity of the tag `a`."""
-        may_end = numpy.isin(prefixes, [OUTSIDE, scheme.last, scheme.only]) | (not scheme.strict)
-        may_start = numpy.isin(prefixes, [OUTSIDE, scheme.first, scheme.only]) | (not scheme.strict)
-        self._may_follow = self._joins | (may_end[:, None] & may_start)
-        self._enders = may_end.nonzero()[0]
-        # A tag has at most three ways in, so the search is linear in the number of tags. Two
-        # columns after the tags' own stand for "any tag that may end an entity" and "no way".
-        self._ended, no_way = len(tags), len(tags) + 1
-        self._ways_in = numpy.full((len(tags), 3), no_way)
-        self._ways_in[may_start, 2] = self._ended
-        for tag, joins in enumerate(self._joins.T):
-            self._ways_in[tag, : joins.sum()] = joins.nonzero()[0]
+        self._label_ids = numpy.unique(labels, return_inverse=True)[1]
+        self._is_open = numpy.isin(prefixes, [scheme.first, scheme.inner])
+        self._continues = numpy.isin(prefixes, [scheme.inner, scheme.last])
+        is_lenient = not scheme.strict
+        self._may_end = numpy.isin(prefixes, [OUTSIDE, scheme.last, scheme.only]) | is_lenient
+        self._may_start = numpy.isin(prefixes, [OUTSIDE, scheme.first, scheme.only]) | is_lenient
+
+        # A tag that may start an entity may follow any tag that may end one. Each other tag must
+        # follow one of two tags of its own label. So a step costs time linear in the tags.
+        def relatives(*kinds: str) -> NDArray:
+            """`[tags, 2]`: each tag's label with these prefixes, or else one past the last tag."""
+            pair = kinds[0], kinds[1] if kinds[1] != kinds[0] else None
+            return numpy.array(
+                [[self.index.get(f"{p}-{x}", len(tags)) for p in pair] for x in labels]
+            )
+
+        self._ways_in = relatives(scheme.first, scheme.inner)
+        self._ways_out = relatives(scheme.inner, scheme.last)
+
+    def joins(self, before: NDArray, tags: NDArray) -> NDArray:
+        """Whether each tag continues the entity of the tag before it. The arrays broadcast."""
+        is_same = self._label_ids[before] == self._label_ids[tags]
+        return self._is_open[before] & self._continues[tags] & is_same
+
+    def _may_follow(self, before: NDArray, tags: NDArray) -> NDArray:
+        return self.joins(before, tags) | (self._may_end[before] & self._may_start[tags])
 
     def decode(self, probabilities: NDArray, breaks: NDArray) -> Entities:
         """The entities of the likeliest valid tags.
@@ -107,7 +116,7 @@ class TagSet:
         tags = numpy.full(len(probabilities), self._outside)
         tags[rows] = self._search(probabilities[rows], is_first)
         inside = tags != self._outside
-        joined = self._joins[numpy.roll(tags, 1), tags] & ~breaks
+        joined = self.joins(numpy.roll(tags, 1), tags) & ~breaks
         firsts = (inside & ~joined).nonzero()[0]
         lasts = (inside & ~numpy.roll(joined, -1)).nonzero()[0]
         chosen, goes_on = numpy.ones(len(tags)), numpy.zeros(len(tags))
@@ -126,29 +135,36 @@ class TagSet:
         Only valid sequences count (the forward-backward algorithm). A row that is `joined` to the
         one before it takes that row's tag as given.
         """
-        own, follows = probabilities.astype("float64").clip(1e-30), self._may_follow * 1.0
-        # before[row, tag] weighs all ways to come to the tag, and onward[row, tag] all ways on.
+        own, every = probabilities.astype("float64").clip(1e-30), numpy.arange(len(self.index))
+        # before[row, tag] weighs all paths that reach the tag, and onward[row, tag] all paths on.
         before, onward = numpy.empty_like(own), own.copy()
-        before[is_first] = follows[self._outside]
+        before[is_first] = self._may_start
         is_last = numpy.roll(is_first, -1)
-        onward[is_last] *= follows[:, self._outside]
+        onward[is_last] *= self._may_end
         steps = _steps(is_first)[1:]
         for step in steps:
-            before[step] = _shares((before[step - 1] * own[step - 1]) @ follows)
+            paths = before[step - 1] * own[step - 1]
+            ended = paths[:, self._may_end].sum(axis=1, keepdims=True)
+            still_open = _pick(paths, self._ways_in, 0).sum(axis=2)
+            before[step] = _shares(numpy.where(self._may_start, ended, still_open))
         for step in reversed(steps):
-            onward[step - 1] *= _shares(onward[step] @ follows.T)
-        given_last = _shares(onward * follows[numpy.roll(tags, 1)])
+            anew = onward[step][:, self._may_start].sum(axis=1, keepdims=True)
+            going_on = _pick(onward[step] * ~self._may_start, self._ways_out, 0).sum(axis=2)
+            onward[step - 1] *= _shares(anew * self._may_end + going_on * self._is_open)
+        given_last = _shares(onward * self._may_follow(numpy.roll(tags, 1)[:, None], every))
         chances = numpy.where(joined[:, None], given_last, _shares(before * onward))
-        goes_on = (numpy.roll(given_last, -1, axis=0) * self._joins[tags]).sum(axis=1)
+        goes_on = (numpy.roll(given_last, -1, axis=0) * self.joins(tags[:, None], every)).sum(
+            axis=1
+        )
         return chances[numpy.arange(len(tags)), tags], goes_on * ~is_last
 
     def _search(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
         """A tag for each row of some runs. Most runs need no more than each row's best tag."""
         best = probabilities.argmax(axis=1)
         before = numpy.where(is_first, self._outside, numpy.roll(best, 1))
-        is_open = numpy.roll(is_first, -1) & ~self._may_follow[best, self._outside]
+        is_open = numpy.roll(is_first, -1) & ~self._may_end[best]
         runs = is_first.cumsum()
-        if (is_invalid := is_open | ~self._may_follow[before, best]).any():
+        if (is_invalid := is_open | ~self._may_follow(before, best)).any():
             again = numpy.bincount(runs, is_invalid)[runs] > 0
             best[again] = self._viterbi(probabilities[again], is_first[again])
         return best
@@ -156,25 +172,25 @@ class TagSet:
     def _viterbi(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
         """The likeliest valid tags, for all runs of rows at once. `is_first` marks their starts."""
         steps = _steps(is_first)
-        # totals[row, tag] is the log-probability of the best path in the run that ends so.
-        n_tags = len(self.index)
-        totals = numpy.full((len(is_first), n_tags + 2), -numpy.inf)
-        totals[:, :n_tags] = numpy.log(probabilities.clip(1e-30))
-        before = numpy.full((1, n_tags + 2), -numpy.inf)
-        before[:, self._ended] = 0
-        for step in steps:
-            now = totals[step]
-            now[:, :n_tags] += before[: len(step), self._ways_in].max(axis=2)
-            now[:, self._ended] = now[:, self._enders].max(axis=1)
-            totals[step] = before = now
+        # totals[row, tag] is the log-probability of the run's best path up to that row and tag.
+        totals = numpy.log(probabilities.astype("float64").clip(1e-30))
+        totals[is_first] += numpy.where(self._may_start, 0, -numpy.inf)
+        for step in steps[1:]:
+            ended = totals[step - 1][:, self._may_end].max(axis=1, keepdims=True)
+            still_open = _pick(totals[step - 1], self._ways_in, -numpy.inf).max(axis=2)
+            totals[step] += numpy.where(self._may_start, ended, still_open)
 
-        # Walk back. Each row has its best ending tag, unless the next row's tag continues another.
-        path = self._enders[totals[:, self._enders].argmax(axis=1)]
+        # Walk back from each run's best last tag, through the best tags that may come before.
+        path = numpy.where(self._may_end, totals, -numpy.inf).argmax(axis=1)
         for step in reversed(steps[1:]):
-            ways = self._ways_in[path[step]]
-            best = ways[numpy.arange(len(step)), totals[step[:, None] - 1, ways].argmax(axis=1)]
-            path[step - 1] = numpy.where(best == self._ended, path[step - 1], best)
+            fits = self._may_follow(numpy.arange(len(self.index)), path[step, None])
+            path[step - 1] = numpy.where(fits, totals[step - 1], -numpy.inf).argmax(axis=1)
         return path
+
+
+def _pick(rows: NDArray, columns: NDArray, missing: float) -> NDArray:
+    """`rows[:, columns]`, in which the column past the last one has the value `missing`."""
+    return numpy.hstack([rows, numpy.full((len(rows), 1), missing)])[:, columns]
 
 
 def _steps(is_first: NDArray) -> list[NDArray]:
@@ -187,4 +203,5 @@ def _steps(is_first: NDArray) -> list[NDArray]:
 
 
 def _shares(weights: NDArray) -> NDArray:
+    """Scale each row to sum to 1."""
     return weights / weights.sum(axis=1, keepdims=True).clip(1e-300)

@@ -19,7 +19,7 @@ _PLACE = [attrs.IDX, attrs.LENGTH]
 _KIND = [attrs.ORTH, attrs.IS_ALPHA, attrs.IS_PUNCT, attrs.SENT_START]
 
 
-class Tokens:
+class EntityTokens:
     """The tokens of some documents, numbered through all of them.
 
     Whitespace and invisible characters get no tag, since many tokenizers drop them. They are inside
@@ -30,7 +30,7 @@ class Tokens:
         self._words = words = Words(docs, *_ENTITY, *_PLACE, *_KIND)
         *_, orths, is_alpha, is_punct, sent_starts = words.columns
 
-        # Only the few words that are neither letters nor punctuation are looked at, each once.
+        # Only a word that is neither letters nor punctuation can be invisible. Check each once.
         others = words.rows[(is_alpha | is_punct)[words.rows] == 0]
         _, firsts, kinds = numpy.unique(orths[others], return_index=True, return_inverse=True)
         places = zip(words.owners[others[firsts]].tolist(), others[firsts].tolist(), strict=True)
@@ -43,7 +43,7 @@ class Tokens:
         sentences = (words.owners + (sent_starts == 1).cumsum())[self.tagged]
         lines = (words.gaps - SPACE).clip(0).cumsum()[shows[words.rows]]
         self.breaks = changes(sentences) | (numpy.diff(lines, prepend=0) >= BLANK_LINE - SPACE)
-        """For each of those, whether it starts a sentence or follows a blank line."""
+        """For each tagged token, whether it starts a sentence or follows a blank line."""
 
     def add_entities(self, entities: Entities) -> None:
         """Set entities, whose rows count in `tagged`, unless a token of theirs is taken or blocked.

@@ -41,7 +41,7 @@ class GraphParser(Head):
 
     @property
     def own_meta(self) -> dict[str, Any]:
-        """What `nlp.get_pipe_meta` says in place of the factory."""
+        """The fields of `nlp.get_pipe_meta` that depend on this component's settings."""
         return {"retokenizes": self.learn_tokens}
 
     def is_annotated(self, reference: Doc) -> bool:

@@ -1,4 +1,4 @@
-"""From the parser's scores to words, sentences and trees, within what is set already."""
+"""From the parser's scores to words, sentences and trees, keeping any preset annotation."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -27,9 +27,9 @@ class Parse(NamedTuple):
     """Whether the token is a part of the word before it. Its other values then mean nothing."""
     starts: NDArray
     heads: NDArray
-    """As a token's number."""
+    """The head's token number, counted through all documents."""
     labels: NDArray
-    """As an index into the parser's labels, or -1 to keep the token's own."""
+    """The relation's index in the parser's labels, or -1 to keep the token's own relation."""
     scores: NDArray
     """The probability of the head and the label, or NaN if the model didn't choose them."""
 
@@ -42,7 +42,7 @@ def decode(
     learn_tokens: bool,
     temperature: float,
 ) -> Parse:
-    """`output` is the model's for these documents."""
+    """Choose sentences, trees and relations from `output`, which the model gave for `docs`."""
     words = Words(docs, SENT_START, HEAD, DEP, ENT_IOB)
     marks, offsets, deps, iob = words.columns
     tokens = numpy.arange(len(marks))
@@ -79,7 +79,7 @@ def _marks_around_arcs(words: Words, marks: NDArray, given: NDArray) -> NDArray:
     marks, has_arc = marks.astype(numpy.int64), given >= 0
     if not has_arc.any():
         return marks
-    # spaCy derives the marks from the arcs, so they mean nothing where those lack.
+    # spaCy derives the marks from the arcs, so the marks mean nothing where arcs are missing.
     has_any = numpy.bincount(words.owners, has_arc)[words.owners] > 0
     marks[has_any & ~(has_arc & numpy.roll(has_arc, 1))] = 0
     tokens = has_arc.nonzero()[0]
@@ -110,7 +110,7 @@ def _add_trees(
     labels: list[str],
     temperature: float,
 ) -> None:
-    """Fill in the words with the tokens `rows`. `odds` are theirs of starting a sentence."""
+    """Add arcs to `parse`. `rows` has each word's token, and `odds` its odds of a new sentence."""
     places = numpy.full(len(given) + 1, -1)  # Each token's word. The last is for a head of -1.
     places[rows] = words = numpy.arange(len(rows))
     fixed = places[given[rows]]

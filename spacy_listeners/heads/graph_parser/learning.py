@@ -1,4 +1,4 @@
-"""What the parser should say for a batch of examples, and the loss of what it says."""
+"""The parser's gold targets for a batch of examples, and its loss against them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class GoldParse(NamedTuple):
     sentences: NDArray
     """The number of the token's sentence in its document."""
     offsets: NDArray
-    """From the token to its head. It means nothing where the relation is unknown."""
+    """The distance from the token to its head. Ignore it where the relation is unknown."""
     relations: NDArray
     """The hash of the label, or 0 if it is unknown."""
 
@@ -33,7 +33,7 @@ def gold_of_all(examples: Sequence[Example]) -> GoldParse:
 
 
 def _gold_of(example: Example) -> GoldParse:
-    """Carry a gold parse over to the predicted tokens, as far as it goes.
+    """Carry a gold parse over to the predicted tokens, where the two can be matched.
 
     The first part of a gold word takes its place in the tree, and further parts attach to that.
     """

@@ -12,14 +12,14 @@ from thinc.api import Model, get_array_module
 from ...encoder.config import MAX_SIZES
 from ...errors import check_int
 from ..dense import Inputs, dense, native_way, product
-from ..token_tagger.model import FEATURE_WIDTH, init_reader, read_tokens
+from ..token_network import FEATURE_WIDTH, init_reader, read_tokens
 from ..words import N_GAPS, Words
 from .trees import ARC_SCALE, arc_logits, offset_ids
 
 N_OFFSETS = 49
 """Offsets from -24 to 24 between a word and its head each have their own parameters."""
 GOES_ON, NEW_SENTENCE, JOINS = range(3)
-"""How a word follows the one before it. One that joins it is a part of the same word."""
+"""How a token follows the previous word: in the same sentence, in a new one, or in that word."""
 
 
 class Roles(NamedTuple):
@@ -29,13 +29,13 @@ class Roles(NamedTuple):
     key: Any
     to_head: Any
     to_dependent: Any
-    """These four score arcs: see `find_trees`."""
+    """`query`, `key`, `to_head` and `to_dependent` score arcs: see `arc_logits`."""
     dependent: Any
     head: Any
-    """These two score relations."""
+    """`dependent` and `head` score an arc's relation."""
     after: Any
     before: Any
-    """These two score the boundary between two words."""
+    """`after` and `before` score the boundary between two words."""
 
     @classmethod
     def of(cls, model: Model, rows: Any) -> "Roles":
@@ -47,8 +47,9 @@ def _widths(width: int) -> list[int]:
     return [width, width, N_OFFSETS, N_OFFSETS, width, width, width // 2, width // 2]
 
 
-def graph_parser(tok2vec: Model, width: int) -> Model[list[Doc], Any]:
+def build_graph_parser(*, tok2vec: Model, hidden_width: int = 128) -> Model[list[Doc], Any]:
     """Gives one array for `Roles.of`, with a row for each token of all documents."""
+    width = hidden_width
     check_int("hidden_width", width, 2, MAX_SIZES["intermediate_width"])
     layers = [
         tok2vec,
@@ -56,16 +57,12 @@ def graph_parser(tok2vec: Model, width: int) -> Model[list[Doc], Any]:
         dense(N_GAPS, width // 2, 3),
         dense(N_OFFSETS, width),
     ]
-    return Model("graph_parser", forward, init=init, layers=layers, dims={"width": width})
-
-
-def forward(model: Model, docs: list[Doc], is_train: bool) -> tuple[Any, Callable]:
-    return read_tokens(model.layers[0], model.layers[1], docs, is_train)
+    return Model("graph_parser", read_tokens, init=init, layers=layers, dims={"width": width})
 
 
 def init(model: Model, X: list[Doc], Y: list[Any]) -> None:
-    tok2vec, reader, boundaries, relations = model.layers
-    init_reader(tok2vec, reader, X)
+    _, reader, boundaries, relations = model.layers
+    init_reader(model, X)
     relations.set_dim("nO", Y[0].shape[1])
     for layer in (boundaries, relations):
         layer.initialize().set_param("W", layer.get_param("W") * 0.1)
@@ -91,7 +88,7 @@ def score_boundaries(
 def score_relations(
     model: Model, roles: Roles, rows: NDArray, heads: NDArray, is_train: bool
 ) -> tuple[Any, Callable]:
-    """Logits `[words, labels]`, for words with the tokens `rows` and the words `heads` as heads.
+    """Logits `[words, labels]`. `rows` has each word's token, and `heads` each word's head word.
 
     The callback takes their gradient, and gives those of `roles.dependent` and `roles.head`.
     """

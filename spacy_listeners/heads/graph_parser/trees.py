@@ -13,7 +13,7 @@ from ...native.extension import kernel_name
 from ..dense import product
 
 ARC_SCALE = 1 / 16
-"""Without it, one step of a head's usual rate would move an arc's score by several units."""
+"""Scales `query @ key`. Unscaled, one optimizer step would move an arc's score by several units."""
 BONUS = 1e6
 """Added to the score of an arc that is given, so that the best tree has it."""
 

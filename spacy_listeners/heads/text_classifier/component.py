@@ -67,12 +67,12 @@ class TextClassifier(Head):
     def _tempered(self, probabilities: NDArray, temperature: float) -> NDArray:
         if not self.is_multilabel:
             return tempered(probabilities, temperature)
-        # fp32 rounds a sure label to 1, and so loses how sure it was.
+        # fp32 can round a probability to 1. The clip keeps the opposite one above 0.
         pairs = numpy.stack([probabilities, (1 - probabilities).clip(1e-8)], axis=-1)
         return tempered(pairs, temperature)[..., 0]
 
     def judge(self, examples: list[Example]) -> Judge:
-        """On the best label of each document, or with several labels on all that are known."""
+        """Judge each document's best label or, if labels aren't exclusive, every known label."""
         found = to_numpy(self.model.predict([example.predicted for example in examples]))
         truths = numpy.stack([self._truths(example.reference) for example in examples])
         chosen: Any = numpy.arange(len(found)), found.argmax(axis=1)

@@ -19,14 +19,14 @@ from ..words import Words
 
 
 class Codec:
-    """An attribute that has one label for each token. This base serves tags."""
+    """An attribute that has one label for each token. This base class is the codec for `tag`."""
 
     attributes: tuple[int, ...] = (attrs.TAG,)
     assigns: tuple[str, ...] = ("token.tag",)
     score_weights: dict[str, float | None] = {"tag_acc": 1.0}
     scorer = "spacy.tagger_scorer.v1"
     space_label = "_SP"
-    """What whitespace gets, as in spaCy's own pipelines."""
+    """The label that whitespace gets, as in spaCy's own pipelines."""
     fixed_labels: tuple[str, ...] = ()
     """The labels that a new head has before it sees any example."""
     hides_labels = False
@@ -50,7 +50,7 @@ class Codec:
         return token.tag_ or None
 
     def values_of(self, label: str, vocab: Vocab) -> tuple[int, ...]:
-        """The value of each attribute. A memory zone frees strings, so these are never kept."""
+        """Each attribute's value for a label. A cache would outlive a memory zone's strings."""
         return (vocab.strings.add(label),)
 
     def annotate(self, docs: Sequence[Doc], scores: Sequence[NDArray], labels: list[str]) -> None:
@@ -62,7 +62,7 @@ class Codec:
             doc.from_array(self.attributes, own)  # type: ignore[arg-type]
 
     def decode(self, words: Words, scores: Sequence[NDArray], labels: list[str]) -> NDArray:
-        """`[tokens, attributes]`"""
+        """The predicted value of each attribute, `[tokens, attributes]`."""
         best = numpy.full(len(words.owners), len(labels))
         best[words.rows] = best_labels(scores)[words.rows]
         names, vocab = [*labels, self.space_label], words.docs[0].vocab

@@ -1,6 +1,7 @@
 """The `token_tagger` component."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy
@@ -16,9 +17,9 @@ from ...errors import ListenersError
 from ...words.alignment import UNKNOWN
 from ..base import Head
 from ..losses import Aim, at_truths, cross_entropy_by_document
+from ..token_network import add_letter_rows
 from .codecs import Codec, Morph, SentStart
 from .lemmas import Lemma, edit_between, is_spelled, spelled_edit_between
-from .model import add_letter_rows
 from .multiword import Multiword
 
 CODECS = {
@@ -59,7 +60,7 @@ class TokenTagger(Head):
 
     @property
     def own_meta(self) -> dict[str, Any]:
-        """What `nlp.get_pipe_meta` says in place of the factory, which serves all attributes."""
+        """This attribute's fields for `nlp.get_pipe_meta`. The factory serves all attributes."""
         weights = self.codec.score_weights
         return {
             "assigns": self.codec.assigns,
@@ -76,7 +77,18 @@ class TokenTagger(Head):
         return self.codec.is_in(reference)
 
     def labels_in(self, example: Example) -> Iterable[str]:
-        return filter(None, self.codec.encode(example))
+        return filter(None, self._encode(example))
+
+    def _encode(self, example: Example) -> list[str | None]:
+        return self.codec.encode(example)
+
+    def update(self, examples: Iterable[Example], **options: Any) -> dict[str, float]:
+        """Encode each example once, for both the search for new labels and the loss."""
+        vars(self)["_encode"] = cache(self.codec.encode)
+        try:
+            return super().update(examples, **options)
+        finally:
+            del vars(self)["_encode"]
 
     def initialize(
         self,
@@ -106,5 +118,5 @@ class TokenTagger(Head):
     ) -> tuple[float, list[Floats2d]]:
         """The cross-entropy and its gradient, summed over the tokens whose label is known."""
         index: dict[str | None, int] = {label: i for i, label in enumerate(self.outputs)}
-        truths = [index.get(label, UNKNOWN) for eg in examples for label in self.codec.encode(eg)]
+        truths = [index.get(label, UNKNOWN) for eg in examples for label in self._encode(eg)]
         return cross_entropy_by_document(scores, numpy.array(truths), aim)

@@ -10,8 +10,8 @@ from spacy.training import Example
 from thinc.api import to_numpy
 from thinc.types import Floats2d
 
-from ...errors import ListenersError
-from ...pipeline.text_embedder import (
+from ..errors import ListenersError
+from ..pipeline.text_embedder import (
     EMBEDDER,
     Embedder,
     embedding,
@@ -19,8 +19,8 @@ from ...pipeline.text_embedder import (
     has_vector,
     vector,
 )
-from ...pipeline.vectors import similarity
-from ..base import Head
+from ..pipeline.vectors import similarity
+from .base import Head
 
 
 class TextEmbedder(Head):
@@ -29,7 +29,7 @@ class TextEmbedder(Head):
     model: Gives `[documents, width]`.
 
     A span's or a token's vector is the embedding of its text alone, computed when it is read.
-    In training it learns to give the reference's `_.text_vector`, where there is one.
+    In training, the head learns to give the reference's `_.text_vector`, where there is one.
     """
 
     _embedder = Embedder(None)
@@ -38,7 +38,7 @@ class TextEmbedder(Head):
         return reference._.text_vector is not None
 
     def check_labels(self) -> None:
-        """It has none: its outputs are the dimensions of a vector."""
+        """An embedder needs no labels: its outputs are the dimensions of a vector."""
 
     def predict(self, docs: Iterable[Doc]) -> NDArray:
         """The vectors, `[documents, width]`."""
@@ -56,17 +56,17 @@ class TextEmbedder(Head):
         if self._embedder.model is not self.model:
             self._embedder = Embedder(self.model)
         doc.user_hooks.update(vector=vector, has_vector=has_vector, similarity=similarity)
-        doc.vector_norm = float(numpy.linalg.norm(own))  # spaCy caches it.
+        doc.vector_norm = float(numpy.linalg.norm(own))  # spaCy caches the norm.
         doc.user_span_hooks[EMBEDDER] = self._embedder  # type: ignore[assignment]
         for hooks in (doc.user_span_hooks, doc.user_token_hooks):
             hooks["similarity"] = similarity
-            # Merging tokens writes `span.vector` among any static vectors, so it must be theirs.
+            # Merging tokens adds `span.vector` to the static vectors, so it needs their width.
             if not doc.vocab.vectors_length:
                 hooks.update(vector=embedding, has_vector=has_embedding)
         return doc
 
     def finish_doc(self, doc: Doc) -> Doc:
-        """After the last component, drop the tensor. Without hooks, its mean is `doc.vector`."""
+        """Drop `doc.tensor`, whose mean a Doc that lost its hooks would give as `doc.vector`."""
         if doc._.text_vector is not None:
             doc.tensor = numpy.zeros((0,), "float32")
         return self._add_hooks(doc)

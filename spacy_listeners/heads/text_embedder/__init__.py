@@ -1,1 +1,0 @@
-"""One vector for each document, as a sentence model gives it."""
