@@ -176,16 +176,22 @@ class Head(TrainablePipe):
     def from_disk(self, path: str | Path, *, exclude: Iterable[str] = ()) -> "Head":
         if "cfg" not in exclude:
             self._check_format(srsly.read_json(Path(path) / "cfg"))
+        before = dict(self.cfg)
         super().from_disk(path, exclude=exclude)
-        self.cfg["format"] = self.FORMAT
+        self.after_loading(before)
         return self
 
     def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "Head":
         if cfg := srsly.msgpack_loads(data).get("cfg"):
             self._check_format(srsly.json_loads(cfg))
+        before = dict(self.cfg)
         super().from_bytes(data, exclude=exclude)
-        self.cfg["format"] = self.FORMAT
+        self.after_loading(before)
         return self
+
+    def after_loading(self, before: dict[str, Any]) -> None:
+        """Finish loading. `before` is the `cfg` from before the saved one overwrote it."""
+        self.cfg["format"] = self.FORMAT
 
     def _check_format(self, cfg: Any) -> None:
         check_format(cfg["format"], self.FORMAT, f"The saved component {self.name!r}")

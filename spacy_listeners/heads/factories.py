@@ -57,16 +57,22 @@ def make_text_embedder(nlp: Language, name: str, model: Model) -> Any:
     default_config={
         "model": {"@architectures": "spacy-listeners.TokenTagger.v1", "tok2vec": _TOKENS},
         "attribute": "tag",
+        "overwrite": None,
         "scorer": None,
     },
 )
 def make_token_tagger(
-    nlp: Language, name: str, model: Model, attribute: str, scorer: Callable | None
+    nlp: Language,
+    name: str,
+    model: Model,
+    attribute: str,
+    overwrite: bool | None,
+    scorer: Callable | None,
 ) -> Any:
     """A component that sets each token's `tag`, `morph` with `pos`, `lemma` or `sent_start`."""
     from .token_tagger.component import TokenTagger
 
-    return TokenTagger(nlp.vocab, model, name, attribute, scorer)
+    return TokenTagger(nlp.vocab, model, name, attribute, overwrite, scorer)
 
 
 @Language.factory(
@@ -75,17 +81,23 @@ def make_token_tagger(
     default_config={
         "model": {"@architectures": "spacy-listeners.GraphParser.v1", "tok2vec": _TOKENS},
         "learn_tokens": False,
+        "overwrite": True,
         "scorer": {"@scorers": "spacy.parser_scorer.v1"},
     },
     default_score_weights={"dep_uas": 0.5, "dep_las": 0.5, "dep_las_per_type": None, "sents_f": 0},
 )
 def make_graph_parser(
-    nlp: Language, name: str, model: Model, learn_tokens: bool, scorer: Callable | None
+    nlp: Language,
+    name: str,
+    model: Model,
+    learn_tokens: bool,
+    overwrite: bool,
+    scorer: Callable | None,
 ) -> Any:
     """A component that sets sentences and their dependency trees, with a score for each arc."""
     from .graph_parser.component import GraphParser
 
-    return GraphParser(nlp.vocab, model, name, learn_tokens, scorer)
+    return GraphParser(nlp.vocab, model, name, learn_tokens, overwrite, scorer)
 
 
 @Language.factory(
@@ -97,15 +109,18 @@ def make_graph_parser(
             "exclusive_classes": True,
             "tok2vec": _DOCUMENTS,
         },
+        "threshold": None,
         "scorer": None,
     },
     default_score_weights={"cats_score": 1.0, "cats_micro_f": 0.0, "cats_f_per_type": None},
 )
-def make_text_classifier(nlp: Language, name: str, model: Model, scorer: Callable | None) -> Any:
+def make_text_classifier(
+    nlp: Language, name: str, model: Model, threshold: float | None, scorer: Callable | None
+) -> Any:
     """A component that sets the probability of each category in `doc.cats`."""
     from .text_classifier.component import TextClassifier
 
-    return TextClassifier(nlp.vocab, model, name, scorer)
+    return TextClassifier(nlp.vocab, model, name, threshold, scorer)
 
 
 @registry.layers("spacy-listeners.reduce_marked.v1")

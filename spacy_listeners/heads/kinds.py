@@ -146,7 +146,7 @@ OURS = [
     _token_tagger("trainable_lemmatizer", "lemma", has_labels=False),
     _token_tagger("senter", "sent_start"),
     _token_tagger("expander", "words", has_labels=False),
-    Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser", "learn_tokens": True}, 3.0),
+    Kind("parser", "dep", PARSER_PACE, {"factory": "graph_parser"}, 3.0),
     _classifier("textcat", exclusive=True, factory="text_classifier"),
     _classifier("textcat_multilabel", exclusive=False, factory="text_classifier"),
     Kind("entity_tagger", "ents", exports_with="spacy.Tagger.v2"),

@@ -48,7 +48,7 @@ def read_tokens(model: Model, docs: list[Doc], is_train: bool) -> tuple[Floats2d
     """Run a model's first two layers on all tokens of the documents. Gives `[tokens, outputs]`."""
     tok2vec, layer = model.layers[:2]
     vectors, backprop_tok2vec = tok2vec(docs, is_train)
-    ids = _table_rows(layer, docs)
+    ids = table_rows(layer, docs)
     outputs, backprop = layer(Inputs(ids, vectors, native=native_way(tok2vec)), is_train)
     return outputs, lambda d_outputs: backprop_tok2vec(_split(backprop(d_outputs)[0], docs))
 
@@ -64,13 +64,13 @@ def init_reader(model: Model, docs: list[Doc]) -> None:
         )
     if not layer.has_dim("n_rows"):
         layer.set_dim("n_rows", SHAPE_ROWS)
-    layer.initialize(X=Inputs(_table_rows(layer, docs), vectors))
+    layer.initialize(X=Inputs(table_rows(layer, docs), vectors))
     table: Any = numpy.random.normal(0, 0.2, layer.get_param("E").shape)
     table[:N_GAPS] = 0  # With zeros, a kind of gap that the corpus lacks has no effect.
     layer.set_param("E", layer.ops.asarray2f(table))
 
 
-def _table_rows(layer: Model, docs: Sequence[Doc]) -> Any:
+def table_rows(layer: Model, docs: Sequence[Doc]) -> Any:
     """`[tokens, features]`: the rows of the layer's table that each token adds up."""
     ids = feature_ids(docs, SHAPE_ROWS)
     if layer.get_dim("n_rows") == SHAPE_ROWS:

@@ -10,12 +10,15 @@ from typing import Any
 from zlib import crc32
 
 import numpy
+import regex
 from numpy.typing import NDArray
-from spacy.attrs import IS_SPACE, SHAPE, SPACY, SUFFIX
+from spacy.attrs import ENT_IOB, IDX, IS_SPACE, SHAPE, SPACY, SUFFIX
 from spacy.tokens import Doc
 
 NO_GAP, SPACE, LINE_BREAK, BLANK_LINE, FIRST = range(N_GAPS := 5)
 """What comes before a word. `FIRST` is for the first word of a document."""
+IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
+"""spaCy's values of `Token.ent_iob`. 0 is missing."""
 BLANK_LINE_ODDS = 12.0
 """Added to the log-odds of a new sentence after a blank line, of which treebanks show none."""
 CONTEXT = 2
@@ -67,8 +70,19 @@ class Words:
         """
         starts = (marks == 1) | changes(self.owners)
         free = ~changes(starts.cumsum()[self.rows]) & (marks[self.rows] == 0)
+        free &= ~numpy.concatenate(list(map(_is_inside, self.docs)))[self.rows]
         starts[self.rows[free & (odds + BLANK_LINE_ODDS * (self.gaps == BLANK_LINE) > 0)]] = True
         return starts, free
+
+
+def _is_inside(doc: Doc) -> NDArray:
+    """Whether each token continues an entity or a grapheme cluster, such as an emoji sequence."""
+    iob, starts = doc.to_array([ENT_IOB, IDX]).astype(numpy.int64).T
+    if (text := doc.text).isascii():
+        return iob == IOB_INSIDE
+    is_edge = numpy.zeros(len(text) + 1, bool)
+    is_edge[numpy.cumsum([0, *map(len, regex.findall(r"\X", text))])] = True
+    return (iob == IOB_INSIDE) | ~is_edge[starts]
 
 
 def changes(values: NDArray) -> NDArray:

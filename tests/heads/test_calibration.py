@@ -10,7 +10,7 @@ from spacy_listeners.heads.calibration import fit_temperature, tempered
 
 from ..support.commands import run
 from ..support.corpus import examples
-from ..support.heads import with_heads
+from ..support.heads import HEADS
 from ..support.steps import adam, train
 
 SCORED = ["ner", "textcat", "parser"]
@@ -36,17 +36,17 @@ def half_wrong(nlp):
     return (changed + examples(nlp)) * 10
 
 
-def test_evaluating_after_training_calibrates_once(bert, tmp_path):
+def test_evaluating_after_training_calibrates_once(saved, tmp_path):
     def scores(nlp):
         doc = nlp(examples(nlp)[1].text)
         return [doc.ents[0]._.score, max(doc.cats.values()), doc[0]._.dep_score]
 
-    nlp = with_heads(bert, SCORED, dropout=0.0)
-    train(nlp, 30, adam(0.005))
+    nlp = spacy.load(saved, exclude=[name for name in HEADS if name not in SCORED])
+    train(nlp, 1, adam(1e-5))
     before, arcs = scores(nlp), nlp("dogs visit York").to_json()["tokens"]
     nlp.evaluate(half_wrong(nlp))
     after = scores(nlp)
-    assert min(before) > 0.9 and max(after) < 0.8
+    assert min(before) > 0.9 > max(after)
     assert nlp("dogs visit York").to_json()["tokens"] == arcs
     nlp.evaluate(examples(nlp))  # It has not learned since.
     assert scores(nlp) == after

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import tracemalloc
 
 import numpy
 import pytest
@@ -11,6 +12,7 @@ from spacy.tokens import Doc, DocBin, Span
 from spacy.training import Example
 
 from spacy_listeners import ListenersError
+from spacy_listeners.heads.entity_tagger.tag_set import TagSet
 
 from ..support.commands import spacy_run, training_config
 from ..support.corpus import examples
@@ -138,10 +140,44 @@ def test_entities_that_are_set_and_blocked_tokens_are_kept():
     assert decode(second, doc, [{}] * 6 + [{"I-Y": 0.7}]) == [*expected, ("g", "Y", 0.7)]
 
 
+@pytest.mark.parametrize("name_first", [True, False])
+def test_a_preset_address_does_not_cost_the_name_on_the_next_line(name_first):
+    tagger = tagger_for(["O", "B-PER", "I-PER", "L-PER", "U-PER"], "BILOU")
+    words, ents = ["Anna", "Berg", "\n", "anna@example.com"], [None, None, None, "B-EMAIL"]
+    rows = [{"B-PER": 0.99}, {"I-PER": 0.8, "L-PER": 0.19}, {}, {"L-PER": 0.9}]
+    if not name_first:
+        words, ents = [words[3], "\n", *words[:2]], ents[::-1]
+        rows = [{"B-PER": 0.9}, {}, {"I-PER": 0.8, "B-PER": 0.19}, {"L-PER": 0.99}]
+    doc = Doc(tagger.vocab, words, ents=ents)
+    decode(tagger, doc, rows)
+    assert {e.text: e.label_ for e in doc.ents} == {"Anna Berg": "PER", "anna@example.com": "EMAIL"}
+
+
+def test_an_imported_models_b_o_is_outside():
+    tagger = tagger_for(["O", "B-O", "B-X"], "IOB")
+    assert decode(tagger, Doc(tagger.vocab, ["a", "b"]), [{"B-O": 0.9}, {"B-X": 0.9}]) == [
+        ("b", "X", 0.9)
+    ]
+    assert tagger.labels == ("X",)
+
+
+def test_memory_for_decoding_is_linear_in_the_labels():
+    def peak(n_labels):
+        tags = ["O", *(f"{prefix}-{i}" for i in range(n_labels) for prefix in "BILU")]
+        probabilities = numpy.random.default_rng(0).dirichlet([0.5] * len(tags), 20)
+        tracemalloc.start()
+        TagSet(tags, "BILOU").decode(probabilities, numpy.arange(20) == 0)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(1000) < 12 * peak(100)
+
+
 def test_the_rest_of_an_overruled_entity_is_none():
     tagger = tagger_for(["O", "B-ORG", "I-ORG"], "IOB")
     doc = Doc(tagger.vocab, ["Apple", "Pay", "Later", "Visa"], ents=["B-APP", "I-APP", "O", "O"])
-    rows = [{"B-ORG": 1}, {"I-ORG": 1}, {"I-ORG": 1}, {"B-ORG": 0.9}]
+    rows = [{"B-ORG": 1}, {"I-ORG": 1}, {"I-ORG": 0.9, "B-ORG": 0.09}, {"B-ORG": 0.9}]
     assert decode(tagger, doc, rows) == [("Apple Pay", "APP", None), ("Visa", "ORG", 0.9)]
 
 

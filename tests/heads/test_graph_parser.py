@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 
 import numpy
 import pytest
@@ -11,6 +12,7 @@ from spacy.training import Example
 from spacy_listeners.heads.graph_parser import decoding
 from spacy_listeners.heads.graph_parser.trees import ARC_SCALE, find_trees
 from spacy_listeners.native.extension import VARIABLE
+from spacy_listeners.words.multiword import TREEBANK
 
 from ..support.heads import with_heads
 from ..support.steps import adam, train
@@ -89,7 +91,8 @@ def test_any_text_gives_a_sound_doc(wild, monkeypatch, longest):
     assert sum(map(len, docs)) < n_tokens
 
 
-def test_arcs_that_are_set_stay(wild):
+def test_without_overwrite_arcs_that_are_set_stay(wild, monkeypatch):
+    monkeypatch.setattr(wild.get_pipe("parser"), "overwrite", False)
     words = "the cats eat fish dogs visit York a big fish".split()  # noqa: SIM905
     heads = [4, None, 2, None, 2, None, None, 7, None, 7]
     deps = [
@@ -102,6 +105,72 @@ def test_arcs_that_are_set_stay(wild):
         assert head is None or (token.head.i, token.dep_) == (head, dep)
     before = doc.to_json(underscore=["dep_score"])
     assert wild(doc).to_json(underscore=["dep_score"]) == before
+
+
+def with_random_presets(doc, generator):
+    """Entities, blocked tokens, sentence marks and arcs, with no regard for each other."""
+    for token in doc[1:]:
+        token.is_sent_start = generator.choice([None] * 8 + [True, False])
+    cuts = sorted(generator.sample(range(len(doc) + 1), min(len(doc) + 1, 6)))
+    spans = [Span(doc, *ends, "MINE") for ends in zip(cuts[::2], cuts[1::2], strict=False)]
+    doc.set_ents(spans[:2], blocked=spans[2:], default="unmodified")
+    for token in generator.sample(list(doc), min(len(doc), generator.choice([0, 0, 0, 3]))):
+        token.head, token.dep_ = doc[generator.randrange(token.i + 1)], "mine"
+    return doc
+
+
+@pytest.fixture(scope="module")
+def wild_heads(bert):
+    """With random weights, each of these heads sets many sentence starts or entities."""
+    nlp = with_heads(bert, ["senter", "ner", "parser"])
+    for _, head in nlp.pipeline[1:]:
+        for layer in head.model.layers[1:]:
+            layer.set_param("W", layer.get_param("W") * 50)
+    nlp.get_pipe("parser").learn_tokens = False
+    return nlp
+
+
+@pytest.mark.parametrize("order", ["ner parser", "parser ner", "ner senter parser", "senter ner"])
+def test_conflicting_presets_win_and_nothing_else_cuts_an_entity_or_an_emoji(wild_heads, order):
+    generator, parts, counts = random.Random(0), [*PARTS, " 👩‍💻", "\u200b"], Counter()
+    texts = ["".join(generator.choices(parts, k=generator.randrange(25))) for _ in range(60)]
+    docs = [with_random_presets(wild_heads.make_doc(text), generator) for text in texts]
+    presets = [doc.copy() for doc in docs]
+    for name in ["transformer", *order.split()]:
+        docs = list(wild_heads.get_pipe(name).pipe(docs))
+    for doc, preset in zip(docs, presets, strict=True):
+        if "parser" in order:
+            check_sound(doc)
+        own = [(e.start, e.end) for e in doc.ents if e.label_ == "MINE"]
+        assert own == [(e.start, e.end) for e in preset.ents]
+        assert all((e._.score is None) == (e.label_ == "MINE") for e in doc.ents)
+        for token, before in zip(doc, preset, strict=True):
+            if before.ent_iob:
+                assert (token.ent_iob, token.ent_type) == (before.ent_iob, before.ent_type)
+            if before.is_sent_start is not None and not preset.has_annotation("DEP"):
+                assert token.is_sent_start == before.is_sent_start
+            if token.is_sent_start and not before.is_sent_start:
+                assert token.ent_iob_ != "I" and token.text[0] not in "\u200d💻"
+                counts["starts"] += 1
+        counts["entities"] += len(doc.ents) - len(own)
+    assert counts["starts"] > 10 and counts["entities"] > 10
+
+
+def test_a_score_belongs_to_its_arc(loaded):
+    doc = loaded("the cats eat fish dogs visit York")
+    scores = [token._.dep_score for token in doc]
+    assert all(scores)
+    again = Doc(doc.vocab).from_json(doc.to_json(underscore=["dep_score"]))
+    joined = Doc.from_docs([again, doc], exclude=["tensor"])
+    assert [token._.dep_score for token in joined] == scores * 2
+    doc[3].dep_, doc[6].head = "other", doc[4]
+    with doc.retokenize() as retokenizer:
+        retokenizer.merge(doc[:2])
+    expected = [None, scores[2], None, *scores[4:6], None]
+    assert [token._.dep_score for token in doc] == expected
+    written = loaded.get_pipe("parser").finish_doc(doc).to_json(underscore=["dep_score"])
+    values = [each["value"] for each in written["underscore_token"]["dep_score"]]
+    assert list(filter(None, values)) == list(filter(None, expected))
 
 
 def test_a_long_text_without_a_full_stop(bert):
@@ -124,7 +193,7 @@ def treebank(nlp):
 
 def test_it_learns_crossing_arcs_and_joins_tokens(bert):
     nlp = with_heads(bert, ["morphologizer", "lemmatizer", "parser"], treebank, dropout=0.0)
-    train(nlp, 40, adam(0.005), treebank(nlp))
+    train(nlp, 30, adam(0.005), treebank(nlp))
     text = treebank(nlp)[0].text
     doc = nlp(text)
     assert (doc[0].text, doc[0].lemma_, len(doc.tensor)) == ("e-mails", "e-mail", 7)
@@ -137,6 +206,9 @@ def test_it_learns_crossing_arcs_and_joins_tokens(bert):
     ):
         mark(doc := nlp.make_doc(text))
         assert [span.text for span in nlp(doc).ents or doc.spans["mine"]][0].startswith("mails")
+    given = nlp.make_doc(text)
+    given.user_data[TREEBANK] = {}
+    assert [token.text for token in nlp(given)[:3]] == ["e", "-", "mails"]
 
 
 def test_gold_with_cycles_and_gaps_is_learned_as_far_as_it_goes(bert):

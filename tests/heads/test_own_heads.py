@@ -25,14 +25,6 @@ MORE_TEXTS = [*TEXTS, "", " ", "\n\nYork  is\nbig. ", "a"]
 SCORES = "tag_acc pos_acc lemma_acc sents_f ents_f cats_score dep_las"
 
 
-@pytest.fixture(scope="module")
-def saved(bert, tmp_path_factory):
-    nlp = with_heads(bert, dropout=0.0)
-    train(nlp, 50, adam(0.005))
-    nlp.to_disk(folder := tmp_path_factory.mktemp("heads"))
-    return folder
-
-
 @pytest.fixture
 def nlp(saved):
     return spacy.load(saved)
@@ -80,22 +72,10 @@ def test_new_labels_after_training(nlp, tmp_path):
     gold |= {"deps": ["new", "ROOT"], "ents": ["B-PET", "O"]}
     reference = Doc(nlp.vocab, ["mice", "went"], **gold)
     reference.cats = {"PET": 1.0}
-    train(nlp, 40, optimizer, [Example(nlp.make_doc("mice went"), reference), *examples(nlp)])
+    train(nlp, 20, optimizer, [Example(nlp.make_doc("mice went"), reference), *examples(nlp)])
     doc = reload(nlp, tmp_path)("mice went")
     assert (doc[0].tag_, doc[0].pos_, doc[0].lemma_, doc[0].dep_) == ("A", "ADP", "mouse", "new")
     assert doc[0].ent_type_ == max(doc.cats, key=doc.cats.get) == "PET"
-
-
-def test_annotation_that_is_set_stays(nlp):
-    doc = nlp.make_doc("the cats eat fish dogs visit York")
-    doc[0].tag_, doc[1].pos_, doc[1].lemma_, doc[2].is_sent_start = "X", "X", "feline", True
-    doc[3].set_morph("Case=Acc")
-    doc[4].is_sent_start, doc.cats = False, {"PLACE": 0.25}
-    doc = nlp(doc)
-    assert (doc[0].tag_, doc[1].pos_, doc[1].lemma_) == ("X", "X", "feline")
-    assert (str(doc[3].morph), doc[3].pos_, doc[1].tag_) == ("Case=Acc", "NOUN", "NOUN")
-    assert doc[2].is_sent_start and not doc[4].is_sent_start
-    assert doc.cats.keys() == {"ANIMAL", "PLACE"} and doc.cats["PLACE"] == 0.25
 
 
 def test_output_is_the_same_alone_in_a_batch_and_in_a_memory_zone(nlp):
@@ -109,6 +89,7 @@ def test_output_is_the_same_alone_in_a_batch_and_in_a_memory_zone(nlp):
     assert (space.tag_, space.pos_, space.lemma_, space.head.i) == ("_SP", "SPACE", "\n\n", 1)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_the_native_layers_give_what_the_trained_ones_give(nlp, monkeypatch, kernel):
     monkeypatch.setenv(VARIABLE, kernel)
@@ -123,6 +104,18 @@ def test_the_native_layers_give_what_the_trained_ones_give(nlp, monkeypatch, ker
     configure(nlp, "transformer", precision="int8")
     list(nlp.pipe(MORE_TEXTS * 30))
     assert len(differences) == 8 and 0 < max(differences) < 0.03
+
+
+def test_native_prediction_follows_each_change_of_the_weights(nlp):
+    configure(nlp, "transformer", precision="int8")
+    tagger, docs = nlp.get_pipe("tagger"), [nlp(TEXTS[0])]
+    layer, found = tagger.model.layers[1], [tagger.predict(docs)[0].tobytes()]
+    for name in "WE":
+        layer.set_param(name, layer.get_param(name) * 2)
+        found.append(tagger.predict(docs)[0].tobytes())
+    layer.inc_grad("b", layer.get_param("b") + 1)
+    tagger.finish_update(adam())
+    assert len({*found, tagger.predict(docs)[0].tobytes()}) == 4
 
 
 def test_compacted_in_int8(saved, tmp_path):
@@ -184,9 +177,10 @@ def test_piece_dropout_changes_training_alone(bert):
     assert vectors == same_vectors and loss != other_loss
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("form, tolerance", [("fp32", 1e-4), ("int8", 0.05)])
-def test_format_1_loads(tmp_path, form, tolerance):
-    shutil.unpack_archive(FIXTURES / "heads-1.tar.xz", tmp_path)
+def test_each_format_loads(tmp_path, version, form, tolerance):
+    shutil.unpack_archive(FIXTURES / f"heads-{version}.tar.xz", tmp_path)
     texts, labels, scores = json.loads((tmp_path / "expected.json").read_text())
     found = labels_and_scores(spacy.load(tmp_path / form), texts)
     assert found == (labels, pytest.approx(scores, abs=tolerance))

@@ -12,7 +12,7 @@ from ...io.corpus import Entry, to_record
 from ...io.header import BadRow
 from ...io.sentences import mark_given_sentences, without_annotation
 from ...io.writer import Annotated, Writer
-from ...pipeline.scores import EXTENSION, LABEL, SCORE
+from ...pipeline.scores import ARC, DEP_SCORE, EXTENSION, LABEL, SCORE
 from .annotator import Annotator, reason
 from .columns import fields_of
 
@@ -24,7 +24,7 @@ ENTITIES = ["ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"]
 OUTDATED_BY = {"doc.ents": ENTITIES, "token.ent_type": ENTITIES, "doc.sents": ["SENT_START"]}
 """The token attributes that a component outdates by assigning these, besides the obvious ones."""
 
-SCORES = {"ENT_IOB": (SCORE, LABEL), "DEP": ("dep_score",)}
+SCORES = {"ENT_IOB": (SCORE, LABEL), "DEP": (DEP_SCORE, ARC)}
 """The extensions that hold the scores of each token attribute."""
 
 

@@ -22,7 +22,7 @@ def own_config(teacher: Language, head: str) -> dict[str, Any] | None:
     if not block["model"]["@architectures"].startswith("spacy."):
         return None
     config = OURS[old.needs].block()
-    if "learn_tokens" in config:
+    if old.needs == "dep":
         config["learn_tokens"] = block["learn_tokens"]
     return config
 

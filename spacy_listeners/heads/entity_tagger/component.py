@@ -16,15 +16,16 @@ from thinc.api import Model, Optimizer, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
-from ...pipeline.scores import drop_overruled
+from ...pipeline.scores import tidy_scores
 from ...words.alignment import UNKNOWN, align
 from ..base import Head
 from ..calibration import Judge, tempered
 from ..losses import Aim, at_truths, cross_entropy_by_document
 from ..outputs import output_layer
+from ..words import IOB_OUTSIDE
 from .pooling import share_classifier
 from .tag_set import OUTSIDE, TagSet, get_scheme
-from .tokens import IOB_OUTSIDE, EntityTokens
+from .tokens import EntityTokens
 
 OUTSIDE_ODDS = 10
 """About how many tokens are outside entities for each one inside, in most corpora."""
@@ -62,7 +63,7 @@ class EntityTagger(Head):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return tuple(sorted({tag[2:] for tag in self.tags if tag != OUTSIDE}))
+        return self._tag_set.labels if self.outputs else ()
 
     def labels_in(self, example: Example) -> Iterable[str]:
         return (entity.label_ for entity in example.reference.ents)
@@ -126,16 +127,18 @@ class EntityTagger(Head):
         return [probabilities[a:b] for a, b in pairwise(accumulate(map(len, docs), initial=0))]
 
     def set_annotations(self, docs: Sequence[Doc], probabilities: Sequence[NDArray]) -> None:
-        """Add entities among the tokens that are neither in an entity already nor blocked."""
+        """Add the entities of the best tags that leave preset entities and blocked tokens alone."""
         if any(map(len, docs)):
             tokens = EntityTokens(docs)
             rows = numpy.concatenate(probabilities)[tokens.tagged]
+            self._tag_set.leave_out(
+                rows, tokens.is_taken[tokens.tagged], tokens.new_lines | tokens.breaks
+            )
             tokens.add_entities(self._tag_set.decode(rows, tokens.breaks))
 
     def finish_doc(self, doc: Doc) -> Doc:
-        """After the last component: a ruler may have replaced entities."""
-        if doc.user_data:
-            drop_overruled(doc, self.labels)
+        """After the last component, which may be a ruler that replaced entities."""
+        tidy_scores(doc, self.labels)
         return doc
 
     # Training

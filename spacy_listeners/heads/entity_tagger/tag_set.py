@@ -75,6 +75,9 @@ class TagSet:
         self._outside = self.index[OUTSIDE]
         self._labels = labels = numpy.array([tag[2:] for tag in tags], object)
         prefixes = numpy.array([tag[0] for tag in tags])
+        self._also_outside = (labels == OUTSIDE) & (not scheme.strict)
+        """Some imported models have tags such as `B-O`, which mean the same as `O`."""
+        self.labels = tuple(sorted(set(labels[~self._also_outside]) - {""}))
         self._label_ids = numpy.unique(labels, return_inverse=True)[1]
         self._is_open = numpy.isin(prefixes, [scheme.first, scheme.inner])
         self._continues = numpy.isin(prefixes, [scheme.inner, scheme.last])
@@ -102,6 +105,18 @@ class TagSet:
     def _may_follow(self, before: NDArray, tags: NDArray) -> NDArray:
         return self.joins(before, tags) | (self._may_end[before] & self._may_start[tags])
 
+    def leave_out(self, probabilities: NDArray, is_taken: NDArray, breaks: NDArray) -> None:
+        """Make `O` certain for the rows that are taken, by changing `probabilities` in place.
+
+        The same goes for rows whose best tags only continue a taken row, up to a break. Otherwise
+        the "Later" of "Apple Pay Later" would become an entity if "Apple Pay" is taken.
+        """
+        if is_taken.any():
+            best, rows = probabilities.argmax(axis=1), numpy.arange(len(is_taken))
+            continues = self.joins(numpy.roll(best, 1), best) & ~breaks & ~is_taken
+            is_left_out = is_taken[numpy.maximum.accumulate(numpy.where(continues, 0, rows))]
+            probabilities[is_left_out] = numpy.arange(len(self.index)) == self._outside
+
     def decode(self, probabilities: NDArray, breaks: NDArray) -> Entities:
         """The entities of the likeliest valid tags.
 
@@ -111,6 +126,10 @@ class TagSet:
         An entity's score is the probability that its tokens have these tags and that the next
         token doesn't continue it, given that the sequence of tags is valid.
         """
+        if self._also_outside.any():
+            shares = probabilities[:, self._also_outside].sum(axis=1)
+            probabilities = probabilities * ~self._also_outside
+            probabilities[:, self._outside] += shares
         rows = (probabilities[:, self._outside] <= SURELY_OUTSIDE).nonzero()[0]
         is_first = breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)
         tags = numpy.full(len(probabilities), self._outside)

@@ -9,11 +9,9 @@ from spacy import attrs
 from spacy.tokens import Doc
 
 from ...pipeline.scores import store_score
-from ..words import BLANK_LINE, SPACE, Words, changes
+from ..words import BLANK_LINE, IOB_BEGIN, IOB_INSIDE, IOB_OUTSIDE, SPACE, Words, changes
 from .tag_set import Entities
 
-IOB_INSIDE, IOB_OUTSIDE, IOB_BEGIN = 1, 2, 3
-"""spaCy's values of `Token.ent_iob`. 0 is missing."""
 _ENTITY = [attrs.ENT_IOB, attrs.ENT_TYPE, attrs.ENT_KB_ID]
 _PLACE = [attrs.IDX, attrs.LENGTH]
 _KIND = [attrs.ORTH, attrs.IS_ALPHA, attrs.IS_PUNCT, attrs.SENT_START]
@@ -28,7 +26,7 @@ class EntityTokens:
 
     def __init__(self, docs: Sequence[Doc]) -> None:
         self._words = words = Words(docs, *_ENTITY, *_PLACE, *_KIND)
-        *_, orths, is_alpha, is_punct, sent_starts = words.columns
+        iob, *_, orths, is_alpha, is_punct, sent_starts = words.columns
 
         # Only a word that is neither letters nor punctuation can be invisible. Check each once.
         others = words.rows[(is_alpha | is_punct)[words.rows] == 0]
@@ -40,34 +38,35 @@ class EntityTokens:
 
         self.tagged: NDArray = words.rows[shows[words.rows]]
         """The tokens that get a tag."""
-        sentences = (words.owners + (sent_starts == 1).cumsum())[self.tagged]
+        self.is_taken = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
+        """For each token, whether it is blocked or in an entity already."""
+        # An invisible token that is taken separates its neighbours, as a sentence start does.
+        is_hidden = self.is_taken.copy()
+        is_hidden[self.tagged] = False
+        stretches = (words.owners + ((sent_starts == 1) | is_hidden).cumsum())[self.tagged]
         lines = (words.gaps - SPACE).clip(0).cumsum()[shows[words.rows]]
-        self.breaks = changes(sentences) | (numpy.diff(lines, prepend=0) >= BLANK_LINE - SPACE)
+        self.new_lines = changes(lines)
+        """For each tagged token, whether it starts a line."""
+        self.breaks = changes(stretches) | (numpy.diff(lines, prepend=0) >= BLANK_LINE - SPACE)
         """For each tagged token, whether it starts a sentence or follows a blank line."""
 
     def add_entities(self, entities: Entities) -> None:
-        """Set entities, whose rows count in `tagged`, unless a token of theirs is taken or blocked.
-
-        The rest of an entity that is overruled is no entity: the model never found it alone.
-        """
+        """Set entities and their scores. The entities' rows are positions in `tagged`."""
         words = self._words
         iob, labels, links, offsets, lengths, *_ = words.columns
         starts, ends = self.tagged[entities.firsts], self.tagged[entities.lasts] + 1
-        is_taken = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
-        n_taken = numpy.append(0, is_taken.cumsum())
-        kept = n_taken[starts] == n_taken[ends]
-        starts, ends, sizes = starts[kept], ends[kept], (ends - starts)[kept]
+        sizes = ends - starts
 
         label_ids = []
         columns = [words.owners[starts], offsets[starts], offsets[ends - 1] + lengths[ends - 1]]
-        columns += [entities.labels[kept], entities.scores[kept]]
+        columns += [entities.labels, entities.scores]
         for i, start, end, label, score in zip(*(each.tolist() for each in columns), strict=True):
             label_ids.append(words.docs[i].vocab.strings.add(label))
             store_score(words.docs[i], start, end, label, score)
 
         inside = (ends - sizes.cumsum()).repeat(sizes) + numpy.arange(sizes.sum())
         table = numpy.stack([iob, labels, links], axis=1)
-        table[~is_taken] = IOB_OUTSIDE, 0, 0
+        table[~self.is_taken] = IOB_OUTSIDE, 0, 0
         table[inside, 0] = IOB_INSIDE
         table[starts, 0] = IOB_BEGIN
         table[inside, 1] = numpy.array(label_ids, "uint64").repeat(sizes)

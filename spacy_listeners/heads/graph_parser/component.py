@@ -1,43 +1,50 @@
 """The `graph_parser` component."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, compress, groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
-from spacy.attrs import DEP, HEAD, IDX, SENT_START
-from spacy.tokens import Doc, Token
+from spacy.attrs import DEP, HEAD, SENT_START
+from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
 from thinc.api import Model
 
 from ...errors import ListenersError, check_flag
+from ...pipeline.noun_chunks import are_universal, use_universal_chunks
+from ...pipeline.scores import store_dep_scores, tidy_dep_scores
 from ..base import Head
 from ..calibration import Judge
 from ..losses import Aim, at_truths
 from .decoding import NO_RELATION, ROOT, Parse, decode
 from .learning import gold_of_all, parser_loss
 
-if not Token.has_extension("dep_score"):
-    Token.set_extension("dep_score", default=None)
-
 
 class GraphParser(Head):
-    """Sets sentences, a tree for each, and `token._.dep_score`. Arcs and starts that are set stay.
+    """Sets sentences, a tree for each, and `token._.dep_score`. Preset sentences stay.
 
     model: A `spacy-listeners.GraphParser.v1`.
     learn_tokens: Whether to merge tokens that the corpus has as one word.
+    overwrite: Whether to replace arcs that are set. If false, each tree is built around those.
     """
 
     def __init__(
-        self, vocab: Vocab, model: Model, name: str, learn_tokens: bool, scorer: Callable | None
+        self,
+        vocab: Vocab,
+        model: Model,
+        name: str,
+        learn_tokens: bool,
+        overwrite: bool,
+        scorer: Callable | None,
     ) -> None:
         check_flag("learn_tokens", learn_tokens)
+        check_flag("overwrite", overwrite)
         if model.name != "graph_parser":
             raise ListenersError(f"The model of {name!r} must be spacy-listeners.GraphParser.v1.")
         super().__init__(vocab, model, name, scorer, labels=[ROOT, NO_RELATION])
-        self.learn_tokens = learn_tokens
+        self.learn_tokens, self.overwrite = learn_tokens, overwrite
 
     @property
     def own_meta(self) -> dict[str, Any]:
@@ -53,7 +60,11 @@ class GraphParser(Head):
     def predict(self, docs: Iterable[Doc]) -> Parse:
         docs = list(docs)
         output = self.model.predict(docs) if any(map(len, docs)) else None
-        return decode(self.model, docs, output, self.outputs, self.learn_tokens, self.temperature)
+        return self._decode(docs, output, self.temperature)
+
+    def _decode(self, docs: list[Doc], output: Any, temperature: float) -> Parse:
+        settings = self.outputs, self.learn_tokens, self.overwrite
+        return decode(self.model, docs, output, *settings, temperature)
 
     def judge(self, examples: list[Example]) -> Judge:
         """An arc is right if it has the gold head and label."""
@@ -63,7 +74,7 @@ class GraphParser(Head):
         tokens = numpy.arange(len(gold.offsets))
 
         def at(temperature: float) -> tuple[NDArray, NDArray]:
-            parse = decode(self.model, docs, output, self.outputs, self.learn_tokens, temperature)
+            parse = self._decode(docs, output, temperature)
             has_label = (hashes[parse.labels] == gold.relations) | (gold.offsets == 0)
             is_right = (parse.heads == tokens + gold.offsets) & has_label
             is_known = (gold.relations != 0) & ~numpy.isnan(parse.scores)
@@ -77,25 +88,37 @@ class GraphParser(Head):
         _merge(docs, parse.joins)
         kept = ~parse.joins
         places = kept.cumsum() - 1
-        old, characters = numpy.concatenate([doc.to_array([DEP, IDX]) for doc in docs]).T
+        old = numpy.concatenate([doc.to_array(DEP) for doc in docs])
         strings, labels = docs[0].vocab.strings, parse.labels[kept]
         hashes = numpy.array([strings.add(label) for label in self.outputs], "uint64")
         arcs = numpy.empty((len(old), 2), "uint64")
         arcs[:, 0] = (places[parse.heads] - places)[kept].astype("uint64")
         arcs[:, 1] = numpy.where(labels < 0, old, hashes[labels])
         marks = numpy.where(parse.starts[kept], 1, -1).astype("uint64")
-        scores = parse.scores[kept]
-        # These are the keys under which spaCy keeps a token's extensions.
-        keys = [("._.", "dep_score", character, None) for character in characters.tolist()]
-        entries: list = list(zip(keys, scores.tolist(), strict=True))
-        is_scored = (~numpy.isnan(scores)).tolist()
+        scores = parse.scores[kept].tolist()
         for doc, ends in zip(docs, pairwise([0, *accumulate(map(len, docs))]), strict=True):
             if len(doc):
                 own = slice(*ends)
                 doc.from_array([HEAD, DEP], arcs[own])  # type: ignore[arg-type]
                 # spaCy derives the starts from the arcs, and can miss where arcs cross.
                 doc.from_array([SENT_START], marks[own])  # type: ignore[arg-type]
-                doc.user_data.update(compress(entries[own], is_scored[own]))
+                store_dep_scores(doc, scores[own])
+        self._add_noun_chunks(docs)
+
+    def finish_doc(self, doc: Doc) -> Doc:
+        """After the last component, which may have merged tokens, or run in another process."""
+        tidy_dep_scores(doc)
+        self._add_noun_chunks([doc])
+        return doc
+
+    def after_loading(self, before: dict[str, Any]) -> None:
+        super().after_loading(before)
+        self._add_noun_chunks([Doc(self.vocab)])  # Docs from a `DocBin` then have chunks too.
+
+    def _add_noun_chunks(self, docs: Sequence[Doc]) -> None:
+        """If the labels are universal, replace spaCy's iterator, which is made for other labels."""
+        for doc in docs if are_universal(tuple(self.outputs)) else ():
+            use_universal_chunks(doc)
 
     def get_loss(
         self, examples: Iterable[Example], output: Any, aim: Aim = at_truths

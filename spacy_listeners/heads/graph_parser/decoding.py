@@ -10,14 +10,14 @@ from spacy.attrs import DEP, ENT_IOB, HEAD, SENT_START
 from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
-from ..words import NO_GAP, Words, changes
+from ...words.multiword import TREEBANK
+from ..words import IOB_BEGIN, IOB_INSIDE, NO_GAP, Words, changes
 from .model import GOES_ON, JOINS, NEW_SENTENCE, Roles, score_boundaries, score_relations
 from .trees import find_trees
 
 ROOT, NO_RELATION = "ROOT", "dep"
 LONGEST_SENTENCE = 256
 """A longer sentence is cut at its likeliest boundary, which keeps time and memory linear."""
-IOB_INSIDE, IOB_BEGIN = 1, 3
 
 
 class Parse(NamedTuple):
@@ -40,6 +40,7 @@ def decode(
     output: Any,
     labels: list[str],
     learn_tokens: bool,
+    overwrite: bool,
     temperature: float,
 ) -> Parse:
     """Choose sentences, trees and relations from `output`, which the model gave for `docs`."""
@@ -48,6 +49,8 @@ def decode(
     tokens = numpy.arange(len(marks))
     given = numpy.where(deps != 0, tokens + offsets.astype(numpy.int64), -1)
     marks = _marks_around_arcs(words, marks, given)
+    if overwrite:  # As in spaCy's parser, the old trees' sentences stay and their arcs go.
+        given[:] = -1
     parse = Parse(
         joins=numpy.zeros(len(tokens), bool),
         starts=(marks == 1) | changes(words.owners),
@@ -94,10 +97,10 @@ def _may_join(words: Words, marks: NDArray, deps: NDArray, iob: NDArray) -> NDAr
     rows = words.rows
     in_entity = (iob == IOB_INSIDE) | (iob == IOB_BEGIN)
     at_edge = (iob[rows] != IOB_INSIDE) & (in_entity[rows] | in_entity[rows - 1])
-    # spaCy doesn't move span groups when it merges tokens.
-    has_spans = numpy.array([any(doc.spans.values()) for doc in words.docs])[words.owners[rows]]
+    # spaCy doesn't move span groups when it merges tokens, and a treebank's words are given.
+    is_fixed = [any(doc.spans.values()) or TREEBANK in doc.user_data for doc in words.docs]
     is_free = (marks[rows] != 1) & (deps[rows] == 0) & (deps[rows - 1] == 0)
-    return (words.gaps == NO_GAP) & is_free & ~at_edge & ~has_spans
+    return (words.gaps == NO_GAP) & is_free & ~at_edge & ~numpy.array(is_fixed)[words.owners[rows]]
 
 
 def _add_trees(

@@ -22,21 +22,40 @@ TINY = 1e-30
 
 
 class TextClassifier(Head):
-    """Sets each label's probability in `doc.cats`, unless the document has it already.
+    """Sets each label's probability in `doc.cats`. Other labels there stay.
 
     model: Gives probabilities `[documents, labels]`, and has the attribute `multi_label`.
+    threshold: The least probability at which a label counts as given, in `cfg["threshold"]`. By
+        default 0.5, or 0 for exclusive classes. If no label reaches it, the answer is "none".
     scorer: By default spaCy's scores for categories, on the documents that have any.
 
     Gold values may lie between 0 and 1. A label that a document's `cats` lack is false if classes
     are exclusive, and otherwise unknown.
     """
 
-    def __init__(self, vocab: Vocab, model: Model, name: str, scorer: Callable | None) -> None:
+    def __init__(
+        self,
+        vocab: Vocab,
+        model: Model,
+        name: str,
+        threshold: float | None,
+        scorer: Callable | None,
+    ) -> None:
         if "multi_label" not in model.attrs:
             raise ListenersError(
                 f"The model of {name!r} must be spacy-listeners.TextClassifier.v1."
             )
-        super().__init__(vocab, model, name, scorer)
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise ListenersError(f"`threshold` is {threshold!r}. Write a number from 0 to 1.")
+        in_use = 0.5 * model.attrs["multi_label"] if threshold is None else threshold
+        # `configured` is a string, because spaCy's JSON changes the last digits of a float.
+        super().__init__(vocab, model, name, scorer, threshold=in_use, configured=str(threshold))
+
+    def after_loading(self, before: dict[str, Any]) -> None:
+        """Keep the saved threshold, unless the config's has been changed since it was saved."""
+        super().after_loading(before)
+        if self.cfg["configured"] != before["configured"]:
+            self.cfg.update(threshold=before["threshold"], configured=before["configured"])
 
     @property
     def is_multilabel(self) -> bool:
@@ -85,7 +104,7 @@ class TextClassifier(Head):
 
     def set_annotations(self, docs: Sequence[Doc], probabilities: NDArray) -> None:
         for doc, row in zip(docs, probabilities.tolist(), strict=True):
-            doc.cats = dict(zip(self.outputs, row, strict=True)) | doc.cats
+            doc.cats = dict(doc.cats.items()) | dict(zip(self.outputs, row, strict=True))
 
     def get_loss(
         self, examples: Iterable[Example], scores: Floats2d, aim: Aim = at_truths
@@ -118,7 +137,8 @@ class TextClassifier(Head):
 
     def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
         examples = [example for example in examples if self.is_annotated(example.reference)]
-        settings = {"labels": self.labels, "multi_label": self.is_multilabel, **options}
+        settings = {"labels": self.labels, "multi_label": self.is_multilabel}
+        settings |= {"threshold": self.cfg["threshold"], **options}
         if self.scorer:
             return self.scorer(examples, **settings)
         return score_categories(examples, **settings)

@@ -29,6 +29,8 @@ class Codec:
     """The label that whitespace gets, as in spaCy's own pipelines."""
     fixed_labels: tuple[str, ...] = ()
     """The labels that a new head has before it sees any example."""
+    overwrites = False
+    """The default of the head's `overwrite`, which is that of its counterpart in spaCy."""
     hides_labels = False
     """Whether the labels mean nothing to users, and so stay out of `meta.json`."""
     reads_letters = False
@@ -53,11 +55,13 @@ class Codec:
         """Each attribute's value for a label. A cache would outlive a memory zone's strings."""
         return (vocab.strings.add(label),)
 
-    def annotate(self, docs: Sequence[Doc], scores: Sequence[NDArray], labels: list[str]) -> None:
-        """Give each token the attributes that it lacks. `scores` are `[tokens, labels]`."""
+    def annotate(
+        self, docs: Sequence[Doc], scores: Sequence[NDArray], labels: list[str], overwrite: bool
+    ) -> None:
+        """Set the tokens' attributes from `scores`: `[tokens, labels]` for each document."""
         words = Words(docs, *self.attributes)
         old = numpy.stack(words.columns, axis=1)
-        values = numpy.where(old != 0, old, self.decode(words, scores, labels))
+        values = numpy.where((old != 0) & (not overwrite), old, self.decode(words, scores, labels))
         for doc, own in words.by_document(values):
             doc.from_array(self.attributes, own)  # type: ignore[arg-type]
 
@@ -80,6 +84,7 @@ class Morph(Codec):
     score_weights = {"pos_acc": 0.5, "morph_acc": 0.5, "morph_per_feat": None}
     scorer = "spacy.morphologizer_scorer.v1"
     space_label = "POS=SPACE"
+    overwrites = True
 
     def label_of(self, token: Token) -> str | None:
         if not token.pos and not token.has_morph():
@@ -114,11 +119,18 @@ class SentStart(Codec):
     def encode(self, example: Example) -> list[str | None]:
         return [None if i == UNKNOWN else "IS"[i] for i in align(example).starts.tolist()]
 
-    def decode(self, words: Words, scores: Sequence[NDArray], labels: list[str]) -> NDArray:
+    def annotate(
+        self, docs: Sequence[Doc], scores: Sequence[NDArray], labels: list[str], overwrite: bool
+    ) -> None:
+        words = Words(docs, attrs.SENT_START, attrs.DEP)
+        marks, deps = words.columns
+        if overwrite:  # The sentences of a parse always stay, or its trees would span several.
+            marks = marks * (deps != 0)
         logits: Any = numpy.concatenate(scores)[words.rows]
         odds = logits[:, labels.index("S")] - logits[:, labels.index("I")]
-        starts, _ = words.sentence_starts(words.columns[0], odds)
-        return numpy.where(starts, 1, -1).astype("uint64")[:, None]
+        starts, _ = words.sentence_starts(marks, odds)
+        for doc, own in words.by_document(numpy.where(starts, 1, -1).astype("uint64")):
+            doc.from_array([attrs.SENT_START], own)  # type: ignore[arg-type]
 
 
 def best_labels(scores: Sequence[NDArray]) -> NDArray:

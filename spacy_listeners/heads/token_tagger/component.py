@@ -13,7 +13,7 @@ from spacy.vocab import Vocab
 from thinc.api import Model, to_numpy
 from thinc.types import Floats2d
 
-from ...errors import ListenersError
+from ...errors import ListenersError, check_flag
 from ...words.alignment import UNKNOWN
 from ..base import Head
 from ..losses import Aim, at_truths, cross_entropy_by_document
@@ -32,17 +32,24 @@ CODECS = {
 
 
 class TokenTagger(Head):
-    """Sets one attribute of each token that lacks it.
+    """Sets one attribute of each token.
 
     model: Gives `[tokens, labels]` for each document: probabilities in training, else logits.
     attribute: A key of `CODECS`.
+    overwrite: Whether to replace values that are set. By default, as in spaCy, only for "morph".
     scorer: By default, that of spaCy's own component for the attribute.
     """
 
     FORMAT = 2
 
     def __init__(
-        self, vocab: Vocab, model: Model, name: str, attribute: str, scorer: Callable | None
+        self,
+        vocab: Vocab,
+        model: Model,
+        name: str,
+        attribute: str,
+        overwrite: bool | None,
+        scorer: Callable | None,
     ) -> None:
         if attribute not in CODECS:
             raise ListenersError(
@@ -51,6 +58,8 @@ class TokenTagger(Head):
         scorer = scorer or CODECS[attribute].score
         super().__init__(vocab, model, name, scorer, attribute=attribute)
         self.cfg["labels"] = list(self.codec.fixed_labels)
+        self.overwrite = self.codec.overwrites if overwrite is None else overwrite
+        check_flag("overwrite", self.overwrite)
 
     @property
     def codec(self) -> Codec:
@@ -111,7 +120,7 @@ class TokenTagger(Head):
 
     def set_annotations(self, docs: Sequence[Doc], scores: Sequence[NDArray]) -> None:
         if any(map(len, docs)):
-            self.codec.annotate(docs, scores, self.outputs)
+            self.codec.annotate(docs, scores, self.outputs, self.overwrite)
 
     def get_loss(
         self, examples: Iterable[Example], scores: Sequence[Floats2d], aim: Aim = at_truths
