@@ -11,13 +11,13 @@ from spacy.tokens import Doc
 
 from ...heads.text_classifier.scoring import UNKNOWN, choose, is_classified, score_tables, truths_of
 from .intervals import Counts
-from .task import RIGHT, Gold, Task
+from .task import RIGHT, GoldDoc, TaskScorer
 
 N_BINS = 10
 N_THRESHOLDS = 1000
 
 
-class Categories(Task):
+class CategoryScorer(TaskScorer):
     """Scores one classifier, which is ours or spaCy's.
 
     suffix: Ends the task's and the measure's name, to tell several classifiers apart.
@@ -37,7 +37,7 @@ class Categories(Task):
         # An exact area under the ROC curve needs every probability: 5 bytes a document and label.
         self._probabilities, self._truths = array("f"), array("b")
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         cats = gold.doc.cats
         if not is_classified(cats, self.multi_label):
             return {}
@@ -64,7 +64,7 @@ class Categories(Task):
             self.note_error(gold, (0, len(gold.text)), outcome, sureness, probability=best)
         return {self.measure: Counts(truth == predicted, 1, 1)}
 
-    def _count_each_label(self, gold: Gold, probabilities: list, truths: list[int]) -> Counts:
+    def _count_each_label(self, gold: GoldDoc, probabilities: list, truths: list[int]) -> Counts:
         chosen = choose(numpy.array(probabilities), True, self.cfg) & (numpy.array(truths) >= 0)
         right = 0
         for i in numpy.flatnonzero(chosen | (numpy.array(truths) == 1)).tolist():

@@ -6,16 +6,17 @@ aligned with gold words by their characters, and each metric is an F score over 
 
 import re
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from spacy.tokens import Doc
 
 from ...io.sentences import Sentence, sentences_of
 from .intervals import Counts
-from .task import RIGHT, Gold, Task
+from .task import RIGHT, GoldDoc, TaskScorer
 
 FUNCTIONAL = {"aux", "case", "cc", "clf", "cop", "det", "mark"}
 CONTENT = {
@@ -40,101 +41,95 @@ METRICS = {
     "UAS": ("head",),
     "LAS": ("head", "dep"),
     "CLAS": ("head", "dep"),
-    "MLAS": ("head", "dep", "pos", "morph"),
+    "MLAS": ("head", "dep", "pos", "morph", "function words"),
     "BLEX": ("head", "dep", "lemma"),
 }
 """The columns in which an aligned word must be right."""
 ON_CONTENT_WORDS = ("CLAS", "MLAS", "BLEX")
-ROOT, NO_HEAD = -1, -2
+PLAIN_COLUMNS = ("pos", "tag", "morph", "dep")
+ROOT = -1
 Range = tuple[int, int]
 """A start and an end, in decomposed characters that are not whitespace."""
 
 
-class Columns:
-    """A document's syntactic words, with a list for each column as the metrics compare it."""
+class ScoredWord(NamedTuple):
+    """A syntactic word as the metrics compare it. `head` is an index in the document's words."""
+
+    token: Range
+    form: str
+    pos: str
+    tag: str
+    morph: str
+    lemma: str
+    dep: str
+    head: int
+
+
+class Analysis:
+    """One side's reading of a document: the gold one, or the predicted one."""
 
     def __init__(self, sentences: Sequence[Sentence]) -> None:
-        self.tokens: list[Range] = []
-        self.sentences: list[Range] = []
-        self.multiword: list[Range] = []
-        self.ranges: list[Range] = []
-        """For each word, the range of its token."""
-        heads: list[int] = []
+        self.words: list[ScoredWord] = []
+        self.sentences: set[Range] = set()
+        self.function_words: dict[int, list[int]] = {}
+        """For each word that has any, the function words that depend on it."""
         end = 0
         for sentence in sentences:
-            first, offset = end, len(heads)
+            first, offset = end, len(self.words)
             for token in sentence.tokens:
                 start, end = end, end + len(normalize("NFD", "".join(token.text.split())))
-                self.tokens.append((start, end))
-                self.ranges += [(start, end)] * (token.end - token.start)
-                if token.end - token.start > 1:
-                    self.multiword.append((start, end))
-            self.sentences.append((first, end))
-            heads += [
-                NO_HEAD if word.head is None else ROOT if word.head == i else offset + word.head
-                for i, word in enumerate(sentence.words)
-            ]
-        self.words = [word for sentence in sentences for word in sentence.words]
-        self.values: dict[str, list] = {
-            "pos": [word.pos for word in self.words],
-            "tag": [word.tag for word in self.words],
-            "morph": [_universal_features(word.morph) for word in self.words],
-            "lemma": [word.lemma for word in self.words],
-            "dep": [word.dep.partition(":")[0].lower() for word in self.words],
-            "head": heads,
-        }
+                for i, word in enumerate(sentence.words[token.start : token.end], token.start):
+                    head = ROOT if word.head is None or word.head == i else offset + word.head
+                    dep = word.dep.partition(":")[0].lower()
+                    if dep in FUNCTIONAL:
+                        self.function_words.setdefault(head, []).append(offset + i)
+                    cells = word.text, word.pos, word.tag, _universal(word.morph), word.lemma
+                    self.words.append(ScoredWord((start, end), *cells, dep, head))
+            self.sentences.add((first, end))
+        self.tokens = Counter(word.token for word in self.words)
+        """The number of words in each token."""
 
     def filled(self) -> set[str]:
         """The columns in which some word has a value."""
-        names = {name for name, values in self.values.items() if name != "head" and any(values)}
-        return names | {"head"} if "dep" in names else names
+        columns = zip(ScoredWord._fields, zip(*self.words, strict=True), strict=False)
+        names = {name for name, values in columns if any(values) and name != "head"}
+        return names | {"head", "function words"} if "dep" in names else names
 
-    def head_of(self, i: int) -> str | None:
-        """The form of a word's head. The root has none."""
-        head = self.values["head"][i]
-        return self.words[head].text if head >= 0 else None
+    def head_form(self, word: ScoredWord) -> str | None:
+        return None if word.head == ROOT else self.words[word.head].form
 
-    def function_words(self) -> dict[int, list[int]]:
-        """For each word that has any, the function words that depend on it."""
-        children: dict[int, list[int]] = {}
-        for i, dep in enumerate(self.values["dep"]):
-            if dep in FUNCTIONAL:
-                children.setdefault(self.values["head"][i], []).append(i)
-        return children
+    def forms_within(self, start: int, end: int) -> list[tuple[int, str]]:
+        """The index and the form in lower case of each word that lies within the characters."""
+        first = bisect_left(self.words, start, key=lambda word: word.token[0])
+        stop = bisect_right(self.words, end, key=lambda word: word.token[1])
+        return [(i, self.words[i].form.lower()) for i in range(first, stop)]
 
 
 @cache
-def _universal_features(morph: str) -> str:
+def _universal(morph: str) -> str:
     return "|".join(sorted(filter(FEATURES.match, morph.split("|"))))
 
 
-def align(gold: Columns, found: Columns) -> dict[int, int]:
+def align_words(truth: Analysis, found: Analysis) -> dict[int, int]:
     """For each predicted word that has one, the index of its gold word.
 
     Two words are aligned if they are tokens with the same characters. Where either side has a
     multiword token, its words have no characters of their own, so they are aligned by their forms.
     """
-    by_range = {each: i for i, each in enumerate(gold.ranges)}
-    aligned = {i: by_range[each] for i, each in enumerate(found.ranges) if each in by_range}
+    by_token = {word.token: i for i, word in enumerate(truth.words)}
+    aligned = {i: by_token[w.token] for i, w in enumerate(found.words) if w.token in by_token}
     regions: list[list[int]] = []
-    for start, end in sorted(gold.multiword + found.multiword):
+    for start, end in sorted(t for t, n in (truth.tokens | found.tokens).items() if n > 1):
         if regions and start < regions[-1][1]:
             regions[-1][1] = max(regions[-1][1], end)
         else:
             regions.append([start, end])
-    for start, end in regions:
-        true_forms, forms = (_forms_within(each, start, end) for each in (gold, found))
+    for region in regions:
+        forms = found.forms_within(*region)
         for i, _ in forms:
             aligned.pop(i, None)
-        aligned.update(_common_subsequence(forms, true_forms))
+        aligned.update(_common_subsequence(forms, truth.forms_within(*region)))
     return aligned
-
-
-def _forms_within(columns: Columns, start: int, end: int) -> list[tuple[int, str]]:
-    """The index and the form in lower case of each word that lies within the characters."""
-    first = bisect_left(columns.ranges, start, key=lambda each: each[0])
-    stop = bisect_right(columns.ranges, end, key=lambda each: each[1])
-    return [(i, columns.words[i].text.lower()) for i in range(first, stop)]
 
 
 def _common_subsequence(a: list[tuple[int, str]], b: list[tuple[int, str]]) -> tuple[Range, ...]:
@@ -150,60 +145,77 @@ def _common_subsequence(a: list[tuple[int, str]], b: list[tuple[int, str]]) -> t
     return best[0]
 
 
-class Treebank(Task):
+def _wrong_columns(
+    truth: Analysis, found: Analysis, aligned: dict[int, int]
+) -> dict[int, set[str]]:
+    """For each aligned predicted word, the columns in which it differs from its gold word."""
+    wrong: dict[int, set[str]] = {}
+    for i, j in aligned.items():
+        word, true = found.words[i], truth.words[j]
+        wrong[i] = {name for name in PLAIN_COLUMNS if getattr(word, name) != getattr(true, name)}
+        if true.lemma not in (word.lemma, "", "_"):  # Where gold has no lemma, any lemma is right.
+            wrong[i].add("lemma")
+        if true.head != (ROOT if word.head == ROOT else aligned.get(word.head)):
+            wrong[i].add("head")
+    tagged = {i: j for i, j in aligned.items() if wrong[i].isdisjoint(("dep", "pos", "morph"))}
+    for i, j in aligned.items():
+        children = [tagged.get(child) for child in found.function_words.get(i, ())]
+        if children != truth.function_words.get(j, []):
+            wrong[i].add("function words")
+    return wrong
+
+
+class ConllScorer(TaskScorer):
     """All the metrics. Its labels and errors are those of LAS."""
 
     def __init__(self) -> None:
         super().__init__("treebank")
         self.in_gold: set[str] = set()
         self.predicted: set[str] = set()
+        """The columns that the file has filled so far, and those that the pipeline has."""
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
-        truth, found = Columns(gold.sentences), Columns(sentences_of(doc))
-        self.in_gold |= truth.filled()
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
+        truth, found = sides = Analysis(gold.sentences), Analysis(sentences_of(doc))
+        self.in_gold |= (annotated := truth.filled())
         self.predicted |= found.filled()
-        aligned = align(truth, found)
-        right = _right_words(truth, found, aligned)
+        aligned = align_words(truth, found)
+        wrong = _wrong_columns(truth, found, aligned)
+        if "dep" in annotated & self.predicted:
+            self._note_arcs(gold, truth, found, aligned, wrong)
+
+        n_words = [len(side.words) for side in sides]
+        n_content = [sum(word.dep in CONTENT for word in side.words) for side in sides]
+        kinds = Counter((frozenset(wrong[i]), found.words[i].dep in CONTENT) for i in wrong)
         counts = {
-            "Tokens": _count_ranges(truth.tokens, found.tokens),
-            "Sentences": _count_ranges(truth.sentences, found.sentences),
+            "Tokens": Counts.of_sets(set(truth.tokens), set(found.tokens)),
+            "Sentences": Counts.of_sets(truth.sentences, found.sentences),
         }
-        true_content, content = (
-            {i for i, dep in enumerate(each.values["dep"]) if dep in CONTENT}
-            for each in (truth, found)
-        )
-        for metric, columns in list(METRICS.items())[2:]:
-            words = set(aligned).intersection(*(right[name] for name in columns))
-            if metric == "MLAS":
-                words = _with_right_function_words(words, truth, found, aligned, right)
-            if metric in ON_CONTENT_WORDS:
-                counts[metric] = Counts(len(words & content), len(true_content), len(content))
-            else:
-                counts[metric] = Counts(len(words), len(truth.words), len(found.words))
-        if "dep" in self.in_gold & self.predicted:
-            self._note_arcs(gold, truth, found, aligned, right)
+        for metric, columns in METRICS.items():
+            if "head" in columns and "head" not in annotated:
+                continue
+            on_all = metric not in ON_CONTENT_WORDS
+            kept = ((bad, n) for (bad, is_content), n in kinds.items() if on_all or is_content)
+            right = sum(n for bad, n in kept if bad.isdisjoint(columns))
+            counts.setdefault(metric, Counts(right, *(n_words if on_all else n_content)))
         return counts
 
     def _note_arcs(
-        self, gold: Gold, truth: Columns, found: Columns, aligned: dict[int, int], right: dict
+        self, gold: GoldDoc, truth: Analysis, found: Analysis, aligned: dict[int, int], wrong: dict
     ) -> None:
-        def note(word: int, outcome: Any, **details: Any) -> None:
-            start, end, place = gold.word_places[word]
-            self.note_error(gold, (start, end), outcome, place=place, **details)
-
-        true_deps = truth.values["dep"]
-        for i, dep in enumerate(found.values["dep"]):
-            if i not in aligned:
-                self.outcomes[None, dep, "spurious word"] += 1
-            elif i in right["head"] and i in right["dep"]:
-                self.outcomes[dep, dep, RIGHT] += 1
+        strays = (word for i, word in enumerate(found.words) if i not in aligned)
+        self.outcomes.update((None, word.dep, "spurious word") for word in strays)
+        partners = {j: i for i, j in aligned.items()}
+        for j, true in enumerate(truth.words):
+            i, (start, end, place) = partners.get(j), gold.word_places[j]
+            details: dict[str, Any] = {"place": place, "gold_head": truth.head_form(true)}
+            if i is None:
+                self.note_error(gold, (start, end), (true.dep, None, "missed word"), **details)
+            elif wrong[i].isdisjoint(METRICS["LAS"]):
+                self.outcomes[true.dep, true.dep, RIGHT] += 1
             else:
-                kind = "wrong label" if i in right["head"] else "wrong head"
-                heads = {"gold_head": truth.head_of(aligned[i]), "predicted_head": found.head_of(i)}
-                outcome = true_deps[aligned[i]], dep, kind
-                note(aligned[i], outcome, **heads)
-        for i in sorted(set(range(len(true_deps))).difference(aligned.values())):
-            note(i, (true_deps[i], None, "missed word"))
+                word, kind = found.words[i], "wrong head" if "head" in wrong[i] else "wrong label"
+                details["predicted_head"] = found.head_form(word)
+                self.note_error(gold, (start, end), (true.dep, word.dep, kind), **details)
 
     def measures(self) -> list[str]:
         """The metrics whose columns both the file and the pipeline fill."""
@@ -213,39 +225,8 @@ class Treebank(Task):
     def metrics(self) -> dict[str, float | None]:
         """Each F score, or `None` if only the file or only the pipeline fills its columns."""
         one_sided = (self.in_gold ^ self.predicted) - ({"lemma"} - self.in_gold)
-        is_fair = {metric: one_sided.isdisjoint(columns) for metric, columns in METRICS.items()}
-        return {
-            metric: self.totals[metric].fscore if is_fair[metric] else None for metric in METRICS
-        }
+        fair = (metric for metric in self.totals if one_sided.isdisjoint(METRICS[metric]))
+        return dict.fromkeys(METRICS) | {metric: self.totals[metric].fscore for metric in fair}
 
     def scores(self) -> dict[str, Any]:
         return {}
-
-
-def _count_ranges(truths: list[Range], found: list[Range]) -> Counts:
-    return Counts(len(set(truths).intersection(found)), len(truths), len(found))
-
-
-def _right_words(truth: Columns, found: Columns, aligned: dict[int, int]) -> dict[str, set[int]]:
-    """For each column, the predicted words that have their gold word's value."""
-    heads = [head if head == ROOT else aligned.get(head) for head in found.values["head"]]
-    right = {}
-    for name, values in (found.values | {"head": heads}).items():
-        truths = truth.values[name]
-        right[name] = {i for i, j in aligned.items() if values[i] == truths[j]}
-    # Where gold has no lemma, any lemma is right.
-    right["lemma"] |= {i for i, j in aligned.items() if truth.values["lemma"][j] in ("", "_")}
-    return right
-
-
-def _with_right_function_words(
-    words: set[int], truth: Columns, found: Columns, aligned: dict[int, int], right: dict
-) -> set[int]:
-    """Those of the predicted words whose function words are gold's, with the right tags too."""
-    true_children, children = truth.function_words(), found.function_words()
-    tagged = {i: aligned[i] for i in right["dep"] & right["pos"] & right["morph"]}
-    return {
-        i
-        for i in words
-        if [tagged.get(child) for child in children.get(i, ())] == true_children.get(aligned[i], [])
-    }

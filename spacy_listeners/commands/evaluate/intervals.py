@@ -21,6 +21,10 @@ class Counts(NamedTuple):
     gold: int = 0
     predicted: int = 0
 
+    @classmethod
+    def of_sets(cls, truths: set, found: set) -> "Counts":
+        return cls(len(truths & found), len(truths), len(found))
+
     @property
     def n_errors(self) -> int:
         return self.gold + self.predicted - 2 * self.right

@@ -20,11 +20,11 @@ from ...io.finding import find_sources
 from ...io.gold import Show, stream_gold
 from ...io.options import ReadOptions
 from ...io.sentences import make_doc
-from .categories import Categories
-from .conll import Treebank
+from .categories import CategoryScorer
+from .conll import ConllScorer
 from .intervals import Counts, Estimator
-from .task import MAX_EXAMPLES, Gold, Task
-from .tokens import Arcs, Entities, Sentences, Spans, TokenValues
+from .task import MAX_EXAMPLES, GoldDoc, TaskScorer
+from .tokens import ArcScorer, EntityScorer, SentenceScorer, SpanScorer, TokenScorer
 
 FORMAT = 1
 BATCH_WORDS = 10_000
@@ -38,30 +38,30 @@ class Candidate:
     def __init__(self, name: str, nlp: Language, precisions: Sequence[float] = PRECISIONS) -> None:
         self.name, self.nlp, self.precisions = name, nlp, precisions
         self.assigns = {n: nlp.get_pipe_meta(n).assigns for n in nlp.pipe_names}
-        self.tasks: list[Task] = []
+        self.tasks: list[TaskScorer] = []
         self.seconds = 0.0
 
-    def run(self, batch: list[Gold]) -> tuple[list[Doc], list[dict[str, Counts]]]:
+    def run(self, batch: list[GoldDoc]) -> tuple[list[Doc], list[dict[str, Counts]]]:
         """Predict and score a batch. Gives the documents, and their counts for each measure."""
         if is_first := not self.seconds:
             self.nlp(batch[0].text[:200])  # The first call prepares the weights, and is not timed.
         docs, seconds = timed_pipe(self.nlp, [self._input(gold) for gold in batch])
         self.seconds += seconds
         if is_first:
-            self.tasks = [Treebank()] * batch[0].is_treebank + list(self._tasks(docs))
+            self.tasks = [ConllScorer()] * batch[0].is_treebank + list(self._tasks(docs))
         pairs = zip(batch, docs, strict=True)
         return docs, [
             {measure: counts for task in self.tasks for measure, counts in task.add(*pair).items()}
             for pair in pairs
         ]
 
-    def _input(self, gold: Gold) -> str | Doc:
+    def _input(self, gold: GoldDoc) -> str | Doc:
         """The text, or as in training the words, if the file doesn't say where spaces are."""
         if gold.doc.has_unknown_spaces:
             return Doc(self.nlp.vocab, [token.text for token in gold.doc])
         return gold.text
 
-    def _tasks(self, docs: list[Doc]) -> Iterator[Task]:
+    def _tasks(self, docs: list[Doc]) -> Iterator[TaskScorer]:
         """The tasks for what the first documents hold. A rule may set more than it declares."""
 
         def sets(attribute: Any) -> bool:
@@ -71,19 +71,19 @@ class Candidate:
         for name, pipe in classifiers.items():
             suffix = f" of {name}" * (len(classifiers) > 1)
             others = self._labels("doc.cats") - set(pipe.labels)
-            yield Categories(suffix, pipe, others, self.precisions)
+            yield CategoryScorer(suffix, pipe, others, self.precisions)
         if sets("ENT_IOB") or self._pipes("doc.ents"):
-            yield Entities("entities", "ents", self._labels("doc.ents"))
+            yield EntityScorer("entities", "ents", self._labels("doc.ents"))
         for key in sorted({key for doc in docs for key in doc.spans}):
-            yield Spans(f"spans {key}", f"spans_{key}", self._labels("doc.spans"), key)
+            yield SpanScorer(f"spans {key}", f"spans_{key}", self._labels("doc.spans"), key)
         for attribute, name in TOKEN_TASKS.items():
             if sets(attribute):
                 known = self._labels("token.tag") if attribute == "TAG" else ()
-                yield TokenValues(name, attribute, known)
+                yield TokenScorer(name, attribute, known)
         if sets("DEP"):
-            yield Arcs("dependencies", {label.lower() for label in self._labels("token.dep")})
+            yield ArcScorer("dependencies", {label.lower() for label in self._labels("token.dep")})
         if sets("SENT_START"):
-            yield Sentences("sentences", "sents")
+            yield SentenceScorer("sentences", "sents")
 
     def _pipes(self, attribute: str) -> dict[str, Any]:
         """The components that have labels and set an attribute such as "doc.ents"."""
@@ -97,15 +97,15 @@ class Candidate:
         """The pipeline's part of the report, without intervals."""
         unknown = {task.name: task.unknown_labels() for task in self.tasks if task.knows_no_label()}
         tasks = [task for task in self.tasks if task.measures() and task.name not in unknown]
-        labelled = [task for task in tasks if not isinstance(task, Treebank | Sentences)]
+        labelled = [task for task in tasks if not isinstance(task, ConllScorer | SentenceScorer)]
         if unknown and not labelled:
             labels = ", ".join(f"{each!r:.40}" for each in list(next(iter(unknown.values())))[:10])
             raise ListenersError(
                 f"{self.name} knows none of the labels in {data}, such as {labels}. Check the "
                 "pipeline, the file and --label-column."
             )
-        if all(isinstance(task, Treebank) for task in tasks):
-            predicted = [task.name for task in self.tasks if not isinstance(task, Treebank)]
+        if all(isinstance(task, ConllScorer) for task in tasks):
+            predicted = [task.name for task in self.tasks if not isinstance(task, ConllScorer)]
             raise ListenersError(
                 f"{data} has no labels for what {self.name} predicts, which is "
                 f"{', '.join(predicted) or 'nothing with a score'}. Give a file with such labels."
@@ -115,7 +115,7 @@ class Candidate:
             "megabytes": megabytes(find_pipeline(self.name)),
             "words_per_second": n_words / self.seconds,
             "scores": {key: value for task in tasks for key, value in task.scores().items()},
-            "conll": tasks[0].metrics() if isinstance(tasks[0], Treebank) else None,
+            "conll": tasks[0].metrics() if isinstance(tasks[0], ConllScorer) else None,
             "tasks": [task.report() for task in tasks],
             "not_scored": unknown,
             "errors": [error for task in tasks for error in task.errors()],
@@ -131,11 +131,10 @@ class Changes:
         self.counts = {"better": 0, "worse": 0, "equally good": 0}
         self.examples: list[dict[str, Any]] = []
 
-    def add(self, gold: Gold, docs: Sequence[Doc], counts: Sequence[dict[str, Counts]]) -> None:
+    def add(self, gold: GoldDoc, docs: Sequence[Doc], counts: Sequence[dict[str, Counts]]) -> None:
         """Take one document's two predictions and their counts."""
-        changed = [
-            each for each in self.attributes if values(docs[0], each) != values(docs[1], each)
-        ]
+        ours, theirs = docs
+        changed = [each for each in self.attributes if values(ours, each) != values(theirs, each)]
         if not changed:
             return
         shared = counts[0].keys() & counts[1].keys()
@@ -186,16 +185,17 @@ def evaluate(
     return {"format": FORMAT, **sizes, **report, "against": against}
 
 
-def _read(data: Path, nlp: Language, options: ReadOptions, show: Show) -> Iterator[Gold]:
+def _read(data: Path, nlp: Language, options: ReadOptions, show: Show) -> Iterator[GoldDoc]:
     """The documents that training scores on. Those of CoNLL files come with their sentences."""
     sources = find_sources(data, options, labelled=True)
     files = [ConllFile(s.file, s.encoding, s.options) for s in sources if s.kind == "conll"]
     if len(files) < len(sources):
-        yield from (Gold(*each) for each in stream_gold(data, nlp, options, show))
+        yield from (GoldDoc(*each) for each in stream_gold(data, nlp, options, show))
         return
     is_treebank = all(file.is_treebank for file in files)
     for source, file in zip(sources, files, strict=True):
         if show:
             show(f"{source.file}: {file.columns}")
         for group in file.documents():
-            yield Gold(source.place(group[0].line), make_doc(group, nlp.vocab), group, is_treebank)
+            doc = make_doc(group, nlp.vocab)
+            yield GoldDoc(source.place(group[0].line), doc, group, is_treebank)

@@ -23,7 +23,7 @@ RIGHT = "right"
 
 
 @dataclass
-class Gold:
+class GoldDoc:
     """A gold document. `sentences` are its syntactic words, if it is from a CoNLL file."""
 
     place: str
@@ -64,7 +64,7 @@ class Gold:
         }
 
 
-class Task:
+class TaskScorer:
     """Scores one kind of annotation for one pipeline, a document at a time.
 
     known: The labels that the pipeline's components list for this annotation, if they list any.
@@ -81,11 +81,11 @@ class Task:
         self._errors: list[tuple[float, int, dict[str, Any]]] = []
         self._n_errors = 0
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         """Compare a predicted document with gold. Gives the counts for each of the measures."""
         raise NotImplementedError
 
-    def add(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def add(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         """`count` a document, and add the counts to `totals`."""
         counts = self.count(gold, doc)
         for measure, (right, n_gold, n_predicted) in counts.items():
@@ -102,7 +102,7 @@ class Task:
 
     def note_error(
         self,
-        gold: Gold,
+        gold: GoldDoc,
         characters: tuple[int, int],
         outcome: tuple[str | None, str | None, str],
         sureness: float = 0,

@@ -12,7 +12,7 @@ from spacy.tokens import Doc, Span
 from spacy.training import Example
 
 from .intervals import Counts
-from .task import RIGHT, Gold, Task
+from .task import RIGHT, GoldDoc, TaskScorer
 
 Item = tuple[Any, ...]
 """A start and an end in gold tokens, a label, and for an arc the head."""
@@ -29,23 +29,18 @@ def _aligned(doc: Doc, reference: Doc) -> tuple[Example, list[int | None], list[
     x2y = example.alignment.x2y
     data, ends = x2y.data.ravel().tolist(), x2y.lengths.cumsum().tolist()
     pairs = zip(x2y.lengths.tolist(), ends, strict=True)
-    return example, [data[end - 1] if n == 1 else None for n, end in pairs], _are_spaces(doc)
-
-
-def _are_spaces(doc: Doc) -> list[bool]:
-    return doc.to_array("IS_SPACE").astype(bool).tolist()
+    indices = [data[end - 1] if n == 1 else None for n, end in pairs]
+    return example, indices, doc.to_array("IS_SPACE").tolist()
 
 
 def _strings(doc: Doc, attribute: str) -> list[str]:
-    ids = doc.to_array(attribute).tolist()
-    names = {each: doc.vocab.strings[each] for each in set(ids)}
-    return [names[each] for each in ids]
+    return [doc.vocab.strings[each] for each in doc.to_array(attribute).tolist()]
 
 
-class ItemTask(Task):
+class ItemScorer(TaskScorer):
     """A task whose annotation is a set of items. Each predicted item is right or wrong."""
 
-    def compare(self, gold: Gold, truths: set[Item], found: set[Item]) -> Counts:
+    def compare(self, gold: GoldDoc, truths: set[Item], found: set[Item]) -> Counts:
         """Count the right items, and note an error for all others.
 
         A wrong item is paired with a gold item on the same tokens, or else with one it overlaps.
@@ -58,9 +53,8 @@ class ItemTask(Task):
         for item in missed:
             for i in range(*item[:2]):
                 by_token.setdefault(i, []).append(item)
-        wrong = sorted(found - right)
         ranges = {item[:2] for item in missed}
-        for item in sorted(wrong, key=lambda each: each[:2] not in ranges):
+        for item in sorted(found - right, key=lambda each: (each[:2] not in ranges, each)):
             near = [t for i in range(*item[:2]) for t in by_token.get(i, ()) if t in missed]
             truth = min(near, key=lambda each: each[:2] != item[:2], default=None)
             missed.pop(truth or (), None)
@@ -69,7 +63,7 @@ class ItemTask(Task):
             self._note(gold, truth, None)
         return Counts(len(right), len(truths), len(found))
 
-    def _note(self, gold: Gold, truth: Item | None, item: Item | None) -> None:
+    def _note(self, gold: GoldDoc, truth: Item | None, item: Item | None) -> None:
         details = {}
         if not (truth and item):
             kind = "missed" if truth else "spurious"
@@ -83,7 +77,7 @@ class ItemTask(Task):
         self.note_error(gold, (span.start_char, span.end_char), outcome, **details)
 
 
-class Spans(ItemTask):
+class SpanScorer(ItemScorer):
     """The spans under one `key` of `doc.spans`. `prefix` starts the keys of the scores."""
 
     def __init__(self, name: str, prefix: str, known: Collection[str] = (), key: str = "") -> None:
@@ -98,7 +92,7 @@ class Spans(ItemTask):
         found = example.get_aligned_spans_x2y(doc.spans.get(self.key, []), allow_overlap=True)
         return _items(reference.spans[self.key]), _items(found)
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         items = self.items(doc, gold.doc)
         return {f"{self.prefix}_f": self.compare(gold, *items)} if items else {}
 
@@ -113,7 +107,7 @@ def _items(spans: Iterable[Span]) -> set[Item]:
     return {(span.start, span.end, span.label_) for span in spans}
 
 
-class Entities(Spans):
+class EntityScorer(SpanScorer):
     def items(self, doc: Doc, reference: Doc) -> tuple[set[Item], set[Item]] | None:
         """A predicted entity on tokens that nobody annotated is neither right nor wrong."""
         if not reference.has_annotation("ENT_IOB"):
@@ -126,7 +120,7 @@ class Entities(Spans):
         return _items(reference.ents), found
 
 
-class Sentences(Spans):
+class SentenceScorer(SpanScorer):
     has_labels = False
     has_boundary = False
     """Whether a gold document had two sentences. spaCy calls any text of one token a sentence."""
@@ -143,7 +137,7 @@ class Sentences(Spans):
         return super().measures() if self.has_boundary else []
 
 
-class TokenValues(ItemTask):
+class TokenScorer(ItemScorer):
     """An `attribute` with one value for each token: TAG, POS, MORPH or LEMMA."""
 
     def __init__(self, name: str, attribute: str, known: Collection[str] = ()) -> None:
@@ -151,22 +145,21 @@ class TokenValues(ItemTask):
         self.attribute = attribute
         self.has_labels = attribute in ("TAG", "POS")
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         if not gold.doc.has_annotation(self.attribute):
             return {}
         values = _strings(gold.doc, self.attribute)
         tokens = zip(*_aligned(doc, gold.doc)[1:], _strings(doc, self.attribute), strict=True)
         truths = {(i, i + 1, value) for i, value in enumerate(values) if value}
-        found = {
-            (i, i + 1, v) for i, space, v in tokens if i is not None and values[i] and not space
-        }
+        words = ((i, value) for i, is_space, value in tokens if i is not None and not is_space)
+        found = {(i, i + 1, value) for i, value in words if values[i]}
         return {f"{self.attribute.lower()}_acc": self.compare(gold, truths, found)}
 
 
-class Arcs(ItemTask):
+class ArcScorer(ItemScorer):
     """Dependencies without punctuation. Labels are compared in lower case, with their subtypes."""
 
-    def count(self, gold: Gold, doc: Doc) -> dict[str, Counts]:
+    def count(self, gold: GoldDoc, doc: Doc) -> dict[str, Counts]:
         if not gold.doc.has_annotation("DEP"):
             return {}
         _, indices, are_spaces = _aligned(doc, gold.doc)

@@ -3,10 +3,11 @@
 import random
 
 import pytest
+from spacy.scorer import PRFScore
 from spacy.vocab import Vocab
 
-from spacy_listeners.commands.evaluate.conll import Treebank
-from spacy_listeners.commands.evaluate.task import Gold
+from spacy_listeners.commands.evaluate.conll import ConllScorer
+from spacy_listeners.commands.evaluate.task import GoldDoc
 from spacy_listeners.io.sentences import Sentence, Surface, Word, make_doc, sentences_of
 
 from ...support.udeval import as_conllu, official_scores
@@ -42,15 +43,25 @@ def analyse(chunks, rng):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_metrics_equal_the_official_ones(seed):
-    rng, vocab, task = random.Random(seed), Vocab(), Treebank()
+    rng, vocab, task = random.Random(seed), Vocab(), ConllScorer()
     texts = ["", ""]
     for _ in range(40):
         chunks = rng.choices(list(READINGS), k=12)
         truth, doc = analyse(chunks, rng), make_doc(analyse(chunks, rng), vocab)
-        task.add(Gold("a.conllu, line 1", make_doc(truth, vocab), truth), doc)
+        task.add(GoldDoc("a.conllu, line 1", make_doc(truth, vocab), truth), doc)
         texts = [texts[0] + as_conllu(truth), texts[1] + as_conllu(sentences_of(doc))]
     ours, official = task.metrics(), official_scores(*texts)
     assert len(ours) == 13 and all(0 < value < 1 for value in ours.values())
     assert ours == pytest.approx({metric: official[metric] for metric in ours})
-    las = sum(task.by_label().values(), start=type(task.totals["LAS"])())
-    assert las.fscore == pytest.approx(official["LAS"])
+    assert sum(task.by_label().values(), PRFScore()).fscore == pytest.approx(official["LAS"])
+
+
+def test_sentences_without_a_tree_leave_las_alone():
+    rng, vocab, task = random.Random(0), Vocab(), ConllScorer()
+    truth = analyse(["le", "chat"], rng)
+    doc = make_doc(truth, vocab)
+    task.add(GoldDoc("a.conllu, line 1", doc, truth), doc)
+    for word in truth[0].words:
+        word.head, word.dep = None, ""
+    task.add(GoldDoc("a.conllu, line 4", make_doc(truth, vocab), truth), doc)
+    assert task.metrics()["LAS"] == task.metrics()["UAS"] == 1
