@@ -45,7 +45,7 @@ class GoldCorpus(Corpus):
         return find_sources(self.path, self.options, labelled=True)
 
     def __call__(self, nlp: Language) -> Iterator[Example]:
-        # spaCy's own method would first search the folder by other rules, and warn by those.
+        # spaCy's `Corpus.__call__` looks only for .spacy files, and warns when it finds none.
         make = self.make_examples_gold_preproc if self.gold_preproc else self.make_examples
         docs: Iterable[Doc] = islice(self.references(nlp), self.limit or None)
         # With either of these settings, spaCy would cut the documents into sentences again.
@@ -70,7 +70,7 @@ class DocBinCorpus(GoldCorpus):
 
 
 class SplitCorpus(GoldCorpus):
-    """The tenth of a corpus that is held out if `is_dev`, and else the other nine."""
+    """With `is_dev`, the tenth of a corpus that is held out, and else the other nine tenths."""
 
     def __init__(self, path: Path, is_dev: bool, seed: int, **settings: Any) -> None:
         super().__init__(path, **settings)
@@ -97,7 +97,7 @@ class SplitCorpus(GoldCorpus):
 
 
 def files_of(corpus: Any) -> list[Path]:
-    """The files that a reader reads, with a warning for any others. A custom one's are unknown."""
+    """The files that a corpus reads, or none for a custom reader. A warning names skipped files."""
     if isinstance(corpus, GoldCorpus):
         return [source.file for source in corpus.sources]
     if isinstance(corpus, Corpus):
@@ -108,7 +108,7 @@ def files_of(corpus: Any) -> list[Path]:
 def batch_by_words(
     examples: Iterable[Example], size: int, tolerance: float, min_documents: int
 ) -> Iterator[list[Example]]:
-    """Batches of about `size` words. One with categories has at least `min_documents` documents.
+    """Batches of about `size` words, and of at least `min_documents` where there are categories.
 
     A classifier gets one label from a document, however long. A batch of one document would teach
     the encoder to give that label to everything.
@@ -117,7 +117,8 @@ def batch_by_words(
     def is_short(batch: list[Example]) -> bool:
         return len(batch) < min_documents and any(each.reference.cats for each in batch)
 
-    full: list[Example] = []  # It waits for the next, because an epoch's short rest must join it.
+    # A full batch is yielded one turn late, so that an epoch's last few documents can join it.
+    full: list[Example] = []
     rest: list[Example] = []
     for batch in minibatch_by_words(examples, size, tolerance):
         rest += batch

@@ -51,6 +51,14 @@ def test_a_label_needs_the_letters_that_it_cuts():
     assert apply_label(label_of_words("cómpralo", words("compra lo")), "mercado") is None
 
 
+def test_a_stored_label_keeps_its_meaning():
+    lemma = r'"[\"lower\", 0, \"\", 1, \"\"]"'
+    label = f'[0, [true, "", "", "los", ""], [""], ["los", {lemma}, "PRON", "P", "A=B", "obj", 0]]'
+    verb, pronoun = apply_label(label, "Míralos")
+    assert verb == {"text": "Mira"}
+    assert list(pronoun.values()) == ["los", "lo", "PRON", "P", "A=B", "obj", 0]
+
+
 @pytest.fixture(scope="module")
 def nlp(bert, tmp_path_factory):
     spacy.util.fix_random_seed(0)
@@ -63,7 +71,7 @@ def nlp(bert, tmp_path_factory):
     examples = [Example(nlp.make_doc(doc.text), doc) for doc in docs]
     nlp.initialize(lambda: examples)
     optimizer = adam(0.005)
-    for _ in range(60):
+    for _ in range(40):
         nlp.update(examples, sgd=optimizer)
     assert nlp.evaluate(examples)["words_f"] == 1
     return nlp
@@ -104,7 +112,8 @@ def test_annotating_conllu_keeps_what_is_given(nlp, tmp_path):
     """The pipeline would end the first sentence earlier, expand "del", and not know "aux"."""
     given = sentence(
         "Il dort près du feu. Cómpralo del",
-        "1 Il, 2 dort, 3 près, 4-5 du, 4 de SYM, 5 le SYM, 6-7 feu., 6 feu, 7 ., 8 Cómpralo, 9 del",
+        "1 Il, 2 dort, 3 près, 4-5 du, 4 de SYM 5 dep, 5 le SYM 2 dep, "
+        "6-7 feu., 6 feu, 7 ., 8 Cómpralo, 9 del",
         "# newpar",
         "# sent_id = first",
         "# a remark",
@@ -115,4 +124,5 @@ def test_annotating_conllu_keeps_what_is_given(nlp, tmp_path):
     written = target.read_text("utf-8")
     kept = [[line.split("\t")[:2] for line in each.splitlines()] for each in (written, given)]
     assert kept[0] == kept[1] and is_valid(target)
-    assert [row[3] for row in rows_of(written)[4:6]] == ["ADP", "DET"]
+    de, le = rows_of(written)[4:6]
+    assert (de[3], de[6], de[7], le[3]) == ("ADP", "3", "fixed", "DET")

@@ -5,7 +5,7 @@ import unicodedata
 
 import pytest
 import spacy
-from spacy.tokens import Doc
+from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import ListenersError
 from spacy_listeners.io.conll import describe_columns, is_columns, is_conllu
@@ -13,6 +13,7 @@ from spacy_listeners.io.conllu import ConlluWriter
 from spacy_listeners.io.options import DEFAULTS
 from spacy_listeners.words.multiword import TREEBANK
 
+from ..support.paths import FIXTURES
 from ..support.treebanks import SAMPLES, as_conllu, is_valid, read_docs, rows_of, sentence
 
 VOCAB = spacy.blank("xx").vocab
@@ -142,6 +143,12 @@ def test_a_treebank_has_its_real_text_and_is_written_back(read, path, language, 
     path.write_text(written := as_conllu([doc]), "utf-8")
     assert rows_of(written) == rows_of(SAMPLES[language]) and is_valid(path)
     assert ConlluWriter.count(path) == 1
+
+
+def test_stored_documents_keep_their_words_and_ranges():
+    (doc,) = DocBin().from_disk(FIXTURES / "treebank-1.spacy").get_docs(VOCAB)
+    assert [word["text"] for word in doc[0]._.words] == ["Zu", "dem"]
+    assert [row[0] for row in rows_of(as_conllu([doc]))] == ["1-2", "1", "2", "3", "4-5", "4", "5"]
 
 
 def test_a_token_that_starts_with_a_combining_mark_is_valid(read, path):
