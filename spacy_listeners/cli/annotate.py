@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..commands.annotate.entries import EntryAnnotator
     from ..io.kinds import InputFile
     from ..io.options import ReadOptions
-    from ..io.writer import Columns
+    from ..io.writer import OutputColumns
 
 NOT_WRITTEN = (".json", ".tsv", ".txt", ".xlsx", ".conll", ".htm", ".gz")
 """An output with one of these suffixes is surely not meant to be a folder."""
@@ -136,12 +136,11 @@ class _Task:
 
         from ..commands.annotate import cluster, shards
         from ..commands.annotate.entries import EntryAnnotator
-        from ..commands.annotate.job import REJECTS, Job
-        from ..commands.annotate.shard_worker import ShardWorker
+        from ..commands.annotate.job import REJECTS, AnnotationJob, ShardWorker
         from ..compat.cores import n_threads
 
         cluster.import_ray(address)
-        job, loading = Job(self.output, self.format), self.loading
+        job, loading = AnnotationJob(self.output, self.format), self.loading
         sources = self._find_input(version := job.manifest.version())
         progress = tqdm(sources, unit=" files", disable=None, leave=False)
         plan = [shard for each in progress for shard in shards.cut(each, self.root, shard_size)]
@@ -183,7 +182,7 @@ class _Task:
                 raise ListenersError(f"{self.output} lies within {taken}. Name a place outside it.")
         return find_input(self.source, self.options, version)
 
-    def _columns(self, annotator: "EntryAnnotator", sources: "list[InputFile]") -> "Columns":
+    def _columns(self, annotator: "EntryAnnotator", sources: "list[InputFile]") -> "OutputColumns":
         from ..commands.annotate.columns import find_columns
         from ..io.results import find_results
         from ..io.writers import WRITERS

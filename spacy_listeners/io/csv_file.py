@@ -14,7 +14,7 @@ from ..errors import ListenersError, ListenersWarning
 from .header import SAMPLE_ROWS, Header, Rows, find_header
 from .options import ReadOptions, option
 from .text import BOM, MAX_LINE, open_bytes, open_text, whole_lines
-from .writer import Annotated, Columns, Writer, to_text
+from .writer import Annotated, OutputColumns, Writer, to_text
 
 NO_SEPARATOR = "\x1f"
 """For a table of one column, whose texts need no quotes around their commas."""
@@ -118,7 +118,7 @@ class CsvWriter(Writer):
     is_table = True
     start = b"\xef\xbb\xbf"  # Without a BOM, Excel doesn't read the file as UTF-8.
 
-    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
+    def __init__(self, stream: BinaryIO, columns: OutputColumns) -> None:
         super().__init__(stream, columns)
         self.results = {k: each for k, each in columns.results.items() if each.kind != "vector"}
         stream.write(_csv_row([*columns.given, *self.results]))

@@ -9,7 +9,7 @@ from spacy.tokens import Doc, DocBin
 
 from ..errors import ListenersError
 from .text import open_bytes
-from .writer import Annotated, Columns, Writer
+from .writer import Annotated, OutputColumns, Writer
 
 
 def read_doc_bin(file: Path) -> DocBin:
@@ -27,7 +27,7 @@ def read_doc_bin(file: Path) -> DocBin:
 class DocBinWriter(Writer):
     """The input's columns are in each document's `user_data` already."""
 
-    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
+    def __init__(self, stream: BinaryIO, columns: OutputColumns) -> None:
         super().__init__(stream, columns)
         self.docs = DocBin(store_user_data=True)
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from ..errors import ListenersError
 from .results import TOKEN_FIELDS
 from .text import is_gzipped
-from .writer import JSON, Annotated, Columns, Writer, to_text
+from .writer import JSON, Annotated, OutputColumns, Writer, to_text
 
 ROW_GROUP_BYTES = 2**23
 
@@ -62,7 +62,7 @@ def parquet_rows(file: Path, skip: int) -> Iterator[dict[str, Any]]:
 class ParquetWriter(Writer):
     is_table = True
 
-    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
+    def __init__(self, stream: BinaryIO, columns: OutputColumns) -> None:
         super().__init__(stream, columns)
         self.arrow = arrow = import_pyarrow(Path("Parquet output"))
         given = {name: "string" if kind == JSON else kind for name, kind in columns.given.items()}

@@ -16,7 +16,7 @@ JSON = "json"
 
 
 @dataclass(frozen=True)
-class Columns:
+class OutputColumns:
     """The input's columns, each with `JSON` or the type that Arrow has for it, and our own."""
 
     given: dict[str, Any]
@@ -44,7 +44,7 @@ class Writer(ABC):
     start: ClassVar[bytes] = b""
     end: ClassVar[bytes] = b""
 
-    def __init__(self, stream: BinaryIO, columns: Columns) -> None:
+    def __init__(self, stream: BinaryIO, columns: OutputColumns) -> None:
         self.stream = stream
         self.columns = columns
         stream.write(self.start)

@@ -8,7 +8,7 @@ from spacy.tokens import Doc, Span
 
 from spacy_listeners.io.gold import stream_gold
 from spacy_listeners.io.results import Result
-from spacy_listeners.io.writer import Annotated, Columns
+from spacy_listeners.io.writer import Annotated, OutputColumns
 from spacy_listeners.io.writers import WRITERS
 from spacy_listeners.words.multiword import multiword_tokens, set_words
 
@@ -65,7 +65,7 @@ def random_doc(generator, has_tokens):
 
 
 def written_and_read(docs, path, kinds):
-    columns = Columns({"text": "string"}, {kind: Result(kind) for kind in kinds})
+    columns = OutputColumns({"text": "string"}, {kind: Result(kind) for kind in kinds})
     with path.open("wb") as stream:
         writer = WRITERS[path.suffix[1:]](stream, columns)
         items = (Annotated(doc, f"a:{i}", {"text": doc.text}) for i, doc in enumerate(docs))

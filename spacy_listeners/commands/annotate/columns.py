@@ -12,12 +12,12 @@ from ...io.corpus import Entry, read_entries, to_record
 from ...io.kinds import PLAIN_KINDS, InputFile
 from ...io.parquet import open_parquet
 from ...io.results import Result
-from ...io.writer import JSON, Columns
+from ...io.writer import JSON, OutputColumns
 
 TYPES = {str: "string", bool: "bool", int: "int64", float: "double"}
 
 
-def find_columns(sources: list[InputFile], results: dict[str, Result]) -> Columns:
+def find_columns(sources: list[InputFile], results: dict[str, Result]) -> OutputColumns:
     """Look through the input. A result whose name the input has gets "predicted_" before it."""
     found: defaultdict[str, set[Any]] = defaultdict(set)
     for source in sources:
@@ -40,7 +40,7 @@ def find_columns(sources: list[InputFile], results: dict[str, Result]) -> Column
         while name in found or name in named:
             name = f"predicted_{name}"
         named[name] = result
-    return Columns({name: _common(types - {None}) for name, types in found.items()}, named)
+    return OutputColumns({name: _common(types - {None}) for name, types in found.items()}, named)
 
 
 def fields_of(entry: Entry, text_column: str) -> dict[str, Any]:

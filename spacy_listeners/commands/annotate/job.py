@@ -1,21 +1,29 @@
-"""An annotation job's folder: what the job was started with, and which shards are done."""
+"""An annotation job: its folder of shards, and the worker that reads, annotates and saves one."""
 
+import io
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...errors import ListenersError
 from ...files import recover, write_file
+from ...io.kinds import InputFile
+from ...io.writer import OutputColumns
 from ...io.writers import WRITERS
 from ..manifest import SCRATCH, Manifest
-from .shards import Shard
+from .annotator import reason
+from .entries import EntryAnnotator, Placed
+from .shards import Shard, ShardReader
 
 FORMAT = 4
 REJECTS = "rejects.jsonl"
+MAX_TRIES = 3
+"""How many workers may die on one shard. Ray itself would retry for ever."""
 DIFFERENCES = {
     "input": "other input",
     "pipeline": "another pipeline",
@@ -26,7 +34,7 @@ DIFFERENCES = {
 }
 
 
-class Job:
+class AnnotationJob:
     """The output folder of `listeners annotate`, as the driver and the workers see it.
 
     Every file appears whole or not at all. A shard is done once its documents and its rejects add
@@ -127,6 +135,58 @@ class Job:
 
     def _rejects_of(self, index: int) -> Path:
         return self.scratch / f"{index:06}.rejects"
+
+
+class ShardWorker:
+    """Runs tasks of `cluster.map_tasks`. Each is the JSON of a shard's index and the `Shard`.
+
+    root: The folder that the shards' file names start from.
+    options: The arguments of `EntryAnnotator`.
+    """
+
+    def __init__(
+        self,
+        job: AnnotationJob,
+        root: Path,
+        sources: list[InputFile],
+        columns: OutputColumns,
+        **options: Any,
+    ) -> None:
+        self.job = job
+        self.read = ShardReader(root, sources)
+        self.columns = columns
+        self.options = options
+
+    @cached_property
+    def annotator(self) -> EntryAnnotator:
+        """Loaded for the first shard, so that a death while loading counts as one of its tries."""
+        return EntryAnnotator(**self.options)
+
+    def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        """Do one task. An error goes back as data, because Ray would bury it in tracebacks."""
+        (task,) = batch["task"]
+        index, fields = json.loads(task)
+        shard = Shard(*fields)
+        try:
+            if not self.job.is_done(index, shard):  # A worker may have died just after saving it.
+                self._finish(index, shard)
+        except Exception as error:
+            where = f"on the shard that starts at number {shard.first:,} of {shard.file}"
+            return {"size": [0], "error": [f"{where}: {reason(error)}"]}
+        return {"size": [shard.size], "error": [""]}
+
+    def _finish(self, index: int, shard: Shard) -> None:
+        if self.job.count_try(index) > MAX_TRIES:
+            raise ListenersError(
+                f"{MAX_TRIES} workers died while they loaded the pipeline or ran the shard, most "
+                "likely for lack of memory."
+            )
+        column = self.read.sources[shard.file].text_column
+        entries = [Placed(each, f"{shard.file}:{n}", column) for n, each in self.read(shard)]
+        writer = WRITERS[self.job.format](stream := io.BytesIO(), self.columns)
+        rejects = list(filter(None, self.annotator.write(entries, writer)))
+        writer.close()
+        self.job.save(index, stream.getvalue(), len(entries) - len(rejects), rejects)
 
 
 def reject_line(reject: dict[str, Any]) -> bytes:

@@ -11,7 +11,7 @@ from ...errors import ListenersError
 from ...files import replacing
 from ...io.corpus import read_entries
 from ...io.kinds import InputFile
-from ...io.writer import Columns, Writer
+from ...io.writer import OutputColumns, Writer
 from .entries import EntryAnnotator, Placed
 from .job import REJECTS, reject_line
 
@@ -27,7 +27,7 @@ def annotate_to_file(
     sources: list[InputFile],
     output: Path,
     format: type[Writer],
-    columns: Columns,
+    columns: OutputColumns,
 ) -> tuple[int, int]:
     """Write the file whole or not at all. Give the numbers of documents and of inputs.
 

@@ -15,7 +15,7 @@ from spacy.tokens import Doc, Span
 from spacy_listeners.commands.annotate import entries
 from spacy_listeners.io.gold import read_gold
 from spacy_listeners.io.results import find_results
-from spacy_listeners.io.writer import Annotated, Columns
+from spacy_listeners.io.writer import Annotated, OutputColumns
 from spacy_listeners.io.writers import WRITERS
 
 from ...support.commands import run
@@ -121,7 +121,7 @@ def test_conllu_is_valid_and_reads_back(tmp_path):
     )
     doc.ents, doc.cats = [Span(doc, 1, 4, "A|B C")], {"x\ny": 0.5}
     with (path := tmp_path / "a.conllu").open("wb") as stream:
-        writer = WRITERS["conllu"](stream, Columns({}, {}))
+        writer = WRITERS["conllu"](stream, OutputColumns({}, {}))
         writer.write([writer.encode(Annotated(doc, f"my a/b:{i}", {"k\n": "\n1"})) for i in (1, 2)])
     assert Validator(lang="ud", level=2, output=sys.stdout).validate_files([str(path)]).passed()
     ((_, docs),) = read_gold(path, nlp)
