@@ -38,14 +38,15 @@ def annotate(
     output: Annotated[
         Path,
         typer.Argument(
-            help="A .jsonl, .csv, .parquet, .conllu or .html file. Or a folder, for a job on Ray"
+            help="A .jsonl, .csv, .parquet, .conllu or .html file, or a folder for a job on Ray"
         ),
     ],
     text_column: TextColumn = None,
     input_format: InputFormat = None,
     encoding: Encoding = None,
     format: Annotated[
-        str | None, typer.Option(help="A job's shards: spacy (the default), or one of those five")
+        str | None,
+        typer.Option(help="Of shards: spacy (default), jsonl, csv, parquet, conllu or html"),
     ] = None,
     workers: Annotated[
         int | None, typer.Option(help="A job's processes. By default, one for each core")
@@ -66,7 +67,7 @@ def annotate(
     ] = False,
     force: Force = False,
 ) -> None:
-    """Annotate texts into one file. Or into a folder of shards, as a job that can be resumed."""
+    """Annotate texts into one file, or into a folder of shards as a job that can be resumed."""
     from ..io.options import ReadOptions
     from ..io.writers import WRITERS
 
@@ -146,7 +147,7 @@ class _Task:
         plan = [shard for each in progress for shard in shards.cut(each, self.root, shard_size)]
         if not (total := sum(shard.size for shard in plan)):
             raise ListenersError(f"{self.source} holds no documents. Check the path.")
-        on_cpu: dict[str, Any] = loading | {"gpu": False}  # This process only tries the pipeline.
+        on_cpu: dict[str, Any] = loading | {"gpu": False}  # The driver only needs the columns.
         columns = self._columns(EntryAnnotator(**on_cpu), sources)
         job.manifest.open(self._identity(sources, shard_size, version))
 
@@ -157,13 +158,13 @@ class _Task:
         if pending:
             arguments: dict[str, Any] = loading | {"job": job, "root": self.root}
             arguments |= {"sources": sources, "columns": columns}
-            arguments["keep_annotation"] |= version == 1  # As its first shards did.
+            arguments["keep_annotation"] |= version == 1  # Version 1 always kept annotation.
             workers = workers or (None if address or loading["gpu"] else n_threads())
             tasks = list(map(json.dumps, pending))
             done = total - sum(shard.size for _, shard in pending)
             with (
                 cluster.connect(address, loading["gpu"]) as ray,
-                raising_on_sigterm(),  # Ray has put in a handler of its own.
+                raising_on_sigterm(),  # Ray's start has replaced our handler for SIGTERM.
                 tqdm(
                     None, None, total, False, initial=done, unit=" documents", disable=None
                 ) as bar,

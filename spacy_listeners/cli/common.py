@@ -71,7 +71,7 @@ def say(kind: Literal["good", "info", "warn", "fail"], text: str) -> None:
 
 
 def inform(text: str) -> None:
-    """Print how a file was read. It goes to stderr, since stdout may be a command's result."""
+    """Print how a file was read, to stderr, since stdout may hold a command's result."""
     print(f"{ICONS['info']} {text}", file=sys.stderr)
 
 
@@ -101,8 +101,8 @@ def with_plain_errors(
 ) -> Callable[..., None]:
     """Wrap a command so that bad input, a warning or a signal gives a message and no traceback.
 
-    spaCy and this package report bad input with the types that are caught here. Any other is a
-    bug. `go_on` is the advice after Ctrl-C or SIGTERM.
+    spaCy and this package report bad input with the error types that are caught here. Any other
+    type is a bug, and keeps its traceback. `go_on` is the advice after Ctrl-C or SIGTERM.
     """
 
     @wraps(command)
@@ -155,7 +155,7 @@ def check_new_file(path: Path, force: bool, *inputs: Path | str | None) -> None:
 
 
 def parse_settings(text: str | None) -> dict:
-    """The value of --tokenizer-settings."""
+    """Parse the JSON object that --tokenizer-settings was given."""
     try:
         return {**json.loads(text or "{}")}
     except (ValueError, TypeError) as error:

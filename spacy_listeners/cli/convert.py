@@ -50,7 +50,7 @@ def convert(
     )
     files = read_gold(source, blank(lang), options, inform)
     gold = [doc for _, each in files for doc in each]
-    # `user_data` is slow to read, and says nothing new unless some file has spans or its own.
+    # Stored `user_data` is slow to read, so store it only if a document has more than the default.
     has_more = any(doc.user_data != {SPAN_KEYS: ()} for doc in gold)
     docs = DocBin(docs=gold, store_user_data=has_more)
     if not len(docs):

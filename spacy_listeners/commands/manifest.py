@@ -19,7 +19,7 @@ class Manifest:
     """The file `job.json` in a job's `folder`.
 
     format: Today's format version for this kind of job.
-    differences: The keys of a job's identity, each with the words for a job that differs in it.
+    differences: The keys of a job's identity, each with what an error calls a change of it.
     """
 
     folder: Path

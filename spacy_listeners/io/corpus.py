@@ -1,4 +1,4 @@
-"""The one reader of users' files. It streams a file's entries, and turns an entry into a record."""
+"""Streaming a file's entries in any format, and checking that an entry has a text."""
 
 import json
 from collections.abc import Iterator
@@ -56,7 +56,7 @@ def read_entries(
     """A file's entries, each with the number of its line, row or document, counted from 1.
 
     Entries are not checked here, so the caller decides what a bad one means: see `to_record`.
-    Reading starts at number `first`. In JSON lines and plain text, `seek` must be where that is.
+    Reading starts at number `first`. In JSON lines and plain text, `seek` must be its position.
     """
     file, encoding = source.file, source.encoding
     entries: Iterator[tuple[int, Entry]]
@@ -91,7 +91,7 @@ def _with_text(entry: Entry, words_column: str) -> Entry:
 
 
 def _read_lines(source: InputFile, first: int, seek: int) -> Iterator[tuple[int, Entry]]:
-    # A pipe could not be examined, so its first line decides.
+    # A pipe cannot be examined beforehand, so its first line decides whether it is JSON.
     is_known = source.file.is_file() or source.options.input_format
     is_json = source.kind == "jsonl" or (False if is_known else None)
     with open_text(source.file, source.encoding) as stream:

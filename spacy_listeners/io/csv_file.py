@@ -113,7 +113,7 @@ def _unguarded(cell: str) -> str:
 
 
 class CsvWriter(Writer):
-    """Nested values are JSON, and vectors are left out."""
+    """Writes CSV, in which nested values are JSON, and vectors are left out."""
 
     is_table = True
     start = b"\xef\xbb\xbf"  # Without a BOM, Excel doesn't read the file as UTF-8.
@@ -139,11 +139,11 @@ class CsvWriter(Writer):
 
 
 def _csv_row(values: Iterable[Any]) -> bytes:
-    """A spreadsheet shows a cell as text if it starts with an apostrophe.
+    """One line of CSV. A formula gets an apostrophe, so that a spreadsheet shows it as text.
 
     Every cell is in quotes, so that no part of it begins a cell under another separator.
     """
     cells = map(to_text, values)
     safe = (f"'{c}" if FORMULA.match(c) and not NUMBER.fullmatch(c) else c for c in cells)
-    # Python's `csv` is slower on the long cells of JSON.
+    # Joining the cells is faster than Python's `csv` writer on long cells of JSON.
     return (",".join('"' + cell.replace('"', '""') + '"' for cell in safe) + "\r\n").encode()

@@ -32,7 +32,7 @@ class DocBinWriter(Writer):
         self.docs = DocBin(store_user_data=True)
 
     def encode(self, item: Annotated) -> Doc:
-        # `DocBin.add` would keep half of a document that fails here.
+        # Try the encoding first, since `DocBin.add` would keep half of a document that fails.
         srsly.msgpack_dumps([item.doc.user_data, item.doc.cats])
         return item.doc
 

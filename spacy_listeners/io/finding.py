@@ -10,9 +10,9 @@ from .kinds import KINDS, PLAIN_KINDS, InputFile, examine, suffix_of
 from .options import DEFAULTS, NoTextError, ReadOptions
 
 Verdict = bool | str
-"""Whether a file is wanted. A string says why it is not."""
+"""`True` for a wanted file. For any other, `False` or the reason."""
 NOT_DATA = r"(README|LICEN[CS]E|COPYING|NOTICE|CHANGELOG)(\W.*)?|_.*"
-"""The names of a data set's own papers, and of markers such as Spark's `_SUCCESS`."""
+"""The names of a data set's README and licence, and of markers such as Spark's `_SUCCESS`."""
 
 
 def find_sources(
@@ -39,7 +39,7 @@ def find_sources(
             if suffix_of(file):
                 raise
             return False
-        # A name without a suffix promises nothing, so it counts only if it has a known layout.
+        # A file without a suffix could be anything, so it is never taken for plain text.
         return sources[file].kind not in PLAIN_KINDS or (not labelled and bool(suffix_of(file)))
 
     files = find_files(path, judge, "labelled" if labelled else "text")
@@ -52,7 +52,7 @@ def find_doc_bins(path: Path) -> list[Path]:
 
 
 def is_jobs_own(file: Path) -> bool:
-    """Whether `listeners annotate` wrote the file as a record, and not as a result."""
+    """Whether `listeners annotate` wrote the file as its manifest or its list of rejects."""
     if file.name.endswith(".rejects.jsonl"):
         return True
     return file.name in ("job.json", "rejects.jsonl") and file.with_name("job.json").exists()
@@ -113,6 +113,7 @@ def _overlap(a: Path, b: Path) -> bool:
 
 
 def _obstacle(path: Path) -> str | None:
+    """Why the path is not read, whatever it holds."""
     if path.name.startswith("."):
         return "hidden"
     if path.is_dir():

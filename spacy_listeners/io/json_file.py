@@ -47,12 +47,12 @@ def array_items(file: Path, encoding: str) -> Iterator[tuple[int, Any]]:
         except (ijson.JSONError, UnicodeError, RecursionError) as error:
             why = str(error).splitlines()[0]
             raise ListenersError(
-                f"{file}, after item {number}: It is not valid JSON ({why}). Mend it."
+                f"{file}, after item {number}: The file is not valid JSON ({why}). Mend it."
             ) from error
 
 
 def _with_floats(value: Any) -> Any:
-    """ijson's own option for floats in place of decimals refuses integers past 64 bits."""
+    """Turn decimals into floats. ijson's own option for that refuses integers past 64 bits."""
     if isinstance(value, dict):
         return {key: _with_floats(each) for key, each in value.items()}
     if isinstance(value, list):

@@ -23,7 +23,7 @@ def import_pyarrow(file: Path) -> Any:
 
 
 def open_parquet(file: Path) -> Any:
-    """A `pyarrow.parquet.ParquetFile`."""
+    """Open the file as a `pyarrow.parquet.ParquetFile`."""
     if is_gzipped(file):
         raise ListenersError(f"{file} is Parquet named .gz. Unpack it, or else drop the .gz.")
     pyarrow = import_pyarrow(file)

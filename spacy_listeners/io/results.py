@@ -12,6 +12,7 @@ from ..pipeline.scores import EXTENSION
 from ..words.multiword import multiword_tokens
 
 PLAIN_TEXT = "A broken pipeline fails here, and not once for each document."
+"""The text on which a pipeline is tried before it gets any input."""
 TOKEN_FIELDS = {"tag": "TAG", "pos": "POS", "morph": "MORPH", "lemma": "LEMMA", "dep": "DEP"}
 THRESHOLD = 0.5
 """The score from which a label counts, where a text can have several and the head sets no other."""
@@ -98,7 +99,7 @@ def _describe(span: Span, score: Any) -> dict[str, Any]:
 
 
 def sentences(doc: Doc) -> list[Span]:
-    """The document's sentences, or all of it as one if nothing has set any."""
+    """The document's sentences, or the whole document as one if none are set."""
     return list(doc.sents) if len(doc) and doc.has_annotation("SENT_START") else [doc[:]]
 
 
@@ -132,7 +133,7 @@ def token_columns(doc: Doc) -> dict[str, list[Any]]:
 
 
 def dep_scores(doc: Doc) -> list[float | None]:
-    """Read from where spaCy keeps extensions, since `token._` is slow for every token."""
+    """Each token's `dep_score`. It is read from `user_data`, since `token._` is slow."""
     data: dict = doc.user_data
     starts = doc.to_array("IDX").tolist()
     scores = (data.get((EXTENSION, "dep_score", start, None)) for start in starts)

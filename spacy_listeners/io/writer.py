@@ -1,4 +1,4 @@
-"""What every output format does."""
+"""The base class of the output formats, and what a writer is given."""
 
 import json
 import math
@@ -17,7 +17,7 @@ JSON = "json"
 
 @dataclass(frozen=True)
 class OutputColumns:
-    """The input's columns, each with `JSON` or the type that Arrow has for it, and our own."""
+    """The input's columns, each with its Arrow type or `JSON`, and the columns of results."""
 
     given: dict[str, Any]
     results: dict[str, Result]
@@ -26,7 +26,7 @@ class OutputColumns:
 class Annotated(NamedTuple):
     doc: Doc
     place: str
-    """Where the input has it, as in "texts.csv:7"."""
+    """The input's file and number, as in "texts.csv:7"."""
     fields: dict[str, Any]
     """The input's columns, with the text."""
 
@@ -37,10 +37,10 @@ class Annotated(NamedTuple):
 
 
 class Writer(ABC):
-    """Writes one file to `stream`. A document is first encoded, so that it can fail alone."""
+    """Writes one file to `stream`. Each document is encoded by itself, so only it can fail."""
 
     is_table: ClassVar[bool] = False
-    """Whether it needs the input's columns in `columns.given`."""
+    """Whether the format needs the input's columns in `columns.given`."""
     start: ClassVar[bytes] = b""
     end: ClassVar[bytes] = b""
 
@@ -51,7 +51,7 @@ class Writer(ABC):
 
     @abstractmethod
     def encode(self, item: Annotated) -> Any:
-        """The document as `write` takes it. It raises `ValueError` if the format cannot hold it."""
+        """Encode a document for `write`. Raise `ValueError` if the format cannot hold it."""
 
     def write(self, encoded: list[Any]) -> None:
         self.stream.writelines(encoded)
@@ -62,7 +62,7 @@ class Writer(ABC):
     @staticmethod
     @abstractmethod
     def count(file: Path) -> int | None:
-        """How many documents a file of this format holds, or `None` if it is damaged."""
+        """How many documents a file of this format holds, or `None` if the file is damaged."""
 
 
 def to_json(value: Any) -> str:

@@ -11,14 +11,14 @@ EVERY = 10
 
 
 def text_key(doc: Doc, seed: int) -> bytes:
-    """A random number for a text. Copies of a text share it, and so stay on one side."""
+    """A random number for a text. Copies share it, so all or none of them are held out."""
     return hashlib.sha256(f"{seed} {doc.text}".encode()).digest()[:12]
 
 
 def choose_held_out(files: Iterable[tuple[Path, Iterable[Doc]]], seed: int) -> set[bytes]:
     """The `text_key`s of a tenth of the texts of each file and each label.
 
-    The last text with some label, tag or relation is never taken, or training could not learn it.
+    The last text with some label, tag or relation is never held out, so that training sees it.
     """
     places: dict[bytes, int] = {}
     labels: dict[bytes, set[str]] = {}

@@ -80,7 +80,8 @@ def make_separate_corpora(
 ) -> Callable:
     """Read a folder of `.spacy` files, each for only the annotation that it has."""
     options: Any = {"gold_preproc": gold_preproc, "max_length": max_length, "augmenter": augmenter}
-    # Checkpoints of `listeners train` list no files for this reader, so `files_of` must find none.
+    # Return the bound method, in which `files_of` finds no files. Stored checkpoints of `listeners
+    # train` list none for this reader, and would not resume otherwise.
     return DocBinCorpus(_required(path), **options).__call__
 
 

@@ -40,7 +40,7 @@ class ShardedCorpus(DocBinCorpus):
         sources = list(self.sources)
         if self.buffer:
             random.Random(f"{self.seed} {self.epoch}").shuffle(sources)
-        # Ranks take whole files as long as there is one for each, and divide the rest.
+        # Ranks take whole files while each can get one, and divide the other files' documents.
         n_whole = len(sources) - len(sources) % self.n_ranks
         mine = slice(self.rank, None, self.n_ranks)
         parts = [(each, EVERY) for each in sources[:n_whole][mine]]

@@ -21,7 +21,7 @@ MACHINE_FAULT = re.compile(
     r"|alloc_failed|could not create a primitive|can't start new thread|CUDA error",
     re.IGNORECASE,
 )
-"""How torch and its libraries, which raise `RuntimeError`, say that resources ran out."""
+"""The words in a `RuntimeError` by which torch and its libraries say that resources ran out."""
 
 
 class Annotator:
@@ -87,9 +87,9 @@ class Annotator:
         return self._bisect(batch[:half], prepare) + self._bisect(batch[half:], prepare)
 
     def _retry_alone(self, given: Any, prepare: Callable[[Any], Doc]) -> Doc | str:
-        """Give an input a last try. If it fails by its own fault, give the reason, or else raise.
+        """Annotate one input by itself. Give its document, or the reason why the input is bad.
 
-        The fault is the input's if the error is not the machine's, and a plain text still passes.
+        A lack of resources, or a pipeline that fails on a plain text too, raises the error instead.
         """
         doc = None
         try:
@@ -111,13 +111,13 @@ class Annotator:
 
 
 def reason(error: BaseException) -> str:
-    """An error's message, after its type unless it is one of ours."""
+    """An error's message, with the error's type before it unless that is `ListenersError`."""
     name = "" if isinstance(error, ListenersError) else f"{type(error).__name__}: "
     return name + str(error)
 
 
 def _is_machine_fault(error: BaseException | None) -> bool:
-    """Whether memory, a disk, a connection or a package was lacking, here or in what caused it."""
+    """Whether the error, or its cause, is a lack of memory, a disk, a connection or a package."""
     return error is not None and (
         isinstance(error, MemoryError | OSError | ImportError)
         or (isinstance(error, RuntimeError) and bool(MACHINE_FAULT.search(reason(error))))

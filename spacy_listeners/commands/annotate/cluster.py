@@ -19,11 +19,11 @@ OBJECT_STORE_BYTES = 100 * 2**20
 def import_ray(address: str | None) -> Any:
     """Import Ray, after setting the variables that it reads on import. `address` is --address."""
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    # Or each job prints an error line about Ray Data's own way of passing arguments.
+    # At a lower log level, each job prints a harmless error about how Ray Data passes arguments.
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     if address is None or address.startswith(("127.", "localhost:", "[::1]:")):
-        # On any system, this keeps Ray on loopback. Otherwise it looks up a route to 8.8.8.8, and
-        # swaps a loopback address for that route's own.
+        # Despite its name, this variable keeps Ray on loopback on any system. Without it, Ray looks
+        # up a route to 8.8.8.8, and listens on that route's address.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     try:
         import ray.data
@@ -37,9 +37,9 @@ def import_ray(address: str | None) -> Any:
 
 @contextmanager
 def connect(address: str | None, gpu: bool = False) -> Iterator[Any]:
-    """Give `ray`, joined to the cluster at `address`, or else to one on loopback for this block.
+    """Give `ray`, joined to the cluster at `address`, or else to a local one for this block.
 
-    With `gpu`, the one on loopback has this machine's GPUs.
+    With `gpu`, the local cluster gets this machine's GPUs.
     """
     ray = import_ray(address)
     options = {"log_to_driver": False, "logging_level": logging.ERROR}
@@ -69,7 +69,7 @@ def _start(ray: Any, options: dict[str, Any]) -> None:
     with without_api_server():
         ray.init(
             "local",
-            # `OMP_NUM_THREADS` limits the workers. With only one CPU, Ray could not also read.
+            # Give Ray all cores, whatever `OMP_NUM_THREADS` says: it needs one to hand out tasks.
             num_cpus=n_cores(),
             resources={"TPU": 0},
             object_store_memory=OBJECT_STORE_BYTES,
@@ -94,7 +94,7 @@ def _join(ray: Any, address: str, options: dict[str, Any]) -> None:
 def size_workers(cores: Sequence[int], n_workers: int | None, n_tasks: int) -> tuple[int, int]:
     """How many workers to start on nodes with these `cores`, and how many cores each one gets.
 
-    By default each core has a worker. A share of 0 means that there are more workers than cores.
+    By default each core has a worker. With more workers than cores, each gets 0 cores.
     """
     if not sum(cores):
         raise ListenersError("The Ray cluster has no CPUs. Add a worker node.")

@@ -18,7 +18,7 @@ TYPES = {str: "string", bool: "bool", int: "int64", float: "double"}
 
 
 def find_columns(sources: list[InputFile], results: dict[str, Result]) -> OutputColumns:
-    """Look through the input. A result whose name the input has gets "predicted_" before it."""
+    """The input's columns and the results'. A result whose name is taken gets "predicted_"."""
     found: defaultdict[str, set[Any]] = defaultdict(set)
     for source in sources:
         if source.kind == "parquet":
@@ -30,7 +30,7 @@ def find_columns(sources: list[InputFile], results: dict[str, Result]) -> Output
                 found[name].add("string")
         elif source.kind not in ("conll", *PLAIN_KINDS):
             for _, entry in read_entries(source, Vocab()):
-                with suppress(ListenersError):  # The entry is rejected when its turn comes.
+                with suppress(ListenersError):  # A bad entry is reported later, as a reject.
                     for name, value in fields_of(entry, source.text_column).items():
                         found[name].add(_type_of(value))
         if source.words_column or source.kind in ("conll", *PLAIN_KINDS):
@@ -53,12 +53,13 @@ def fields_of(entry: Entry, text_column: str) -> dict[str, Any]:
 def _type_of(value: Any) -> str | None:
     if value is None:
         return None
-    if type(value) is int and abs(value) > 2**53:  # A double cannot hold it.
+    if type(value) is int and abs(value) > 2**53:  # A double cannot hold such an integer exactly.
         return "large" if -(2**63) <= value < 2**63 else JSON
     return TYPES.get(type(value), JSON)
 
 
 def _common(types: set[Any]) -> Any:
+    """The one type that holds the values of all these types."""
     for wide, narrow in (("string", "string"), ("int64", "large"), ("double", "int64")):
         if types <= {wide, narrow}:
             return wide

@@ -22,7 +22,7 @@ KEPT_WORDS = 20_000
 after each batch. Making the common words anew each time would slow the tokenizer severalfold."""
 ENTITIES = ["ENT_IOB", "ENT_TYPE", "ENT_KB_ID", "ENT_ID"]
 OUTDATED_BY = {"doc.ents": ENTITIES, "token.ent_type": ENTITIES, "doc.sents": ["SENT_START"]}
-"""The token attributes that a component outdates by assigning these, besides the obvious ones."""
+"""For what a component assigns, the further token attributes that are then out of date."""
 
 SCORES = {"ENT_IOB": (SCORE, LABEL), "DEP": (DEP_SCORE, ARC)}
 """The extensions that hold the scores of each token attribute."""
@@ -31,7 +31,7 @@ SCORES = {"ENT_IOB": (SCORE, LABEL), "DEP": (DEP_SCORE, ARC)}
 class Placed(NamedTuple):
     entry: Entry
     place: str
-    """Where the input has it, as in "texts.csv:7"."""
+    """The entry's file and number, as in "texts.csv:7"."""
     text_column: str
 
 
@@ -45,7 +45,7 @@ class EntryAnnotator(Annotator):
         self.most_words = len(self.nlp.vocab) + KEPT_WORDS
 
     def write(self, entries: Iterable[Placed], writer: Writer) -> Iterator[dict[str, Any] | None]:
-        """Annotate and write the entries. For each, yield `None`, or else why it was rejected."""
+        """Annotate and write the entries. Yield `None` for each, or its reject record."""
         for batch in _batches(entries):
             encoded, outcomes = [], []
             is_full = len(self.nlp.vocab) >= self.most_words

@@ -89,7 +89,7 @@ class AnnotationJob:
         return n_docs is not None and n_docs + self._read_rejects(index).count(b"\n") >= shard.size
 
     def count_try(self, index: int) -> int:
-        """Note that a worker begins the shard, and give how often that has happened in this run."""
+        """Count one more try of the shard, and give the number of its tries in this run."""
         path = self.scratch / f"{index:06}.try"
         with path.open("ab") as tally:
             tally.write(b".")
@@ -159,7 +159,7 @@ class ShardWorker:
 
     @cached_property
     def annotator(self) -> EntryAnnotator:
-        """Loaded for the first shard, so that a death while loading counts as one of its tries."""
+        """The pipeline loads in the first task, so a worker that dies then uses up a try."""
         return EntryAnnotator(**self.options)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class ShardWorker:
         index, fields = json.loads(task)
         shard = Shard(*fields)
         try:
-            if not self.job.is_done(index, shard):  # A worker may have died just after saving it.
+            if not self.job.is_done(index, shard):  # A worker may have saved it and then died.
                 self._finish(index, shard)
         except Exception as error:
             where = f"on the shard that starts at number {shard.first:,} of {shard.file}"

@@ -22,20 +22,20 @@ from ...io.text import UTF_8, is_gzipped, lines_of, open_text, without_bom
 
 MAX_SHARD_CHARACTERS = 4_000_000
 EARLY_SUFFIXES = (".jsonl", ".ndjson", ".json", ".parquet", ".spacy")
-"""What jobs of versions 1 and 2 read in a folder."""
+"""The suffixes of the files that jobs of format versions 1 and 2 read in a folder."""
 
 
 class Shard(NamedTuple):
-    """A run of entries of one input file. A resumed job must cut the same ones."""
+    """A run of entries of one input file. A resumed job must cut the same shards."""
 
     file: str
     """The file's path from the job's input folder."""
     first: int
     """The number of the first line, row or document in the file, from 1."""
     size: int
-    """How many entries it has."""
+    """How many entries the shard has."""
     seek: int = 0
-    """Where it starts, in a file of lines."""
+    """Where the shard starts in a file of lines, as `tell()` gives the position."""
 
 
 def find_input(path: Path, options: ReadOptions, version: int) -> list[InputFile]:
@@ -63,12 +63,13 @@ def find_input(path: Path, options: ReadOptions, version: int) -> list[InputFile
 
 
 def _was_read(root: Path, version: int, file: Path) -> Verdict:
+    """Whether a job of format version 1 or 2 read this file below `root`."""
     if version == 1:
         return file.suffix.lower() in EARLY_SUFFIXES and not is_linked(file, root)
     if suffix_of(file) != ".json":
         is_own = file.name == "rejects.jsonl" and is_jobs_own(file)
         return suffix_of(file) in EARLY_SUFFIXES and not is_own
-    try:  # Only JSON lines in UTF-8 counted, whatever their keys.
+    try:  # Version 2 read a .json file only if it held JSON lines in UTF-8, with any keys.
         source = examine(file)
     except ListenersError as error:
         return "No column" in str(error) and not file.read_bytes().lstrip().startswith(b"[")
