@@ -18,6 +18,7 @@ LIST_NAMES = "labels|cats|categories|classes|intents|topics|tags"
 ROW_NUMBERS = rf"(?!{LABEL_NAMES})(.*[ _.-])?(id|idx|index|no|row)|column_1|unnamed.*|_.*|meta"
 """The columns that number the rows, or that a program keeps for itself."""
 TRUTHS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
+TRUTHS |= {f"{n}{zeros}": float(n) for n in "01" for zeros in (".00", ",0", "e+00", ".00e+00")}
 SEPARATORS = {"|": r"\|", ";": ";", ",": ",", "#": r"(?<=\S)#(?=[^\s#])"}
 """What may stand between labels, with its pattern. The "#" of the label "C#" is no separator."""
 

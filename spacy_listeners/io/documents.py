@@ -111,5 +111,6 @@ def _set_offsets(table: LabelledTable, record: Record, doc: Doc) -> None:
     for key, offsets in (record.groups or {}).items():
         doc.spans[key] = find(offsets)
     if record.sentence_starts and not doc.has_annotation("DEP"):
-        starts: Any = [[1 if i in record.sentence_starts else -1] for i in finder.starts]
-        doc.from_array(["SENT_START"], numpy.array(starts).astype("uint64"))
+        starts = [[1 if i in record.sentence_starts else -1] for i in finder.starts]
+        column: Any = numpy.array(starts).astype("uint64")
+        doc.from_array(["SENT_START"], column)

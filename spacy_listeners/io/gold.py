@@ -132,7 +132,10 @@ class GoldReader:
         return doc
 
 
-class SharedCats(Mapping, dict):
+_Dict: Any = dict  # mypy cannot order the bases `Mapping` and `dict`, although Python can.
+
+
+class SharedCats(Mapping, _Dict):
     """`doc.cats` that stores a document's own labels, and looks up the false ones in `all_false`.
 
     It is a `dict` too, because msgpack and spaCy's type checks take no other mapping.

@@ -28,7 +28,7 @@ def as_record(value: Any) -> dict[str, Any] | None:
     """
     match value:
         case {"data": dict(data), **others} if "text" not in others and "annotations" in others:
-            return others | data
+            return {str(key): each for key, each in (others | data).items()}
         case dict():
             return value
         case [str(text), dict(fields)]:

@@ -5,6 +5,7 @@ has no rows of this kind, and is recognised in `kinds.py`.
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ def _is_doccano(table: LabelledTable) -> bool:
 
 
 def _read_doccano(table: LabelledTable) -> None:
-    """From doccano's source, in `backend/data_export/pipeline`. Its issue 2290 has the offsets."""
+    """The layout is from `backend/data_export/pipeline` in doccano, whose editor counts UTF-16."""
     table.counts_utf16 = True
     table.ignore("Comments", "relations")
     _read_plain(table, joined_by="#")
@@ -66,7 +67,7 @@ def _is_label_studio(table: LabelledTable) -> bool:
 
 
 def _read_label_studio(table: LabelledTable) -> None:
-    """From labelstud.io/guide/task_format, and label-studio-converter for JSON-MIN and CSV."""
+    """The layouts are from labelstud.io/guide/task_format and label-studio-converter's source."""
     if "annotations" in table.unread:
         table.records = [row for task in table.records for row in _flatten(table, task)]
         table.find_columns()
@@ -108,7 +109,7 @@ def _is_prodigy(table: LabelledTable) -> bool:
 
 
 def _read_prodigy(table: LabelledTable) -> None:
-    """From prodi.gy/docs/api-interfaces. A binary task asks yes or no about one label or span."""
+    """The layout is from prodi.gy's docs. A binary task asks yes or no about one label or span."""
 
     def teaches_nothing(record: Record) -> bool:
         answer, fields = record.fields.get("answer"), record.fields
@@ -136,7 +137,7 @@ def _is_huggingface(table: LabelledTable) -> bool:
 
 
 def _read_huggingface(table: LabelledTable) -> None:
-    """From huggingface.co/docs/datasets: `ClassLabel`, in which -1 is unlabelled, and tokens."""
+    """Read token tags, and `ClassLabel`s as `datasets` stores them in a Parquet file's metadata."""
     for column, names in (named := _class_names(table)).items():
         for record in table.records:
             cell = record.fields.get(column)
@@ -155,20 +156,21 @@ def _read_huggingface(table: LabelledTable) -> None:
         _read_plain(table, known=classes)
 
 
-def _own(table: LabelledTable, column: str, *keys: str) -> bool:
+def _has_items_with(table: LabelledTable, column: str, *keys: str) -> bool:
     """Whether the column holds lists of mappings that have one of these keys."""
     items = (x[0] for x in table.cells(column) if isinstance(x, list) and x)
     return any(isinstance(item, dict) and any(map(item.get, keys)) for item in items)
 
 
 def _is_ours(table: LabelledTable) -> bool:
-    has_tokens = _own(table, "tokens", *TOKEN_FIELDS) and _own(table, "tokens", "end")
-    return has_tokens or _own(table, "sents", "end") or _own(table, "spans", "key")
+    has = partial(_has_items_with, table)
+    has_tokens = has("tokens", *TOKEN_FIELDS) and has("tokens", "end")
+    return has_tokens or has("sents", "end") or has("spans", "key")
 
 
 def _read_ours(table: LabelledTable) -> None:
-    """The output of `listeners annotate`, as docs/annotate.md describes it."""
-    has_groups = _own(table, "spans", "key")
+    """Read the output of `listeners annotate`, as docs/annotate.md describes it."""
+    has_groups = _has_items_with(table, "spans", "key")
     taken = [name for name in ("tokens", "sents", *["spans"] * has_groups) if name in table.unread]
     table.take("annotation", *taken)
     for record in table.records:

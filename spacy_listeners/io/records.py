@@ -1,5 +1,6 @@
 """The rows of a labelled table or JSON file. A layout's reader fills in their annotation."""
 
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -114,10 +115,20 @@ class LabelledTable:
             self.note(record, f"{why} and are left out")
         self.records = list(filterfalse(is_unwanted, self.records))
         if not self.records:
-            raise ListenersError(f"{self.source.file} holds no usable row. Check the path.")
+            raise ListenersError(f"{self.source.file} has no rows, or all {why}. Check the file.")
+
+    def _note_respelt_labels(self) -> None:
+        """Note the labels that differ from an earlier one only in case, width or a last period."""
+        for labels_of in (lambda x: x.cats or (), lambda x: [each.label for each in x.spans or ()]):
+            seen: dict[str, str] = {}
+            for record, label in ((x, label) for x in self.records for label in labels_of(x)):
+                key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+                if seen.setdefault(key, label) != label:
+                    self.note(record, "respell an earlier label, which makes a new one")
 
     def warn(self) -> None:
         """Give one warning for each oddity, which counts its rows and names the first."""
+        self._note_respelt_labels()
         for oddity, numbers in self.notes.items():
             message = f"Rows that {oddity}: {len(numbers):,}, from {self.source.place(numbers[0])}."
             warnings.warn(message, ListenersWarning, stacklevel=1)

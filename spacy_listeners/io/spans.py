@@ -83,11 +83,13 @@ def settle_offsets(table: LabelledTable, nlp: Language) -> None:
 
 
 def _from_utf16(record: Record) -> list[Offsets]:
+    """The record's spans in characters, if their offsets count UTF-16 units."""
     units = [match.start() + i for i, match in enumerate(ASTRAL.finditer(record.text))]
-    return [
-        Offsets(start - bisect_left(units, start), end - bisect_left(units, end), *rest)
-        for start, end, *rest in record.spans or []
-    ]
+
+    def shift(offset: int) -> int:
+        return offset - bisect_left(units, offset)
+
+    return [x._replace(start=shift(x.start), end=shift(x.end)) for x in record.spans or []]
 
 
 class TokenFinder:

@@ -1,6 +1,7 @@
 """Tables with a tag for each word: as lists in one row, or with a row for each word."""
 
 from collections import Counter
+from functools import partial
 from typing import Any
 
 from ..errors import ListenersError
@@ -59,12 +60,16 @@ def read_token_tags(table: LabelledTable, columns: list[str]) -> None:
         if not tags:
             table.note(record, "have no tags")
         elif are_entities:
-            record.tokens["ents"] = scheme.to_iob2(tags, lambda i, at=place: f"{at}, word {i + 1}")
+            record.tokens["ents"] = scheme.to_iob2(tags, partial(_word_place, place))
         else:
             record.tokens["tags"] = tags
     table.take("entity tags" if are_entities else "tags", column)
     table.take("words", *{words_column} - set(table.roles["text"]))
     table.ignore(*columns)
+
+
+def _word_place(row: str, i: int) -> str:
+    return f"{row}, word {i + 1}"
 
 
 def _words_column(table: LabelledTable) -> str | None:

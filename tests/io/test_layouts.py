@@ -82,6 +82,12 @@ def test_categories(read, content, labels):
     assert true_labels(read("a.csv", content)) == [each.split() for each in labels]
 
 
+@pytest.mark.parametrize("twin", ["BUG", "bug.", "ｂｕｇ"])
+def test_a_label_in_another_spelling_is_named(read, twin):
+    with pytest.warns(ListenersWarning, match="respell an earlier label.*: 1, from .*line 4"):
+        assert len(read("a.csv", f"text,label\na,bug\nb,idea\nc,{twin}")[0].cats) == 3
+
+
 def test_a_name_that_ends_in_s_splits_no_label(read):
     docs = read("a.csv", 'text,diagnosis\na,"Diabetes, type 2"\nb,"Diabetes, type 1"')
     assert true_labels(docs) == [["Diabetes, type 2"], ["Diabetes, type 1"]]
