@@ -124,9 +124,8 @@ class _Task:
         from ..io.writers import WRITERS
 
         sources = self._find_input(FORMAT)
-        inputs = [source.file for source in sources]
-        check_new_file(self.output, force, *inputs)
-        check_new_file(rejects_of(self.output), True, *inputs)
+        check_new_file(self.output, force)
+        check_new_file(rejects_of(self.output), True, self.source)
         annotator = EntryAnnotator(**self.loading)
         columns, writer = self._columns(annotator, sources), WRITERS[self.format]
         counts = annotate_to_file(annotator, self.root, sources, self.output, writer, columns)

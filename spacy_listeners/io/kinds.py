@@ -1,16 +1,15 @@
 """Recognising how a file stores its rows, from its name and its first lines."""
 
-import json
 import re
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from ..errors import ListenersError
 from .conll import is_columns, is_conllu
 from .csv_file import CsvDialect, examine_csv
 from .header import Header
-from .json_file import as_record, parse_record
+from .json_file import array_items, as_record, parse_record
 from .options import (
     DEFAULTS,
     FORMATS,
@@ -114,7 +113,8 @@ def _examine_text(source: InputFile, named: str | None) -> InputFile:
     is_json = is_array or named == "jsonl" or (lines and 2 * len(records) >= len(lines))
     kind = _stated_kind(options) or ("jsonl" if is_json else _recognise(source, named, lines))
     if kind == "jsonl" and is_array:
-        kind, records = "json", _first_record(head)
+        items = (as_record(item) for _, item in array_items(file, source.encoding))
+        kind, records = "json", list(filter(None, islice(items, 1)))
     elif kind == "jsonl":
         _check_json_lines(file, lines, len(records))
     elif kind == "csv":
@@ -163,15 +163,6 @@ def _read_head(file: Path, encoding: str) -> str:
             f"{option('encoding')}."
         )
     return text
-
-
-def _first_record(array: str) -> list[dict[str, Any]]:
-    """A list of the first record of a JSON array, which is empty if that cannot be read."""
-    try:
-        record = as_record(json.JSONDecoder().raw_decode(array.lstrip()[1:].lstrip())[0])
-    except (ValueError, RecursionError):
-        return []
-    return [record] if record else []
 
 
 def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:

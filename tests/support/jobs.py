@@ -2,6 +2,7 @@
 
 import json
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import spacy
@@ -12,6 +13,7 @@ from spacy_listeners.commands.annotate import cluster
 from .pipelines import TEXTS
 
 RECORDS = [{"text": f"{TEXTS[i % 3]} word{i}", "id": i, "more": {"n": i}} for i in range(60)]
+LOADED = {}
 allow_warnings = pytest.mark.filterwarnings("always::spacy_listeners.errors.ListenersWarning")
 
 
@@ -25,11 +27,21 @@ def map_in_process(ray, worker, arguments, tasks, n_workers):
         yield result["size"][0]
 
 
+def load_rules_once(name, load=spacy.load, **options):
+    """Loading is most of a job's time. The pipelines without a model never change, so keep them."""
+    if not Path(name).name.startswith(("rules", "blank")) or any(options.values()):
+        return load(name, **options)
+    if str(name) not in LOADED:
+        LOADED[str(name)] = load(name)
+    return LOADED[str(name)]
+
+
 @pytest.fixture
 def without_ray(monkeypatch):
     monkeypatch.setattr(cluster, "import_ray", lambda address: None)
     monkeypatch.setattr(cluster, "connect", lambda address, gpu: nullcontext())
     monkeypatch.setattr(cluster, "map_tasks", map_in_process)
+    monkeypatch.setattr(spacy, "load", load_rules_once)
 
 
 def write_records(path, records=RECORDS):

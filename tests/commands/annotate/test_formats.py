@@ -126,7 +126,7 @@ def test_conllu_is_valid_and_reads_back(tmp_path):
     assert Validator(lang="ud", level=2, output=sys.stdout).validate_files([str(path)]).passed()
     ((_, docs),) = read_gold(path, nlp)
     assert [[(e.text, e.label_) for e in each.ents] for each in docs] == [
-        [("café New York", "A_B_C")]
+        [("café\n\nNew York", "A_B_C")]
     ] * 2
 
 
