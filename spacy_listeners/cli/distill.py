@@ -47,7 +47,7 @@ def distill(
     check_torch("Distilling")
     from thinc.api import set_gpu_allocator
 
-    from ..commands.distill.job import Job
+    from ..commands.distill.job import Distillation
     from ..training.ranks import join_ranks
 
     if steps is not None:
@@ -57,7 +57,7 @@ def distill(
         if gpu_id >= 0:
             set_gpu_allocator("pytorch")
         inputs = texts, student, layers, train, dev, steps, lang
-        meta = Job(pipelines, output, *inputs, ranks, lambda line: say("info", line)).run()
+        meta = Distillation(pipelines, output, *inputs, ranks, lambda line: say("info", line)).run()
     if meta:
         _print(meta["distillation"])
         say("info", meta["description"])

@@ -1,12 +1,13 @@
 """spaCy's training loop, with the gradients summed across ranks, and checkpoints to resume from."""
 
 import copy
+import random
 import secrets
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Callable, Iterator
+from itertools import count, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,10 @@ from ..heads.base import Head
 from ..io.finding import is_linked
 from ..listeners.replace import give_encoders_to_learners
 from . import saving
-from .batches import batches_of, seed_for
 from .corpora import files_of
 from .parameters import Parameters, copy_from_first, parameters_of, sum_gradients
 from .ranks import Ranks
+from .sharded import ShardedCorpus
 
 MAY_CHANGE = ("max_steps", "max_epochs", "patience", "eval_frequency", "logger")
 """The keys of `[training]` that can differ when a job is resumed."""
@@ -35,25 +36,46 @@ LABELLING_BATCH = 500
 class Trainer:
     """One rank's part in training an initialized `nlp` by its config. Rank 0 saves to `output`."""
 
-    def __init__(self, nlp: Language, ranks: Ranks, output: Path | None) -> None:
+    def __init__(
+        self,
+        nlp: Language,
+        ranks: Ranks,
+        output: Path | None,
+        *,
+        examples_for: Callable[[str, list[Example]], list[Example]] = lambda head, batch: batch,
+        backpropagate: Callable[[list[Example], float, dict[str, float]], None] | None = None,
+        evaluate: Callable[[], tuple[float, dict[str, float]]] | None = None,
+        saves_pipelines: bool = True,
+    ) -> None:
+        """The keyword arguments are for distillation.
+
+        examples_for: Gives the examples that a head learns from a batch, to find its labels in.
+        backpropagate: Replaces `nlp.update`. It takes a batch, the dropout and the losses.
+        evaluate: Replaces `nlp.evaluate`. It gives the main score and all others.
+        saves_pipelines: Whether to save `model-last` and `model-best` beside the checkpoint.
+        """
         self.nlp, self.ranks, self.output = nlp, ranks, output
+        self.backpropagate = backpropagate or self._update_pipeline
+        self.saves_pipelines = saves_pipelines
         config = nlp.config.interpolate()
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
         self.corpus, dev_corpus = resolve_dot_names(config, names)
         files_of(dev_corpus)  # A wrong path fails before any training.
-        self.evaluate = loop.create_evaluation_callback(nlp, dev_corpus, settings["score_weights"])
+        weights = settings["score_weights"]
+        self.evaluate = evaluate or loop.create_evaluation_callback(nlp, dev_corpus, weights)
         self.optimizer = settings["optimizer"]
         self.frozen = settings["frozen_components"]
         give_encoders_to_learners(nlp, self.frozen)
         seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
         self.progress = saving.Progress(seed=ranks.gather(seed)[0])
         self.heads = [p for n, p in nlp.pipeline if isinstance(p, Head) and n not in self.frozen]
-        # All ranks, and a resumed job, must have the same labels. A custom reader may not end.
+        # Add all labels now, so that all ranks and a resumed job have the same. Skip a custom
+        # reader, which may be endless.
         if self.heads and isinstance(self.corpus, Corpus):
             for batch in minibatch(copy.copy(self.corpus)(nlp), LABELLING_BATCH):
                 for head in self.heads:
-                    head.add_labels_from(self.examples_for(head.name, batch))
+                    head.add_labels_from(examples_for(head.name, batch))
         self.job = self._describe_job()
         for what, value in self.job.items():
             if what != "settings" and ranks.gather(value)[0] != value:
@@ -62,21 +84,17 @@ class Trainer:
                     "config and the same corpus."
                 )
 
-    def examples_for(self, head: str, batch: list[Example]) -> list[Example]:
-        """What a head learns from a batch of the corpus."""
-        return batch
-
     @property
     def parameters(self) -> Parameters:
         """The parameters of all components that are being trained, by name."""
         return parameters_of(self.nlp, self.frozen)
 
     def _describe_job(self) -> dict[str, Any]:
-        """What must stay the same on resuming, under the words that an error uses for it."""
+        """What must stay the same on resuming. An error message names a difference by its key."""
         config = {key: value for key, value in self.nlp.config.items() if key != "paths"}
         config["training"] = {k: v for k, v in config["training"].items() if k not in MAY_CHANGE}
         own: list[int] = []
-        linked: list[int] = []  # These stand apart because the first checkpoints didn't list them.
+        linked: list[int] = []  # Listed apart, because the first checkpoints lack these files.
         for file in files_of(self.corpus):
             behind_link = is_linked(file, self.corpus.path)
             (linked if behind_link else own).append(file.stat().st_size)
@@ -96,12 +114,12 @@ class Trainer:
         )
         for head in self.heads:
             head.needs_calibration = not head.keeps_temperature
-        if self.heads and self.ranks.rank == 0:  # A checkpoint has no temperatures. This fits them.
+        if self.heads and self.ranks.rank == 0:  # Evaluating fits the heads' temperatures again.
             with self.nlp.use_params(self.optimizer.averages):
                 self.evaluate()
 
-    def train(self) -> None:
-        """Train until `max_steps`, `max_epochs` or `patience` is reached, and save the result."""
+    def train(self, logger: Callable | None = None) -> None:
+        """Train until `max_steps`, `max_epochs` or `patience`. `logger` replaces the config's."""
         nlp, ranks, progress, settings = self.nlp, self.ranks, self.progress, self.settings
         if len(set(ranks.gather(progress.step))) > 1:
             raise ListenersError(
@@ -113,7 +131,7 @@ class Trainer:
             if self.output:
                 recover(self.output)
             with nlp.select_pipes(disable=self.frozen):
-                log, finalize = settings["logger"](nlp, sys.stdout, sys.stderr)
+                log, finalize = (logger or settings["logger"])(nlp, sys.stdout, sys.stderr)
         started = time.monotonic() - progress.seconds
         losses: dict[str, float] = {}
         for step, epoch, batch, dropout in self._steps():
@@ -132,12 +150,10 @@ class Trainer:
         """Yield the number, the epoch, this rank's batch and the dropout of each step to take.
 
         A resumed job first passes through the steps that it has taken, without their updates.
-        That puts any reader, batcher and schedule where it was.
+        That restores the position of the reader, the batcher and the schedules.
         """
         settings, progress = self.settings, self.progress
-        batches = batches_of(
-            self.nlp, self.corpus, settings["batcher"], settings["max_epochs"], self.ranks
-        )
+        batches = self._batches()
         dropout = settings["dropout"]
         for step, drop in enumerate(repeat(dropout) if isinstance(dropout, float) else dropout):
             if self._is_over():
@@ -157,6 +173,23 @@ class Trainer:
             else:
                 self.optimizer.step_schedules()
 
+    def _batches(self) -> Iterator[tuple[int, list[Example]]]:
+        """This rank's batches, each with its epoch. A rank may have fewer than another, or none."""
+        ranks, batcher, n_epochs = self.ranks, self.settings["batcher"], self.settings["max_epochs"]
+        if not isinstance(self.corpus, ShardedCorpus):
+            # Every rank makes the same batches, because all have the same seed at each step.
+            batches = loop.create_train_batches(self.nlp, self.corpus, batcher, n_epochs)
+            while dealt := list(islice(batches, ranks.size)):
+                yield from dealt[ranks.rank : ranks.rank + 1]
+            return
+        part = self.corpus.part(ranks.rank, ranks.size)
+        for epoch in range(n_epochs) if n_epochs > 0 else count():
+            batch: list[Example] = []
+            for batch in batcher(part(self.nlp)):
+                yield epoch, batch
+            if not batch:
+                yield epoch, []
+
     def _is_over(self) -> bool:
         last, patience = self.progress.step - 1, self.settings["patience"]
         return 0 < self.settings["max_steps"] <= last or (
@@ -173,14 +206,15 @@ class Trainer:
         for part in loop.subdivide_batch(batch, settings["accumulate_gradient"]):
             self.backpropagate(part, drop, losses)
         sum_gradients(self.parameters, self.ranks)
-        # Heads go first: one that only other ranks had annotation for must not be left behind.
+        # Step the heads before the encoder. Otherwise a head whose gradient came only from other
+        # ranks would count as not having learned, and would keep a copy of the old encoder.
         for name, pipe in reversed(nlp.pipeline):
             trainable = getattr(pipe, "is_trainable", False)
             if name not in self.frozen and trainable and pipe.model not in (True, False, None):  # type: ignore[attr-defined]
                 pipe.finish_update(self.optimizer)  # type: ignore[attr-defined]
         self.optimizer.step_schedules()
 
-    def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
+    def _update_pipeline(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
         """Add a batch's gradients to all components, and its losses to `losses`."""
         options = {"exclude": self.frozen, "annotates": self.settings["annotating_components"]}
         self.nlp.update(batch, drop=drop, losses=losses, sgd=False, **options)  # type: ignore[arg-type]
@@ -217,13 +251,14 @@ class Trainer:
         """Save the pipelines and then the checkpoint, so a crash in between repeats the step."""
         if self.ranks.rank or self.output is None:
             return
-        self.save_pipelines(self.output, is_best=is_best)
+        if self.saves_pipelines:
+            self._save_pipelines(self.output, is_best=is_best)
         path = self.output / saving.FILENAME
         saving.write_checkpoint(
             path, self.job, self.progress, self.nlp, self.parameters, self.optimizer
         )
 
-    def save_pipelines(self, output: Path, *, is_best: bool) -> None:
+    def _save_pipelines(self, output: Path, *, is_best: bool) -> None:
         """Write `model-last`, and `model-best` if this is the best evaluation so far."""
         self.nlp.meta["performance"] = self.progress.performance
         with self.nlp.use_params(self.optimizer.averages):
@@ -231,3 +266,8 @@ class Trainer:
             for name in ["model-last", "model-best"] if is_best else ["model-last"]:
                 with replacing(output / name) as folder:
                     nlp.to_disk(folder)
+
+
+def seed_for(*parts: object) -> int:
+    """A 32-bit seed that depends only on the arguments, such as a job's seed and a step."""
+    return random.Random(repr(parts)).getrandbits(32)

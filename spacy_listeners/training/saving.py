@@ -1,11 +1,13 @@
 """A training checkpoint: all weights, the optimizer's state, and how far the job has come."""
 
+import inspect
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from spacy.language import Language
+import spacy
+from spacy.language import DEFAULT_CONFIG, Language
 from thinc.api import Optimizer, xp2torch
 
 from ..encoder.weights import storage
@@ -16,12 +18,12 @@ from ..listeners.blocks import our_blocks
 from ..listeners.layers.find import listeners_of
 from ..listeners.layers.transformer import engines_in
 from . import holds
-from .defaults import without_new_defaults
 from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders
 
 FORMAT = 3
 FILENAME = "checkpoint.safetensors"
 STATES = ("mom1", "mom2", "averages")
+Block = dict[str, Any]
 
 
 @dataclass
@@ -71,7 +73,7 @@ def read_checkpoint(
 ) -> Progress:
     """Restore the parameters and the optimizer, and return the progress.
 
-    `job` holds what must be as it was at saving, under the words that the error uses for it.
+    `job` holds what must be as it was at saving. The error names a difference by its key.
     What an earlier release did not record is not compared.
     """
     metadata, weights = storage.read_file(path)
@@ -101,6 +103,44 @@ def read_checkpoint(
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
+
+
+def without_new_defaults(
+    block: Block, saved: Block, nlp: Language, defaults: Block = DEFAULT_CONFIG
+) -> Block:
+    """A copy of `nlp`'s config without keys that `saved` lacks and that have their defaults.
+
+    An earlier release knew fewer settings, so its checkpoint's config can lack keys. `block` and
+    `saved` have been through JSON. `defaults` are the enclosing block's defaults for this one.
+    """
+    defaults = _defaults_of(block, nlp, defaults)
+    kept = {}
+    for key, value in block.items():
+        if isinstance(value, dict) and isinstance(saved.get(key), dict):
+            inner = defaults.get(key)
+            value = without_new_defaults(
+                value, saved[key], nlp, inner if isinstance(inner, dict) else {}
+            )
+        is_default = key in defaults and value == json.loads(json.dumps(defaults[key], default=str))
+        if key in saved or not is_default:
+            kept[key] = value
+    return kept
+
+
+def _defaults_of(block: Block, nlp: Language, inherited: Block) -> Block:
+    """What spaCy would fill a block with: its function's own defaults, and then the config's."""
+    if isinstance(name := block.get("factory"), str) and name in nlp.factories:
+        function = nlp.factories[name]
+        inherited = nlp.get_factory_meta(name).default_config or {}
+    elif registry := next((key for key in block if key.startswith("@")), None):
+        function = spacy.registry.get(registry[1:], block[registry])
+        if inherited.get(registry) != block[registry]:
+            inherited = {}
+    else:
+        return inherited
+    arguments = inspect.signature(function).parameters.values()
+    own = {each.name: each.default for each in arguments if each.default is not each.empty}
+    return own | dict(inherited)
 
 
 def _keep_frozen_dropout(nlp: Language, config: dict[str, Any], saved: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 from spacy_listeners import replace_listeners
 from spacy_listeners.cli import app
 from spacy_listeners.listeners.layers.transformer import engines_in
-from spacy_listeners.training.defaults import without_new_defaults
+from spacy_listeners.training.saving import without_new_defaults
 
 from ..support.commands import run, training_config, write_corpus
 from ..support.corpus import examples

@@ -1,8 +1,10 @@
 """The encoder that the student starts from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from ...encoder.checkpoint import Checkpoint
 from ...encoder.weights import lora
 from ...engine.engine import Engine
 from ...engine.origin import Parts, Pretrained, with_layers
@@ -11,7 +13,7 @@ from ...heads.kinds import SMALL_WIDTH
 from .teachers import Teachers
 
 INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
-"""The settings that a student which is cut from a teacher takes over."""
+"""The encoder settings that a student inherits when it starts from a teacher's layers."""
 ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
 MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LICENCES = dict.fromkeys([ENGLISH_STUDENT, MULTILINGUAL_STUDENT], "Apache-2.0")
@@ -23,9 +25,11 @@ class Start:
 
     parts: Parts
     checkpoint: str | None
-    """Where it comes from, unless that is the first teacher."""
+    """A Hub id or a folder, or `None` for the first teacher's encoder."""
     n_layers_before: int
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any]
+    credit: dict[str, Any]
+    """The checkpoint's entry for the `sources` in the student's meta. Empty without one."""
 
     def __str__(self) -> str:
         config, origin = self.parts[0], self.checkpoint or "the teacher's encoder"
@@ -43,16 +47,19 @@ def smaller(teachers: Teachers) -> tuple[str | None, int | None]:
 
 def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | None) -> Start:
     """The lowest `n_layers` of a checkpoint, or else of the first teacher's encoder."""
-    engine, settings = teachers.first_engine, {}
+    engine, settings, credit = teachers.first_engine, {}, {}
     if checkpoint:
-        parts = Pretrained(checkpoint, None).read()
+        parts, files = Pretrained(checkpoint, None).read(), Checkpoint(checkpoint)
+        credit = {"name": Path(checkpoint).name} if files.is_folder else files.credit
+        if checkpoint in LICENCES:
+            credit["license"] = LICENCES[checkpoint]
     else:
         parts = _parts_of(engine)
         settings = {name: getattr(engine.settings, name) for name in INHERITED}
     n_before = parts[0].n_layers
     if n_layers not in (None, n_before):
         parts = with_layers(parts, n_layers)
-    return Start(parts, checkpoint, n_before, settings)
+    return Start(parts, checkpoint, n_before, settings, credit)
 
 
 def _parts_of(engine: Engine) -> Parts:

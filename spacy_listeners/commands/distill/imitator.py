@@ -1,4 +1,4 @@
-"""A component that teaches the student's encoder to give one target's vectors."""
+"""A component that teaches the student's encoder the vectors that a teacher's head reads."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -16,11 +16,14 @@ from .teachers import rows_of
 
 FACTORY = "spacy_listeners_imitator"
 RIDGE = 10.0
-"""How many rows of evidence a map needs in a direction before it moves from its prior there."""
+"""The least ridge penalty in fitting a map, as a number of rows that support the prior."""
 
 
 class Imitator(TrainablePipe):
-    """Its model is a listener with a linear map. It is part of the student only in training."""
+    """A listener with a linear map onto one target's vectors. The saved student doesn't have it.
+
+    Its methods take the documents of lessons, whose `user_data` holds the teachers' vectors.
+    """
 
     def __init__(self, nlp: Language, name: str, model: Model, target: int) -> None:
         self.vocab, self.name, self.model, self.target = nlp.vocab, name, model, target
@@ -61,7 +64,7 @@ class Imitator(TrainablePipe):
         ops: Any = self.model.ops
         scale = 2 * weight / self.variance
         if link_of(self.model).view.is_document:
-            # Tokens' gradients add up to about the root of their number. This keeps pace with them.
+            # The gradients of n tokens sum to about the square root of n. Scale a document's alike.
             rows = [
                 e[0, 0] * scale * len(doc) ** 0.5 for e, doc in zip(errors, lessons, strict=True)
             ]
@@ -101,7 +104,7 @@ def make_imitator(nlp: Language, name: str, model: Model, target: int) -> Imitat
 def _fit(X: numpy.ndarray, Y: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
     """`W` and `b` such that `X @ W.T + b` is near `Y`, for `[rows, width]` each."""
     x, y = (each.astype("float64") - each.mean(axis=0) for each in (X, Y))
-    # A student that was cut from this teacher is best left as it is where there is no evidence.
+    # For a student that starts from this teacher's layers, the prior is the identity map.
     is_near = x.shape == y.shape and ((y - x) ** 2).sum() <= (y**2).sum()
     prior = numpy.eye(x.shape[1], y.shape[1]) * is_near
     # A target with one row for each document can have fewer rows than the map has inputs.

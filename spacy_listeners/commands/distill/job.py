@@ -11,15 +11,15 @@ import srsly
 
 from ...errors import ListenersError
 from ...files import carry_licences, check_new_folder, megabytes, new_folder, recover
+from ...io.doc_bin import read_doc_bin
 from ...training.ranks import Ranks
+from ...training.teaching import use_int8
 from ..manifest import Manifest, digest_all
 from . import phases, report
-from .credit import own_meta
 from .encoder import Start, first_encoder, smaller
-from .finding import TeacherFiles, find_teacher
-from .lessons import Census, Lessons, read_gold
+from .lessons import Lesson, LessonCounts, Lessons, gold_lessons
 from .student import Student
-from .teachers import Teachers
+from .teachers import TeacherFiles, Teachers, find_teacher
 
 FORMAT = 2
 DIFFERENCES = {
@@ -30,13 +30,13 @@ DIFFERENCES = {
     "steps": "other --steps",
 }
 STUDENT_COPIES = 10
-"""Two phases' checkpoints and one in writing, each with Adam's two moments, and the result."""
+"""How often the disk holds the weights: three checkpoints with Adam's moments, and the result."""
 FEWEST_WORDS = 50_000
 """With less text, a student from a checkpoint ends far below its teacher."""
 
 
 @dataclass
-class Job:
+class Distillation:
     """The arguments of `listeners distill`. `say` takes each line of progress."""
 
     pipelines: list[str]
@@ -67,24 +67,24 @@ class Job:
             ]
             for each in filter(None, (teacher.original for teacher in files)):
                 check_new_folder(self.output, outside=each)
-            student, census, steps = self._prepare(files)
-            phases.train(student, self.work, census, steps, self.ranks, self.say)
+            student, counts, steps = self._prepare(files)
+            phases.train(student, self.work, counts, steps, self.ranks, self.say)
             return None if self.ranks.rank else self._write(student, files, steps)
 
-    def _prepare(self, files: list[TeacherFiles]) -> tuple[Student, Census, int]:
-        """Check all inputs, and then write the lessons. The teachers' encoders end here."""
+    def _prepare(self, files: list[TeacherFiles]) -> tuple[Student, LessonCounts, int]:
+        """Check all inputs, and write the lessons. The teachers' encoders are freed on return."""
         teachers = Teachers([each.folder for each in files], self.pipelines)
         manifest = Manifest(self.work, FORMAT, DIFFERENCES)
-        is_first_format = manifest.version() == 1  # Such a job ends as it was begun.
+        is_first_format = manifest.version() == 1  # Such a job keeps the defaults of its release.
         stated = self.student, self.layers
         is_stated = stated != (None, None) or is_first_format
         start = first_encoder(teachers, *(stated if is_stated else smaller(teachers)))
         is_near = not start.checkpoint or is_first_format
         lessons = Lessons(self.work, teachers, self.texts, self.train)
-        self._check_amount(lessons.census, is_near)
-        for _ in read_gold(self.dev, teachers, lessons.heads) if self.dev else ():
+        self._check_amount(lessons.counts, is_near)
+        for _ in gold_lessons(self.dev, teachers) if self.dev else ():
             pass  # A wrong --dev fails now, and not after the training.
-        steps = self.steps or phases.default_steps(lessons.census, self.ranks)
+        steps = self.steps or phases.default_steps(lessons.counts, self.ranks)
         if self.ranks.rank == 0:
             self._announce(lessons, start, steps)
             identity = {
@@ -99,16 +99,17 @@ class Job:
         self.ranks.gather(None)
         if not self.work.exists():
             raise ListenersError(f"{self.work} is missing. Put --output on storage that all share.")
-        if not is_near:
-            teachers.hurry()
+        # An unrelated student errs far more than int8 does.
+        for nlp in () if is_near else teachers.pipelines:
+            use_int8(nlp)
         lessons.write(self.ranks, None if self.ranks.rank else self.say)
-        return Student(teachers, start, is_near), lessons.census, steps
+        return Student(teachers, start, is_near), lessons.counts, steps
 
-    def _check_amount(self, census: Census, is_near: bool) -> None:
-        if census.words >= FEWEST_WORDS:
+    def _check_amount(self, counts: LessonCounts, is_near: bool) -> None:
+        if counts.words >= FEWEST_WORDS:
             return
         message = (
-            f"There are {census.words:,} words to learn from, which is too little: a student needs "
+            f"There are {counts.words:,} words to learn from, which is too little: a student needs "
             f"{FEWEST_WORDS:,}, and does best with some hundred thousand. Give more --texts."
         )
         if not is_near and not self.steps:
@@ -118,15 +119,15 @@ class Job:
 
     def _announce(self, lessons: Lessons, start: Start, steps: int) -> None:
         """Say what the job will do, and refuse it if the disk is too small."""
-        census, tensors = lessons.census, start.parts[1]
+        counts, tensors = lessons.counts, start.parts[1]
         self.say(f"Student: {start}. Steps: {steps:,}")
-        gold = f", and {census.words - census.raw_words:,} in --train" * bool(self.train)
-        self.say(f"Words: {census.raw_words:,} raw{gold}")
+        gold = f", and {counts.words - counts.raw_words:,} in --train" * bool(self.train)
+        self.say(f"Words: {counts.raw_words:,} raw{gold}")
         for head in lessons.teachers.owners:
-            if head not in lessons.heads:
+            if head not in lessons.teachers.trained_heads:
                 self.say(f"{head} stays as it is, and reads the student's imitation of its input")
             elif self.train:
-                n_words = census.gold_words[head]
+                n_words = counts.gold_words[head]
                 self.say(f"{head} has gold annotation in its own labels for {n_words:,} words")
         needed = (
             lessons.n_bytes() + STUDENT_COPIES * sum(t.nbytes for t in tensors.values())
@@ -142,16 +143,19 @@ class Job:
     def _write(self, student: Student, files: list[TeacherFiles], steps: int) -> dict[str, Any]:
         """Save the student, measure it as it was saved, and give its meta."""
         folders = [each.folder for each in files]
-        (aside,) = (self.work / "aside").iterdir()
+        (aside_file,) = (self.work / "aside").iterdir()
         with new_folder(self.output) as result:
             student.finish().to_disk(result)
             carry_licences(folders, result)
             teachers, saved = Teachers(folders, self.pipelines), Teachers([result], ["the student"])
-            meta = own_meta(srsly.read_json(result / "meta.json"), files, student.start)
+            docs = read_doc_bin(aside_file).get_docs(saved.pipelines[0].vocab)
+            aside = list(map(Lesson.from_doc, docs))
+            dev = list(gold_lessons(self.dev, teachers)) if self.dev else []
+            meta = report.own_meta(srsly.read_json(result / "meta.json"), files, student.start)
             meta["distillation"] = {
                 "steps": steps,
                 "new_heads": student.new_heads,
-                "heads": report.score_heads(teachers, saved, aside, self.dev),
+                "heads": report.score_heads(teachers, saved, aside, dev),
                 "words_per_second": [
                     report.words_per_second(each.pipelines, aside) for each in (teachers, saved)
                 ],

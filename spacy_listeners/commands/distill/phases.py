@@ -1,11 +1,11 @@
 """The two phases of training, on the loop of `listeners train`.
 
-In the first, the encoder learns to give the teachers' vectors. In the second it goes on with that,
-while the heads learn with it from gold data and from their teachers. A student that is unrelated to
-its teachers would take long to match them, and gains more from the second, so it has only that.
+In "match", the encoder learns to give the teachers' vectors. In "tune" it goes on with that, and
+the heads learn too, from gold data and from their teachers. A student that doesn't start from a
+teacher's encoder would take long to match it, and so spends all its steps on "tune".
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.training.batchers import minibatch_by_words
-from thinc.api import fix_random_seed
+from thinc.api import fix_random_seed, get_array_module
 
 from ...heads.kinds import Pace
 from ...listeners.configure import configure
@@ -24,8 +24,9 @@ from ...training.ranks import Ranks
 from ...training.recipe.schedule import FEWEST_STEPS, MOST_STEPS, Schedule
 from ...training.saving import FILENAME
 from ...training.sharded import ShardedCorpus
-from .lessons import Census, example_for
-from .progress import Progress
+from ...training.teaching import teach_distributions
+from .lessons import Lesson, LessonCounts
+from .progress import Meter
 from .student import Student
 from .teachers import ENCODER
 
@@ -36,7 +37,7 @@ BATCHER = {
     "tolerance": 0.2,
     "discard_oversize": False,
 }
-"""A job's checkpoint records it, so a job that has begun could not resume with another."""
+"""Checkpoints record the batcher, so changing it would keep begun jobs from resuming."""
 EPOCHS = 4
 MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
 TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
@@ -49,135 +50,132 @@ SHUFFLED_WORDS = 100_000
 CHECKPOINT_EVERY = 200
 
 
-def default_steps(census: Census, ranks: Ranks) -> int:
+def default_steps(counts: LessonCounts, ranks: Ranks) -> int:
     """A few passes over a small corpus, and at least one over any."""
-    epoch = census.words / BATCH_WORDS / ranks.size
+    epoch = counts.words / BATCH_WORDS / ranks.size
     return round(max(min(EPOCHS * epoch, MOST_STEPS), epoch, FEWEST_STEPS))
 
 
 def train(
     student: Student,
     folder: Path,
-    census: Census,
+    counts: LessonCounts,
     steps: int,
     ranks: Ranks,
     say: Callable[[str], None],
 ) -> None:
     """Train from the lessons in `folder`, and go on from any checkpoints there."""
     nlp, config = student.nlp, student.nlp.config.copy()
-    buffer = max(1, SHUFFLED_WORDS * census.documents // census.words)
+    buffer = max(1, SHUFFLED_WORDS * counts.documents // counts.words)
+    sample = _batches(nlp, folder / "train", buffer, FITTING_BATCHES)
+    aside = _batches(nlp, folder / "aside", 0, None)
     for imitator in student.imitators:
-        imitator.fit_map(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
+        imitator.fit_map(sample)
     share, tuning = (MATCH_SHARE, TUNE) if student.is_near else (0, UNRELATED)
     n_matching = round(steps * share) if student.tuned else steps
     phases = [("match", MATCH, n_matching, []), ("tune", tuning, steps - n_matching, student.tuned)]
     for seed, (name, pace, n_steps, heads) in enumerate(phases):
         if heads:
-            lessons = list(_batches(nlp, folder / "train", buffer, FITTING_BATCHES))
-            student.hand_over(tuned=True, lessons=lessons)
+            student.hand_over(tuned=True, lessons=sample)
             fix_random_seed(0)
             for head in student.new_heads:
-                pipe: Any = nlp.get_pipe(head)
-                pipe.initialize(partial(_examples, nlp, head, lessons), nlp=nlp)
+                examples = _examples(nlp, head, sum(sample, []))
+                nlp.get_pipe(head).initialize(examples.copy, nlp=nlp)  # type: ignore[attr-defined]
         if not n_steps:
             continue
-        sizes = student.engine.snapshot.encoder.config
-        depth = 1 if student.is_near else sizes.n_layers  # Its teacher's vectors keep it stable.
-        configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=pace.rate_factor(sizes.width, depth))
         steps -= n_steps
-        last = max(1, n_steps - 1)
-        schedule = Schedule(
-            pace, last, last // 20, min(CHECKPOINT_EVERY, -(-last // 2)), BATCH_WORDS
-        )
-        learning = [ENCODER, *heads, *(each.name for each in student.imitators)]
         reader = {"@readers": "spacy-listeners.ShardedCorpus.v1", "buffer": buffer, "seed": seed}
         nlp.config["paths"].update(train=str(folder / "train"), dev=str(folder / "aside"))
         nlp.config["corpora"] = {k: reader | {"path": f"${{paths.{k}}}"} for k in ("train", "dev")}
-        nlp.config["training"].update(
-            schedule.to_config(),
-            batcher=dict(BATCHER),
-            patience=0,
-            dropout=0.0,
-            frozen_components=[each for each in nlp.pipe_names if each not in learning],
-        )
-        nlp.config["training"]["optimizer"]["use_averages"] = False
+        _set_schedule(student, pace, n_steps, heads)
         (folder / name).mkdir(exist_ok=True)
-        tutor = Tutor(student, heads, ranks, folder / name, steps, say)
+        trainer = Trainer(
+            nlp,
+            ranks,
+            folder / name,
+            examples_for=lambda head, batch: _examples(nlp, head, [eg.reference for eg in batch]),
+            backpropagate=partial(_backpropagate, student, heads),
+            evaluate=partial(_explained, student, aside[:CHECKING_BATCHES]),
+            saves_pipelines=False,
+        )
         if (folder / name / FILENAME).exists():
-            tutor.resume(folder / name / FILENAME)
-        tutor.train()
+            trainer.resume(folder / name / FILENAME)
+        title = "Training heads" if heads else "Matching vectors"
+        trainer.train(partial(_logger, trainer, title, steps, say))
     nlp.config = config
-    aside = list(_batches(nlp, folder / "aside", 0, None))
     for head in student.new_heads:
-        nlp.get_pipe(head).calibrate(_examples(nlp, head, aside))  # type: ignore[attr-defined]
+        nlp.get_pipe(head).calibrate(_examples(nlp, head, sum(aside, [])))  # type: ignore[attr-defined]
 
 
-class Tutor(Trainer):
-    """Trains the imitators and these heads on lessons, and keeps only a checkpoint in `output`."""
-
-    def __init__(
-        self,
-        student: Student,
-        heads: list[str],
-        ranks: Ranks,
-        output: Path,
-        n_later: int,
-        say: Callable[[str], None],
-    ) -> None:
-        """n_later: The steps of the next phase, which count for the time left."""
-        self.imitators, self.mentors = student.imitators, student.mentors
-        self.pupils, self.n_later, self.say = heads, n_later, say
-        super().__init__(student.nlp, ranks, output)
-        self.evaluate = self._explained
-        self.settings["logger"] = self._logger
-
-    def examples_for(self, head: str, batch: list[Example]) -> list[Example]:
-        return [example_for(example.reference, self.nlp, head) for example in batch]
-
-    def backpropagate(self, batch: list[Example], drop: float, losses: dict[str, float]) -> None:
-        nlp: Any = self.nlp
-        lessons = [example.reference for example in batch]
-        nlp.get_pipe(ENCODER).update([Example(each, each) for each in lessons], losses=losses)
-        for imitator in self.imitators:
-            imitator.learn(lessons, VECTOR_WEIGHT)
-        for head in self.pupils:
-            pipe, examples = nlp.get_pipe(head), self.examples_for(head, batch)
-            if head in self.mentors:
-                self.mentors[head].teach(pipe, lessons, examples)
-            else:
-                pipe.update(examples, drop=drop, losses=losses)
-        nlp.get_pipe(ENCODER).engine.end_batch()
-
-    def save_pipelines(self, output: Path, *, is_best: bool) -> None:
-        """The student is written once, when it is finished."""
-
-    def _explained(self) -> tuple[float, dict[str, float]]:
-        aside = Path(self.nlp.config["paths"]["dev"])
-        batches = list(_batches(self.nlp, aside, 0, CHECKING_BATCHES))
-        return sum(each.explained(batches) for each in self.imitators) / len(self.imitators), {}
-
-    def _logger(self, *_: Any) -> tuple[Callable, Callable]:
-        title = "Training heads" if self.pupils else "Matching vectors"
-        total, done = self.settings["max_steps"] + 1, self.progress.step
-        if done:
-            self.say(f"{title}: {done:,} of {total:,} steps are done already")
-        progress = Progress(title, "steps", total, done, self.say)
-
-        def log(info: dict[str, Any] | None) -> None:
-            progress.add(1)
-            if info:
-                more = f". The student explains {info['score']:.1%} of the teachers' vectors"
-                progress.report(more, self.n_later)
-
-        return log, progress.close
+def _set_schedule(student: Student, pace: Pace, n_steps: int, heads: list[str]) -> None:
+    """Write one phase's rates and steps into the student's config, and freeze all other heads."""
+    nlp, sizes = student.nlp, student.engine.snapshot.encoder.config
+    factor = pace.rate_factor(sizes.width, 1 if student.is_near else sizes.n_layers)
+    configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=factor)
+    last = max(1, n_steps - 1)
+    schedule = Schedule(pace, last, last // 20, min(CHECKPOINT_EVERY, -(-last // 2)), BATCH_WORDS)
+    learning = [ENCODER, *heads, *(each.name for each in student.imitators)]
+    nlp.config["training"].update(
+        schedule.to_config(),
+        batcher=dict(BATCHER),
+        patience=0,
+        dropout=0.0,
+        frozen_components=[each for each in nlp.pipe_names if each not in learning],
+    )
+    nlp.config["training"]["optimizer"]["use_averages"] = False
 
 
-def _batches(
-    nlp: Language, folder: Path, buffer: int, n_batches: int | None
-) -> Iterator[list[Doc]]:
-    lessons = ShardedCorpus(folder, buffer, 0).references(nlp)
-    return islice(minibatch_by_words(lessons, BATCH_WORDS), n_batches)
+def _backpropagate(
+    student: Student, heads: list[str], batch: list[Example], drop: float, losses: dict[str, float]
+) -> None:
+    """Add the gradients of the imitators and of these heads, for a batch of stored lessons."""
+    nlp: Any = student.nlp
+    docs = [example.reference for example in batch]
+    nlp.get_pipe(ENCODER).update([Example(doc, doc) for doc in docs], losses=losses)
+    for imitator in student.imitators:
+        imitator.learn(docs, VECTOR_WEIGHT)
+    lessons = list(map(Lesson.from_doc, docs))
+    for head in heads:
+        pipe, examples = nlp.get_pipe(head), [each.example_for(nlp, head) for each in lessons]
+        if head in student.mentors:
+            teach_distributions(pipe, examples, student.mentors[head], docs, _unless_gold_differs)
+        else:
+            pipe.update(examples, drop=drop, losses=losses)
+    student.engine.end_batch()
 
 
-def _examples(nlp: Language, head: str, batches: list[list[Doc]]) -> list[Example]:
-    return [example_for(lesson, nlp, head) for batch in batches for lesson in batch]
+def _unless_gold_differs(probabilities: Any, truths: Any, teacher: Any) -> Any:
+    """The teacher's probabilities in the rows where its best label is true, and else the truths."""
+    xp = get_array_module(truths)
+    is_right = truths[xp.arange(len(truths)), teacher.argmax(axis=1)] == 1
+    return xp.where(is_right[:, None], teacher, truths)
+
+
+def _explained(student: Student, batches: list[list[Doc]]) -> tuple[float, dict[str, float]]:
+    """A phase's score: the share of the teachers' vectors that the student reproduces."""
+    return sum(each.explained(batches) for each in student.imitators) / len(student.imitators), {}
+
+
+def _logger(trainer: Trainer, title: str, n_later: int, say: Callable, *_: Any) -> tuple:
+    """A spaCy logger for one phase. `n_later` steps of the next phase count for the time left."""
+    total, done = trainer.settings["max_steps"] + 1, trainer.progress.step
+    if done:
+        say(f"{title}: {done:,} of {total:,} steps are done already")
+    meter = Meter(title, "steps", total, done, say)
+
+    def log(info: dict[str, Any] | None) -> None:
+        meter.add(1)
+        if info:
+            more = f". The student explains {info['score']:.1%} of the teachers' vectors"
+            meter.report(more, n_later)
+
+    return log, meter.close
+
+
+def _batches(nlp: Language, folder: Path, buffer: int, n_batches: int | None) -> list[list[Doc]]:
+    docs = ShardedCorpus(folder, buffer, 0).references(nlp)
+    return list(islice(minibatch_by_words(docs, BATCH_WORDS), n_batches))
+
+
+def _examples(nlp: Language, head: str, docs: list[Doc]) -> list[Example]:
+    return [Lesson.from_doc(doc).example_for(nlp, head) for doc in docs]

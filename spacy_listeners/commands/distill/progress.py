@@ -7,16 +7,16 @@ from collections.abc import Callable
 from tqdm import tqdm
 
 FEWEST_TIMED = 10
-"""The first steps are slow, so fewer than these would overstate the time left."""
+"""The first steps are slow, so an estimate from fewer steps would overstate the time left."""
 
 
-class Progress:
+class Meter:
     """Counts up to `total` units. `done` of them were done by an earlier run."""
 
     def __init__(
         self, title: str, unit: str, total: int, done: int, say: Callable[[str], None] | None
     ) -> None:
-        """say: Takes each line. Without it, nothing is shown."""
+        """say: Prints a line. If it is `None`, neither lines nor a bar are shown."""
         self.title, self.unit, self.total, self.done, self.say = title, unit, total, done, say
         self._before, self._started = done, time.monotonic()
         hidden = None if say else True  # With None, tqdm draws only on a terminal.

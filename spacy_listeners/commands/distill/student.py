@@ -1,16 +1,19 @@
 """The new pipeline: the teachers' components, with every head moved onto one encoder."""
 
+import copy
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+import numpy
 from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.util import set_dot_to_object
+from thinc.api import Model
 
 from ...heads import dense
 from ...heads.base import Head
-from ...heads.kinds import kind_of
+from ...heads.kinds import kind_of, kinds_by_name
 from ...listeners.blocks import build, inline_variables
 from ...listeners.configure import configure
 from ...listeners.layers.find import listening
@@ -19,13 +22,11 @@ from ...listeners.layers.listener import map_in
 from ...listeners.layers.transformer import get_engine, nodes_of
 from ...listeners.replace import swap
 from ...listeners.wiring import wire
+from ...training.teaching import carried
 from ..merge import blank_like
-from .annotations import learns_from_annotations
 from .encoder import Start
 from .imitator import FACTORY, Imitator
-from .mentor import Mentor
-from .own_heads import add_own_head, own_config
-from .teachers import ENCODER, Socket, Teachers, carried
+from .teachers import ENCODER, Socket, Teachers
 
 START_WITH_A_LINEAR_LAYER = (
     "spacy.Tagger.v1",
@@ -35,19 +36,21 @@ START_WITH_A_LINEAR_LAYER = (
 )
 """Architectures whose first layer can absorb a linear map, so that it costs nothing."""
 START_WITH_A_NORM = ("spacy-listeners.TokenTagger.v1", "spacy-listeners.GraphParser.v1")
-"""These can absorb a map between normalized vectors."""
+"""Architectures whose first layer can absorb a linear map between normalized vectors."""
+REPLACED = ("tagger", "morphologizer", "trainable_lemmatizer", "senter", "parser", "ner")
+"""The kinds of head for which ours are more accurate and faster than copies of spaCy's."""
 LEARN_RATE_FACTOR = 0.1
-"""For a student that is trained on later: with spaCy's default rate, its encoder's is 1e-4."""
+"""Saved with the student. Later training at spaCy's default rate then gives its encoder 1e-4."""
 
 
 class Student:
-    """Takes the components out of the teachers, which cannot be used afterwards."""
+    """The pipeline in training. It takes the teachers' components, so they are unusable after."""
 
     def __init__(self, teachers: Teachers, start: Start, is_near: bool) -> None:
-        """is_near: Whether its vectors start near the teachers', so that their heads suit it."""
+        """is_near: Whether the encoder starts from a teacher's, so the teachers' heads are kept."""
         self.start, self.is_near = start, is_near
         self.nlp = nlp = blank_like(teachers.pipelines)
-        ours = {} if is_near else {h: own_config(each, h) for h, each in teachers.owners.items()}
+        ours = {} if is_near else {h: _own_block(each, h) for h, each in teachers.owners.items()}
         self.new_heads = [head for head, config in ours.items() if config]
         """The heads that are built anew, as ours, with their teachers' labels."""
         self.sockets = [each for each in teachers.sockets if each.head not in self.new_heads]
@@ -65,7 +68,7 @@ class Student:
         for teacher in teachers.pipelines:
             for name in carried(teacher):
                 if name in self.new_heads:
-                    add_own_head(nlp, name, ours[name], teacher)
+                    _add_own_head(nlp, name, ours[name], teacher)
                 elif name not in nlp.component_names:  # Teachers may have equal ones.
                     nlp.add_pipe(name, source=teacher)
         self.imitators: list[Imitator] = [
@@ -77,23 +80,23 @@ class Student:
             *(each.model for each in self.imitators),
         ]:
             model.initialize()
-            link_of(model).state_id = None  # It is to follow the encoder, and needs no copy.
+            link_of(model).state_id = None  # So that the listener keeps no copy of old weights.
         for head in {socket.head for socket in self.sockets}:
             dense.store_in("fp32", nodes_of(nlp.get_pipe(head)))
-        self.tuned = [head for head in teachers.owners if learns_from_annotations(nlp, head)]
-        """The heads that learn in the second phase. Any other reads what its imitator learned."""
+        self.tuned = teachers.trained_heads
+        """The heads that learn in the second phase."""
         self.mentors = {
-            socket.head: Mentor(pipe, socket)
+            socket.head: _mentor(pipe, socket)
             for socket in self.sockets
             if isinstance(pipe := nlp.get_pipe(socket.head), Head)
             and [each.head for each in self.sockets].count(socket.head) == 1
             and "n_layers" not in socket.block
             and socket.head in self.tuned
         }
-        """For those of our heads that stay. Each gives its teacher's distributions."""
+        """For each kept head of ours: an unchanged copy, whose probabilities that head learns."""
 
     def hand_over(self, *, tuned: bool, lessons: Sequence[list[Doc]] = ()) -> None:
-        """Give each of the tuned heads, or each of the others, the map that its imitator has.
+        """Copy the imitators' linear maps into the tuned heads, or else into all other heads.
 
         lessons: For tuned heads, some batches to fit a map on.
         """
@@ -118,7 +121,7 @@ class Student:
         nlp = self.nlp
         self.hand_over(tuned=False)
         for each in (each for _, pipe in nlp.components for each in listening(pipe)):
-            each.link.follow(self.engine)  # Even one that had nothing to learn lately.
+            each.link.follow(self.engine)  # Also a head that the last batches did not teach.
         for imitator in self.imitators:
             nlp.remove_pipe(imitator.name)
         for name in self.disabled:
@@ -128,7 +131,7 @@ class Student:
         return nlp
 
     def _absorb(self, socket: Socket, W: Any, b: Any) -> None:
-        """Multiply a map into the head's first layer. Thinc resizes none, so it is built anew."""
+        """Multiply a map into the head's first layer. Thinc cannot resize, so rebuild the head."""
         kind: Any = kind_of(self.nlp, socket.head)
         changes = {"width": None, "linear_map": False, "grad_factor": kind.grad_factor}
         self._swap(self.nlp, socket, socket.block | changes)
@@ -156,3 +159,43 @@ class Student:
         for each in listening(old):
             each.link.attach(None)
         set_dot_to_object(nlp.get_pipe_config(socket.head), socket.path, dict(block))
+
+
+def _own_block(teacher: Language, head: str) -> dict[str, Any] | None:
+    """The config of our head for the same work, if the teacher's head has a model of spaCy's."""
+    old, block = kind_of(teacher, head), teacher.config.interpolate()["components"][head]
+    ours = {kind.needs: kind for name, kind in kinds_by_name().items() if name in REPLACED}
+    if not old or old.needs not in ours or old.factory == "entity_linker":
+        return None
+    if not block["model"]["@architectures"].startswith("spacy."):
+        return None
+    config = ours[old.needs].block()
+    if old.needs == "dep":
+        config["learn_tokens"] = block["learn_tokens"]
+    return config
+
+
+def _add_own_head(nlp: Language, name: str, block: Any, teacher: Language) -> None:
+    """Add a head with all labels of the teacher's head, even those that the lessons lack."""
+    config = {key: value for key, value in block.items() if key != "factory"}
+    head: Any = nlp.add_pipe(block["factory"], name, config=config)
+    kind: Any = kind_of(teacher, name)
+    for label in teacher.get_pipe(name).labels if kind.has_labels else ():  # type: ignore[attr-defined]
+        head.add_label(label)
+
+
+def _mentor(head: Head, socket: Socket) -> Head:
+    """A copy of a head that reads the vectors in a lesson's document, and so needs no encoder."""
+    target, is_per_document = socket.target, "Document" in socket.block["@architectures"]
+
+    def read_stored(model: Any, docs: list[Doc], is_train: bool) -> tuple[Any, None]:
+        rows = [doc.user_data["vectors"][target][0].astype("float32") for doc in docs]
+        if is_per_document:
+            return model.ops.asarray_f(numpy.concatenate(rows)), None
+        return list(map(model.ops.asarray_f, rows)), None
+
+    mentor = copy.copy(head)
+    mentor.cfg, mentor.model = copy.deepcopy(head.cfg), head.model.copy()
+    listener = list(mentor.model.walk())[list(head.model.walk()).index(socket.node)]
+    mentor.model.replace_node(listener, Model("stored", read_stored))
+    return mentor

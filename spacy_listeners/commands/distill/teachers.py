@@ -8,24 +8,55 @@ from typing import Any
 import numpy
 import spacy
 from spacy.language import Language
-from spacy.tokens import Doc
 from thinc.api import Model, to_numpy
 
+from ...encoder.checkpoint import Checkpoint
 from ...engine.engine import Engine
 from ...engine.output import TOKEN_VECTORS
-from ...engine.settings import current_device
 from ...errors import ListenersError
+from ...files import find_pipeline
+from ...heads.kinds import kind_of
+from ...interop.from_hub import import_model, is_model
+from ...interop.importer import import_pipeline, needs_import
 from ...listeners.blocks import in_model_order, our_blocks
-from ...listeners.component import SharedEncoder
-from ...listeners.configure import configure
 from ...listeners.layers.find import listeners_of
 from ...listeners.layers.transformer import engines_in, get_engine, is_transformer, nodes_of
-from ...native.extension import kernel_name
+from ...training.teaching import carried, encoded
+from ..manifest import digest_all
 from ..merge import check_alike, one_serves_both
 from ..replace import FALLBACK_TEXTS
 
 ENCODER = "transformer"
 """The name of the student's encoder."""
+
+
+@dataclass
+class TeacherFiles:
+    name: str
+    """The pipeline or model, as the user wrote it."""
+    original: Path | None
+    """The folder that `name` means, or `None` for a Hub id."""
+    folder: Path
+    """The pipeline to load: `original`, or its imported copy."""
+
+    @property
+    def identity(self) -> str | None:
+        """A digest or a commit, by which a resumed job checks that the teacher is unchanged."""
+        return digest_all(self.original) if self.original else Checkpoint(self.name).commit
+
+
+def find_teacher(name: str, lang: str, scratch: Path) -> TeacherFiles:
+    """Another plugin's pipeline, or a Hugging Face model for `lang`, is imported into `scratch`."""
+    if is_model(name):
+        import_model(name, lang, "auto")[0].to_disk(scratch)
+        local = Path(name).expanduser()
+        return TeacherFiles(name, local if local.exists() else None, scratch)
+    folder = find_pipeline(name)
+    if not needs_import(folder):
+        return TeacherFiles(name, folder, folder)
+    scratch.mkdir()
+    import_pipeline(folder, scratch, "auto")
+    return TeacherFiles(name, folder, scratch)
 
 
 @dataclass(eq=False)
@@ -34,26 +65,26 @@ class Socket:
 
     head: str
     path: str
-    """That of its block in the head's config."""
+    """The dotted path of the layer's block in the head's config."""
     node: Model
-    """The layer that stands there."""
+    """The layer that the block builds."""
     block: dict[str, Any]
-    """The listener with a linear map that gives output of the same shape from the student."""
+    """The config of the student's listener for this place, with output of the same shape."""
     target: int = 0
-    """The number of what it gives. Sockets that give the same vectors have the same number."""
+    """The index of its vectors in a lesson. Sockets that give equal vectors share one index."""
 
 
 class Teachers:
-    """Loaded pipelines that fit into one, or an error that says why they don't."""
+    """The loaded pipelines. Raises an error if their components don't fit into one pipeline."""
 
     def __init__(self, folders: Sequence[Path], names: Sequence[str]) -> None:
-        """names: What messages call them."""
+        """names: The name of each pipeline in error messages."""
         self.pipelines = [spacy.load(folder) for folder in folders]
         check_alike(names, self.pipelines)
         _check_names(names, self.pipelines)
         self.sockets: list[Socket] = []
         self.targets: list[Socket] = []
-        """The first socket of each target."""
+        """The first socket for each `Socket.target`."""
         self.owners: dict[str, Language] = {}
         """The pipeline of each head."""
         self._samples: list[numpy.ndarray] = []
@@ -68,32 +99,30 @@ class Teachers:
             )
 
     @property
+    def trained_heads(self) -> list[str]:
+        """The heads that the student trains. Any other is kept, and reads an imitated input."""
+        kinds = {head: kind_of(nlp, head) for head, nlp in self.owners.items()}
+        # An entity linker could only be trained with its knowledge base.
+        return [h for h, k in kinds.items() if k and k.needs and k.factory != "entity_linker"]
+
+    @property
     def first_engine(self) -> Engine:
         """The engine of the first encoder."""
         pipes = (pipe for nlp in self.pipelines for _, pipe in nlp.components)
         return next(engine for pipe in pipes for engine in engines_in(pipe))
 
-    def hurry(self) -> None:
-        """Predict in int8 where that is faster. An unrelated student errs far more than int8."""
-        for nlp in self.pipelines if kernel_name() and current_device() == "cpu" else ():
-            for name, pipe in nlp.components:
-                configs = [engine.snapshot.encoder.config for engine in engines_in(pipe)]
-                if {config.backend for config in configs} == {"packed"}:
-                    configure(nlp, name, precision="int8")
-
     @property
     def bytes_per_token(self) -> int:
-        """What the targets with a row for each token take, in 16 bits."""
+        """The size in a lesson of the targets that have a row for each token."""
         return sum(2 * each[:, 0].size for each in self._samples if each.shape[1] > 1)
 
     @property
     def bytes_per_document(self) -> int:
-        """The same for the targets with one row for each document."""
+        """The size in a lesson of the targets that have one row for each document."""
         return sum(2 * each.size for each in self._samples if each.shape[1] == 1)
 
     def _add(self, socket: Socket, nlp: Language) -> None:
-        docs = [nlp.make_doc(FALLBACK_TEXTS[0])]
-        run_encoders(nlp, docs)
+        docs = encoded(nlp, [nlp.make_doc(FALLBACK_TEXTS[0])])
         (sample,) = rows_of(socket.node.predict(docs))
         socket.block["width"] = sample.shape[2]
         if len(sample) > 1:
@@ -109,18 +138,6 @@ class Teachers:
         socket.target = len(self.targets)
         self.targets.append(socket)
         self._samples.append(sample)
-
-
-def carried(nlp: Language) -> list[str]:
-    """The components that go into the student: all but the shared encoders."""
-    return [name for name, pipe in nlp.components if not isinstance(pipe, SharedEncoder)]
-
-
-def run_encoders(nlp: Language, docs: list[Doc]) -> None:
-    """Pass the documents through the shared encoders, even those that are disabled."""
-    for _, pipe in nlp.components:
-        if isinstance(pipe, SharedEncoder):
-            pipe.set_annotations(docs, pipe.predict(docs))
 
 
 def rows_of(vectors: Any) -> list[numpy.ndarray]:
@@ -155,7 +172,7 @@ def _computation(node: Model) -> tuple:
         for layer in layers
     ]
     view = listener.link.view if listener else TOKEN_VECTORS
-    # Encoders have one last stage exactly if their weights have the same keys.
+    # Two encoders share their last stage object only if all their weights are shared.
     return engine.snapshot.stages[-1], view, parameters
 
 
@@ -168,7 +185,7 @@ def _sockets(nlp: Language) -> Iterator[Socket]:
         if (nodes or blocks) and retokenizer:
             raise ListenersError(
                 f"{name!r} cannot be distilled, because {retokenizer!r} changes the tokens before "
-                "it. Remove that, and add it to the student afterwards."
+                f"it. Remove {retokenizer!r}, and add it to the student afterwards."
             )
         if len(nodes) != len(blocks) or not all(path.startswith("model") for path in blocks):
             raise ListenersError(
@@ -188,7 +205,7 @@ def _socket_nodes(head: Any) -> list[Model]:
 
 
 def _student_block(block: Mapping[str, Any]) -> dict[str, Any]:
-    """A learned mix of layers or a learned pooling is left to the student's last layer."""
+    """The student's listener for a teacher's block, without a learned layer mix or pooling."""
     listener = block.get("wrapped_listener") or block
     kind = next(
         (k for k in ("Layers", "Document") if f".{k}Listener." in listener["@architectures"]),

@@ -9,12 +9,13 @@ import srsly
 from spacy.training import Example
 
 from spacy_listeners import configure
-from spacy_listeners.commands.distill import encoder, mentor, phases
-from spacy_listeners.commands.distill.lessons import Lessons, example_for
+from spacy_listeners.commands.distill import encoder, phases
+from spacy_listeners.commands.distill.lessons import Lesson, Lessons
 from spacy_listeners.commands.distill.student import Student
 from spacy_listeners.commands.distill.teachers import Teachers
 from spacy_listeners.commands.manifest import digest_all
 from spacy_listeners.training.ranks import Ranks
+from spacy_listeners.training.teaching import teach_distributions
 
 from ...support.commands import run, spacy_run
 from ...support.corpus import SENTENCES
@@ -126,7 +127,7 @@ def test_a_head_that_equals_its_teacher_has_nothing_to_learn(bert, tmp_path, req
     def gradient(head, teach):
         pipe = student.nlp.get_pipe(head)
         student.nlp.get_pipe("transformer").update([Example(each, each) for each in lessons])
-        teach(pipe, [example_for(lesson, student.nlp, head) for lesson in lessons])
+        teach(pipe, [Lesson.from_doc(doc).example_for(student.nlp, head) for doc in lessons])
         biases = [node.get_grad("b") for node in pipe.model.walk() if node.has_grad("b")]
         total = sum(float(abs(each).sum()) for each in biases)
         for each in biases:
@@ -135,15 +136,16 @@ def test_a_head_that_equals_its_teacher_has_nothing_to_learn(bert, tmp_path, req
 
     assert set(student.mentors) == set(HEADS)
     for head in ("tagger", "morphologizer", "senter", "textcat", "parser"):
-        soft = gradient(head, lambda p, batch, h=head: student.mentors[h].teach(p, lessons, batch))
+        taught = student.mentors[head], lessons, phases._unless_gold_differs
+        soft = gradient(head, lambda pipe, batch, t=taught: teach_distributions(pipe, batch, *t))
         assert soft < gradient(head, lambda pipe, batch: pipe.update(batch)) / 10, head
 
 
 def test_gold_labels_overrule_a_teachers_distribution():
-    teacher = numpy.array([[0.75, 0.25]] * 4)
+    teacher = numpy.array([[0.75, 0.25, 0]] * 4)
     _, differs, is_new, is_unknown = truths = numpy.eye(4, 3)
     expected = [[0.75, 0.25, 0], differs, is_new, is_unknown]
-    assert numpy.array_equal(mentor._softened(truths, teacher), expected)
+    assert numpy.array_equal(phases._unless_gold_differs(None, truths, teacher), expected)
 
 
 def test_a_job_of_the_first_format_keeps_the_teachers_depth(distill, bert, tmp_path):

@@ -16,6 +16,7 @@ from spacy_listeners import replace_listeners
 from spacy_listeners.commands.distill import imitator, job, lessons, phases, teachers
 from spacy_listeners.listeners.layers.find import listening
 from spacy_listeners.listeners.layers.transformer import engines_in
+from spacy_listeners.training import teaching
 
 from ...support.commands import run, write_corpus
 from ...support.corpus import SENTENCES, examples
@@ -223,8 +224,8 @@ def test_two_classifiers_each_learn_from_their_own_teacher(data, bert, tmp_path)
 
 @pytest.mark.parametrize(
     ("method", "calls", "is_near"),
-    [("_teach", 2, True), ("backpropagate", 5, True), ("backpropagate", 10, True)]
-    + [("backpropagate", 8, False)],
+    [("_teach", 2, True), ("_backpropagate", 5, True), ("_backpropagate", 10, True)]
+    + [("_backpropagate", 8, False)],
 )
 def test_a_resumed_job_equals_an_unbroken_one(
     data, wide, tmp_path, monkeypatch, method, calls, is_near
@@ -232,7 +233,7 @@ def test_a_resumed_job_equals_an_unbroken_one(
     start = ("--layers", 1) if is_near else ("--student", wide)
     arguments = data / "syntax", *start, "--steps", 12, "--train", data / "gold.spacy"
     unbroken, _ = distill(data, tmp_path / "unbroken", *arguments)
-    owner = lessons.Lessons if method == "_teach" else phases.Tutor
+    owner = lessons.Lessons if method == "_teach" else phases
     original, seen = getattr(owner, method), []
 
     def failing(*arguments):
@@ -249,7 +250,7 @@ def test_a_resumed_job_equals_an_unbroken_one(
     assert same(weights(resumed), weights(unbroken))
     for head in ("tagger", "parser"):
         assert resumed.get_pipe(head).model.to_bytes() == unbroken.get_pipe(head).model.to_bytes()
-    if method == "backpropagate":
+    if method == "_backpropagate":
         assert len(seen) - n_before <= 12 - calls + 2
 
 
@@ -351,10 +352,10 @@ def test_the_stated_space_is_enough(data, tmp_path):
 
 def test_passages_hold_all_the_text_and_are_bounded():
     text = "One two three. " * 300 + "and so on " * 400
-    passages = list(lessons._passages(spacy.blank("en")(text), random.Random(0)))
+    passages = list(teaching.passages(spacy.blank("en")(text), random.Random(0)))
     assert " ".join(passages).split() == text.split()
     lengths = sorted(len(each.split()) for each in passages)
-    assert lengths[0] < 10 and lengths[-1] <= 2 * lessons.LONGEST_PASSAGE
+    assert lengths[0] < 10 and lengths[-1] <= 2 * teaching.LONGEST_PASSAGE
 
 
 @pytest.mark.parametrize("kind", ["LastLayer", "Layers", "Document"])
