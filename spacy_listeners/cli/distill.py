@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ from wasabi import table
 from ..compat.extras import check_torch
 from ..compat.spacy_cli import import_code
 from ..errors import check_int
-from .common import Code, GpuId, Timeout, say
+from .common import Code, Encoding, GpuId, InputFormat, Timeout, say
 
 FEW_WORDS = 2000
 
@@ -39,6 +40,8 @@ def distill(
         typer.Option(help="Batches of 500 words. By default, a few passes over the texts"),
     ] = None,
     lang: Annotated[str, typer.Option("--lang", "-l", help="The language of Hub models")] = "en",
+    input_format: InputFormat = None,
+    encoding: Encoding = None,
     gpu_id: GpuId = -1,
     timeout: Timeout = 60,
     code: Code = None,
@@ -48,16 +51,19 @@ def distill(
     from thinc.api import set_gpu_allocator
 
     from ..commands.distill.job import Distillation
+    from ..io.options import ReadOptions
     from ..training.ranks import join_ranks
 
     if steps is not None:
         check_int("--steps", steps, 4, 10**9)
     import_code(code)
+    options = ReadOptions(input_format=input_format, encoding=encoding)
     with join_ranks(gpu_id, timeout) as ranks:
         if gpu_id >= 0:
             set_gpu_allocator("pytorch")
-        inputs = texts, student, layers, train, dev, steps, lang
-        meta = Distillation(pipelines, output, *inputs, ranks, lambda line: say("info", line)).run()
+        inputs = texts, student, layers, train, dev, steps, lang, options
+        show = (lambda line: None) if ranks.rank else partial(say, "info")
+        meta = Distillation(pipelines, output, *inputs, ranks, show).run()
     if meta:
         _print(meta["distillation"])
         say("info", meta["description"])

@@ -85,7 +85,9 @@ def record_heads(nlp: Language, docs: list[Doc], heads: Collection[str]) -> dict
         if name in waiting:
             for doc in docs:
                 _erase(doc, nlp.get_pipe_meta(name).assigns)
-            records = [DocBin(docs=[doc]) for doc in docs]
+            # Only an expander's output lies in `user_data`. The scores there would waste room.
+            has_words = "token._.words" in nlp.get_pipe_meta(name).assigns
+            records = [DocBin(store_user_data=has_words, docs=[doc]) for doc in docs]
         elif name in nlp.disabled:
             continue
         pipe: Any = nlp.get_pipe(name)

@@ -9,14 +9,14 @@ from ...encoder.weights import lora
 from ...engine.engine import Engine
 from ...engine.origin import Parts, Pretrained, with_layers
 from ...errors import ListenersError
-from ...heads.kinds import SMALL_WIDTH
+from ...heads.kinds import SMALL_WIDTH, kind_of
+from ...training.recipe.checkpoints import ENGLISH, MULTILINGUAL
+from ...training.recipe.encoders import PARSER_LAYERS
 from .teachers import Teachers
 
 INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
 """The encoder settings that a student inherits when it starts from a teacher's layers."""
-ENGLISH_STUDENT = "sentence-transformers/all-MiniLM-L6-v2"
-MULTILINGUAL_STUDENT = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-LICENCES = dict.fromkeys([ENGLISH_STUDENT, MULTILINGUAL_STUDENT], "Apache-2.0")
+LICENCES = dict.fromkeys([ENGLISH, MULTILINGUAL], "Apache-2.0")
 
 
 @dataclass
@@ -37,12 +37,15 @@ class Start:
         return f"{origin} (layers: {config.n_layers}{cut}, width: {config.width})"
 
 
-def smaller(teachers: Teachers) -> tuple[str | None, int | None]:
+def smaller(teachers: Teachers, job_format: int) -> tuple[str | None, int | None]:
     """The default checkpoint and number of layers: a small encoder, or half of a small teacher."""
     config = teachers.first_engine.snapshot.encoder.config
     if config.width <= SMALL_WIDTH:
         return None, max(1, config.n_layers // 2)
-    return ENGLISH_STUDENT if teachers.pipelines[0].lang == "en" else MULTILINGUAL_STUDENT, None
+    checkpoint = ENGLISH if teachers.pipelines[0].lang == "en" else MULTILINGUAL
+    kinds = (kind_of(nlp, head) for head, nlp in teachers.owners.items())
+    parses = any(kind and kind.needs == "dep" for kind in kinds)
+    return checkpoint, PARSER_LAYERS.get(checkpoint) if parses and job_format >= 3 else None
 
 
 def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | None) -> Start:

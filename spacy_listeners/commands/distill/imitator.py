@@ -89,7 +89,7 @@ class Imitator(TrainablePipe):
 
     def _map_inputs(self, lessons: list[Doc]) -> list[numpy.ndarray]:
         link = link_of(self.model)
-        engine = link.resolve().engine
+        engine = link.resolve()
         outputs, _ = engine.read(self.model.ops, lessons, link.view, link, train=False)
         for layer in self.model.layers[:-1]:
             outputs = list(map(layer.predict, outputs))

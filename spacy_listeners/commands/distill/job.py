@@ -9,25 +9,32 @@ from typing import Any
 
 import srsly
 
+from ...compat.msgpack import cached_msgpack_hooks
+from ...encoder.pieces.trimming import trim_vocabulary
+from ...engine.plan import tokens_of
 from ...errors import ListenersError
 from ...files import carry_licences, check_new_folder, megabytes, new_folder, recover
 from ...io.doc_bin import read_doc_bin
+from ...io.finding import find_sources
+from ...io.kinds import PLAIN_KINDS
+from ...io.options import ReadOptions
 from ...training.ranks import Ranks
 from ...training.teaching import use_int8
 from ..manifest import Manifest, digest_all
-from . import phases, report
+from . import encoder, phases, report
 from .encoder import Start, first_encoder, smaller
 from .lessons import Lesson, LessonCounts, Lessons, gold_lessons
 from .student import Student
 from .teachers import TeacherFiles, Teachers, find_teacher
 
-FORMAT = 2
+FORMAT = 3
 DIFFERENCES = {
     "pipelines": "other pipelines",
     "texts": "other --texts",
     "train": "another --train",
     "student": "another --student or --layers",
     "steps": "other --steps",
+    "reading": "another --input-format or --encoding",
 }
 STUDENT_COPIES = 10
 """How often the disk holds the weights: three checkpoints with Adam's moments, and the result."""
@@ -48,6 +55,7 @@ class Distillation:
     dev: Path | None
     steps: int | None
     lang: str
+    options: ReadOptions
     ranks: Ranks
     say: Callable[[str], None]
 
@@ -56,10 +64,11 @@ class Distillation:
         """The folder of lessons and checkpoints. It is deleted once the student is written."""
         return Path(f"{self.output.resolve()}.work")
 
+    @cached_msgpack_hooks()
     def run(self) -> dict[str, Any] | None:
         """Do what is left of the job. Rank 0 writes the student, and returns its meta."""
-        for each in filter(None, [self.texts, self.train, self.dev]):
-            check_new_folder(self.output, outside=each)
+        for each in filter(None, [self.texts, self.train, self.dev, self.student]):
+            check_new_folder(self.output, outside=Path(each))
         with TemporaryDirectory() as scratch:
             files = [
                 find_teacher(name, self.lang, Path(scratch, str(i)))
@@ -75,24 +84,31 @@ class Distillation:
         """Check all inputs, and write the lessons. The teachers' encoders are freed on return."""
         teachers = Teachers([each.folder for each in files], self.pipelines)
         manifest = Manifest(self.work, FORMAT, DIFFERENCES)
-        is_first_format = manifest.version() == 1  # Such a job keeps the defaults of its release.
-        stated = self.student, self.layers
-        is_stated = stated != (None, None) or is_first_format
-        start = first_encoder(teachers, *(stated if is_stated else smaller(teachers)))
-        is_near = not start.checkpoint or is_first_format
-        lessons = Lessons(self.work, teachers, self.texts, self.train)
+        # A job of an earlier format goes on with the student and the passages that it began with.
+        version, stated = manifest.version(), (self.student, self.layers)
+        is_stated = stated != (None, None) or version == 1
+        start = first_encoder(teachers, *(stated if is_stated else smaller(teachers, version)))
+        is_near = not start.checkpoint or version == 1
+        kinds = {each.kind for each in find_sources(self.texts)} if version < 3 else set()
+        by_lines = "paragraphs" in kinds and kinds <= set(PLAIN_KINDS)
+        lessons = Lessons(self.work, teachers, self.texts, self.train, self.options, by_lines)
         self._check_amount(lessons.counts, is_near)
-        for _ in gold_lessons(self.dev, teachers) if self.dev else ():
-            pass  # A wrong --dev fails now, and not after the training.
+        for path in filter(None, [self.train, self.dev]):
+            for _ in gold_lessons(path, teachers, self.options, self.say):
+                pass  # This prints how the file is read, and a wrong --dev fails before training.
+        if start.checkpoint == encoder.MULTILINGUAL and version >= 3:
+            start.parts = trim_vocabulary(*start.parts, (tokens_of(e.doc) for e in lessons.read()))
         steps = self.steps or phases.default_steps(lessons.counts, self.ranks)
         if self.ranks.rank == 0:
             self._announce(lessons, start, steps)
+            reading = self.options.input_format, self.options.encoding
             identity = {
                 "pipelines": [each.identity for each in files],
                 "texts": digest_all(self.texts),
                 "train": self.train and digest_all(self.train),
                 "student": list(stated),
                 "steps": self.steps,
+                "reading": [*reading] if any(reading) else None,  # Older jobs lack this key.
             }
             manifest.open(identity)
             recover(self.work)
@@ -114,8 +130,7 @@ class Distillation:
         )
         if not is_near and not self.steps:
             raise ListenersError(f"{message} To go on all the same, set --steps.")
-        if self.ranks.rank == 0:
-            self.say(message)
+        self.say(message)
 
     def _announce(self, lessons: Lessons, start: Start, steps: int) -> None:
         """Say what the job will do, and refuse it if the disk is too small."""
@@ -150,7 +165,7 @@ class Distillation:
             teachers, saved = Teachers(folders, self.pipelines), Teachers([result], ["the student"])
             docs = read_doc_bin(aside_file).get_docs(saved.pipelines[0].vocab)
             aside = list(map(Lesson.from_doc, docs))
-            dev = list(gold_lessons(self.dev, teachers)) if self.dev else []
+            dev = list(gold_lessons(self.dev, teachers, self.options)) if self.dev else []
             meta = report.own_meta(srsly.read_json(result / "meta.json"), files, student.start)
             meta["distillation"] = {
                 "steps": steps,

@@ -20,6 +20,7 @@ from ...files import write_file
 from ...heads.kinds import ANNOTATIONS, kind_of
 from ...io.corpus import read_corpus
 from ...io.gold import read_gold
+from ...io.options import DEFAULTS, ReadOptions
 from ...listeners.layers.find import listening
 from ...training.ranks import Ranks
 from ...training.teaching import encoded, example_from, passages, plain, record_heads
@@ -51,11 +52,11 @@ class Lesson:
         return len(self.doc)
 
     def to_doc(self) -> Doc:
-        doc, gold = plain(self.doc.vocab, self.doc), self.gold and DocBin(docs=[self.gold])
+        doc = plain(self.doc.vocab, self.doc)
         doc.user_data = {
             "vectors": self.vectors,
             "records": self.records,
-            "gold": gold and gold.to_bytes(),
+            "gold": self.gold and DocBin(store_user_data=True, docs=[self.gold]).to_bytes(),
             "gold_for": self.gold_for,
         }
         return doc
@@ -84,20 +85,28 @@ class LessonCounts:
     """For each head, the words that have gold annotation for it."""
 
 
+@dataclass
 class Lessons:
     """The lessons in `folder`: `train/` to learn from, and `aside/` for the report."""
 
-    def __init__(self, folder: Path, teachers: Teachers, texts: Path, train: Path | None) -> None:
-        self.folder, self.teachers, self.texts, self.train = folder, teachers, texts, train
+    folder: Path
+    teachers: Teachers
+    texts: Path
+    train: Path | None
+    options: ReadOptions = DEFAULTS
+    by_lines: bool = False
+    """Whether each line of `texts` is a document, whatever `options` would detect."""
+
+    def __post_init__(self) -> None:
         self.counts = counts = LessonCounts()
-        for lesson in tqdm(self._read(), "Reading", unit=" texts", disable=None, leave=False):
+        for lesson in tqdm(self.read(), "Reading", unit=" texts", disable=None, leave=False):
             counts.words += len(lesson)
             counts.documents += 1
             counts.raw_words += len(lesson) * (lesson.gold is None)
             counts.raw_documents += lesson.gold is None
             counts.gold_words.update(dict.fromkeys(lesson.gold_for, len(lesson)))
         if counts.raw_documents < 2:
-            raise ListenersError(f"{texts} has too little text to set any aside. Give it more.")
+            raise ListenersError(f"{self.texts} has too little text to set any aside. Add more.")
 
     def n_bytes(self) -> int:
         """At most how much disk all lessons take."""
@@ -130,7 +139,7 @@ class Lessons:
         every = round(max(1 / MOST_ASIDE, self.counts.raw_words / ASIDE_WORDS))
 
         def others() -> Iterator[Lesson]:
-            for i, lesson in enumerate(self._read()):
+            for i, lesson in enumerate(self.read()):
                 if lesson.gold is None and i % every == 1:
                     aside.append(lesson)
                 else:
@@ -140,16 +149,17 @@ class Lessons:
             yield self.folder / "train" / f"{i:06}.spacy", shard
         yield self.folder / "aside" / "000000.spacy", aside
 
-    def _read(self) -> Iterator[Lesson]:
+    def read(self) -> Iterator[Lesson]:
         """A lesson for each passage and each gold document, still without the teachers' output."""
         nlp, generator = self.teachers.pipelines[0], random.Random(0)
-        for each in read_corpus(self.texts):
+        options = ReadOptions(input_format="lines") if self.by_lines else self.options
+        for each in read_corpus(self.texts, options):
             text = each if isinstance(each, str) else each.text
             for passage in passages(nlp.tokenizer(text), generator):
                 if passage := passage.strip():
                     yield Lesson(nlp.tokenizer(passage))
         if self.train:
-            for lesson in gold_lessons(self.train, self.teachers):
+            for lesson in gold_lessons(self.train, self.teachers, self.options):
                 usable = (h for h in lesson.gold_for if self._can_learn(h, lesson.gold))
                 yield replace(lesson, gold_for=tuple(usable))
 
@@ -175,10 +185,12 @@ class Lessons:
                     lesson.records[head] = record
 
 
-def gold_lessons(path: Path, teachers: Teachers) -> Iterator[Lesson]:
+def gold_lessons(
+    path: Path, teachers: Teachers, options: ReadOptions, show: Callable | None = None
+) -> Iterator[Lesson]:
     """The documents of labelled files. A file is for each head that knows most of its labels."""
     nlp, heads = teachers.pipelines[0], teachers.trained_heads
-    for file, stream in read_gold(path, nlp):
+    for file, stream in read_gold(path, nlp, options, show=show):
         docs = list(stream)
         counts = {head: _count_labels(teachers.owners[head], head, docs) for head in heads}
         meant = tuple(head for head in heads if counts[head][True] > counts[head][False])

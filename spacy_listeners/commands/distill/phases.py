@@ -6,6 +6,7 @@ teacher's encoder would take long to match it, and so spends all its steps on "t
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -39,8 +40,8 @@ BATCHER = {
 }
 """Checkpoints record the batcher, so changing it would keep begun jobs from resuming."""
 EPOCHS = 4
-MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS)
-TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS)
+MATCH = Pace(heads_rate=1e-3, encoder_rate=1e-3, epochs=EPOCHS, suits_any_depth=True)
+TUNE = Pace(heads_rate=5e-4, encoder_rate=5e-4, epochs=EPOCHS, suits_any_depth=True)
 UNRELATED = Pace(heads_rate=2e-3, encoder_rate=5e-4, epochs=EPOCHS)
 MATCH_SHARE = 0.5
 VECTOR_WEIGHT = 10.0
@@ -73,7 +74,11 @@ def train(
         imitator.fit_map(sample)
     share, tuning = (MATCH_SHARE, TUNE) if student.is_near else (0, UNRELATED)
     n_matching = round(steps * share) if student.tuned else steps
-    phases = [("match", MATCH, n_matching, []), ("tune", tuning, steps - n_matching, student.tuned)]
+    matching = replace(MATCH, suits_any_depth=student.is_near)
+    phases = [
+        ("match", matching, n_matching, []),
+        ("tune", tuning, steps - n_matching, student.tuned),
+    ]
     for seed, (name, pace, n_steps, heads) in enumerate(phases):
         if heads:
             student.hand_over(tuned=True, lessons=sample)
@@ -110,7 +115,7 @@ def train(
 def _set_schedule(student: Student, pace: Pace, n_steps: int, heads: list[str]) -> None:
     """Write one phase's rates and steps into the student's config, and freeze all other heads."""
     nlp, sizes = student.nlp, student.engine.snapshot.encoder.config
-    factor = pace.rate_factor(sizes.width, 1 if student.is_near else sizes.n_layers)
+    factor = pace.rate_factor(sizes.width, sizes.n_layers)
     configure(nlp, ENCODER, dropout=0.0, learn_rate_factor=factor)
     last = max(1, n_steps - 1)
     schedule = Schedule(pace, last, last // 20, min(CHECKPOINT_EVERY, -(-last // 2)), BATCH_WORDS)

@@ -1,6 +1,7 @@
 """What `distill` chooses by itself, which teachers it takes, and what the student is called."""
 
 import shutil
+from functools import partial
 
 import numpy
 import pytest
@@ -9,11 +10,12 @@ import srsly
 from spacy.training import Example
 
 from spacy_listeners import configure
-from spacy_listeners.commands.distill import encoder, phases
+from spacy_listeners.commands.distill import encoder, job, phases
 from spacy_listeners.commands.distill.lessons import Lesson, Lessons
 from spacy_listeners.commands.distill.student import Student
 from spacy_listeners.commands.distill.teachers import Teachers
 from spacy_listeners.commands.manifest import digest_all
+from spacy_listeners.training.corpora import GoldCorpus
 from spacy_listeners.training.ranks import Ranks
 from spacy_listeners.training.teaching import teach_distributions
 
@@ -23,7 +25,7 @@ from ...support.fine_tuned import write_classifier
 from ...support.heads import HEADS, with_heads
 from ...support.observing import snapshot_of
 from ...support.paths import OLD
-from ...support.pipelines import build
+from ...support.pipelines import add_encoder, build
 from ...support.steps import adam, train
 
 
@@ -43,9 +45,9 @@ def distill(tmp_path):
 def students(checkpoint, monkeypatch):
     """Tiny checkpoints stand in for the default students, and every teacher counts as wide."""
     monkeypatch.setattr(encoder, "SMALL_WIDTH", 4)
-    monkeypatch.setattr(encoder, "ENGLISH_STUDENT", str(checkpoint(hidden_size=8)))
-    monkeypatch.setattr(encoder, "MULTILINGUAL_STUDENT", str(checkpoint(hidden_size=16)))
-    monkeypatch.setitem(encoder.LICENCES, encoder.ENGLISH_STUDENT, "Apache-2.0")
+    monkeypatch.setattr(encoder, "ENGLISH", str(checkpoint(hidden_size=8)))
+    monkeypatch.setattr(encoder, "MULTILINGUAL", str(checkpoint(hidden_size=16)))
+    monkeypatch.setitem(encoder.LICENCES, encoder.ENGLISH, "Apache-2.0")
 
 
 def test_a_small_teacher_keeps_half_its_layers_and_its_heads(checkpoint, distill, tmp_path):
@@ -157,3 +159,47 @@ def test_a_job_of_the_first_format_keeps_the_teachers_depth(distill, bert, tmp_p
     srsly.write_json(tmp_path / "out.work/job.json", begun)
     _, nlp = distill(tmp_path / "in")
     assert snapshot_of(nlp).encoder.config == snapshot_of(build(bert)).encoder.config
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_multilingual_student_is_trimmed_unless_its_job_began_whole(
+    students, bert, distill, tmp_path, monkeypatch, version
+):
+    monkeypatch.setattr(job, "trim_vocabulary", partial(job.trim_vocabulary, size=10))
+    monkeypatch.setattr(job, "FORMAT", version)
+    _, nlp = distill(write_classifier(tmp_path / "hub", "Token"), "--lang", "de")
+    trimmed, whole = (snapshot_of(each).encoder.config.n_pieces for each in (nlp, build(bert)))
+    assert (trimmed < whole) == (version == 3)
+
+
+def test_the_files_are_read_as_stated(bert, tmp_path):
+    build(bert, ["tagger"]).to_disk(tmp_path / "in")
+    (texts := tmp_path / "raw.data").write_text("id,text\n" + "1,the cats eat\n" * 5, "utf-16-le")
+    options = "--input-format", "csv", "--encoding", "utf-16-le", "--steps", 4
+    text = run("distill", tmp_path / "in", "--texts", texts, *options, "-o", tmp_path / "out")
+    assert "Words: 15 raw" in text
+
+
+def test_a_student_keeps_the_learned_tokenizer_and_the_expander(bert, tmp_path):
+    rows = [
+        "1 cats cats NOUN _ _ 0 root _ _",
+        "2-3 du _ _ _ _ _ _ _ _",
+        "2 de de ADP _ _ 5 case _ _",
+        "3 le le DET _ _ 5 det _ _",
+        "4 big big ADJ _ _ 5 amod _ SpaceAfter=No",
+        "5 fish fish NOUN _ _ 1 nmod _ _",
+    ]
+    (gold := tmp_path / "gold.conllu").write_text(("\n".join(rows) + "\n\n").replace(" ", "\t") * 4)
+    config = {"nlp": {"tokenizer": {"@tokenizers": "spacy-listeners.LearnedTokenizer.v1"}}}
+    add_encoder(nlp := spacy.blank("en", config=config), bert, dropout=0.0)
+    nlp.add_pipe("token_tagger", "expander", config={"attribute": "words"})
+    nlp.initialize(lambda: GoldCorpus(gold)(nlp))
+    train(nlp, 10, batch=list(GoldCorpus(gold)(nlp)))
+    nlp.to_disk(tmp_path / "in")
+    (texts := tmp_path / "raw.txt").write_text("cats du bigfish\n" * 8)
+    run("distill", tmp_path / "in", "--texts", texts, "--steps", 8, "-o", tmp_path / "out")
+    student = spacy.load(tmp_path / "out")
+    doc = student("cats du bigfish")
+    assert [token.text for token in doc] == ["cats", "du", "big", "fish"]
+    assert [word["text"] for word in doc[1]._.words] == ["de", "le"]
+    assert {row["student"] for row in student.meta["distillation"]["heads"]} == {1}

@@ -222,17 +222,24 @@ def test_two_classifiers_each_learn_from_their_own_teacher(data, bert, tmp_path)
         assert says_yes == [expected]
 
 
+@pytest.fixture(scope="module")
+def unbroken_students():
+    return {}
+
+
 @pytest.mark.parametrize(
     ("method", "calls", "is_near"),
     [("_teach", 2, True), ("_backpropagate", 5, True), ("_backpropagate", 10, True)]
     + [("_backpropagate", 8, False)],
 )
 def test_a_resumed_job_equals_an_unbroken_one(
-    data, wide, tmp_path, monkeypatch, method, calls, is_near
+    data, wide, tmp_path, monkeypatch, unbroken_students, method, calls, is_near
 ):
     start = ("--layers", 1) if is_near else ("--student", wide)
     arguments = data / "syntax", *start, "--steps", 12, "--train", data / "gold.spacy"
-    unbroken, _ = distill(data, tmp_path / "unbroken", *arguments)
+    if is_near not in unbroken_students:
+        unbroken_students[is_near], _ = distill(data, tmp_path / "unbroken", *arguments)
+    unbroken = unbroken_students[is_near]
     owner = lessons.Lessons if method == "_teach" else phases
     original, seen = getattr(owner, method), []
 
