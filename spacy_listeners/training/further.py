@@ -1,39 +1,41 @@
-"""Training a head further, on a corpus that may have other labels. `init --source` sets this up."""
+"""Training a head further, so that it keeps what it knew. `init --source` sets this up.
 
+The *source* is the pipeline before this training. What the new corpus doesn't annotate is taught
+from the source: on the corpus by `Rehearsal`, and on other text by `Imitation`.
+"""
+
+import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-import numpy
 import spacy
-from numpy.typing import NDArray
 from spacy.language import Language
 from spacy.tokens import Doc, Span
-from spacy.training import Example
-from spacy.util import minibatch, resolve_dot_names
-from thinc.api import to_numpy
+from spacy.training import Example, dont_augment
+from spacy.util import resolve_dot_names
 
-from ..errors import ListenersError
+from ..compat.msgpack import cached_msgpack_hooks
+from ..errors import ListenersError, check_int
 from ..heads.base import Head
-from ..heads.document_network import ACTIVATIONS
 from ..heads.entity_tagger.tag_set import OUTSIDE
 from ..heads.kinds import ANNOTATIONS, Kind, kind_of
 from ..heads.outputs import output_layer
+from ..io.corpus import read_texts
 from ..listeners.component import shared_encoders
-from ..listeners.configure import configure_components
+from ..listeners.configure import configure, configure_components
 from ..listeners.layers.find import listening
+from ..listeners.layers.transformer import engines_in
+from .stand_ins import StandIns
+from .teaching import encoded, example_from, passages, record_heads, teach_distributions, use_int8
 
 GROWING = ("cats", "ents", "dep")
 """The annotations for which spaCy's own heads can take new labels after training."""
 NEW_TAG_MARGIN = 3.0
-SAMPLE_TEXTS, JUMBLED_TEXTS = 1000, 128
-STAND_INS = 256
-"""How many stand-ins go with each batch."""
-KEPT, MOVED = 0.7, 0.5
-"""How much of its vector a stand-in keeps, and how far it moves as a share of its length."""
-TEMPERATURE = 2
-Found = list[tuple[int, int, str]]
-"""Spans by their first token, their end and their label."""
+SWAPPED = 0.5
+"""The share of words that are swapped in a text of the corpus, before the source teaches on it."""
 
 
 def make_extend(*, heads: dict[str, str], components: dict[str, dict[str, Any]]) -> Callable:
@@ -42,38 +44,65 @@ def make_extend(*, heads: dict[str, str], components: dict[str, dict[str, Any]])
     heads: For each head, the component whose encoder it trains: its own name, or the shared one's.
     components: Encoder settings, as for `spacy-listeners.configure.v1`.
     """
-    return partial(extend_heads, heads, components)
+    return partial(_extend_heads, heads, components)
 
 
-def make_rehearse(*, source: str, labels: dict[str, list[str]]) -> Callable:
-    """For a corpus's `augmenter`: add the entities and spans that the pipeline `source` finds.
-
-    labels: For each of its heads, the labels to add. The corpus must not be annotated for them.
-    """
-    return Rehearsal(source, labels)
-
-
-def extend_heads(
-    heads: Mapping[str, str], components: Mapping[str, Mapping[str, Any]], nlp: Language
-) -> Language:
-    """The work of `extend.v1`."""
-    config, settings = nlp.config.interpolate(), dict(components)
-    (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
-    examples, held = list(corpus(nlp)), {}
+def _extend_heads(heads: Mapping[str, str], components: Mapping, nlp: Language) -> Language:
+    examples, settings, held = _gold_examples(nlp), dict(components), {}
     for name, owner in heads.items():
-        lacking = compare_labels(nlp, name, examples)[1]
-        if isinstance(pipe := nlp.get_pipe(name), Head):
+        pipe: Any = nlp.get_pipe(name)
+        lacking, kind = compare_labels(nlp, name, examples)[1], kind_to_train(nlp, name)
+        if isinstance(pipe, Head):
             pipe.keeps_temperature = bool(lacking - {"ROOT", "dep"})
-        if lacking and kind_to_train(nlp, name).reads_documents:
+        if lacking:
+            pipe.score = partial(_score_on_gold, pipe.score, pipe.cfg.get("spans_key"), lacking)
+        if lacking and kind.reads_documents:
             held[name], settings[owner] = lacking, {"frozen": True}
-            if owner == name and listening(nlp.get_pipe(name)):
-                del settings[owner]  # The shared encoder doesn't learn, so it needs no copy.
+            if owner == name and listening(pipe):
+                del settings[owner]  # The shared encoder doesn't learn, so the head needs no copy.
     configure_components(settings, nlp)
     for name in heads:
         add_labels(nlp, name, examples)
         if name in held:
-            hold_labels(nlp, nlp.get_pipe(name), held[name], examples)
+            _hold_labels(nlp, nlp.get_pipe(name), held[name], examples)
     return nlp
+
+
+def _gold_examples(nlp: Language) -> list[Example]:
+    """The training corpus, without the spans that a `Rehearsal` adds to it."""
+    config = nlp.config.interpolate()
+    (corpus,) = resolve_dot_names(config, [config["training"]["train_corpus"]])
+    if isinstance(getattr(corpus, "augmenter", None), Rehearsal):
+        corpus.augmenter = dont_augment
+    return list(corpus(nlp))
+
+
+def _raw_texts(nlp: Language) -> list[str]:
+    """The passages of the file in `paths.texts`, if the config has one."""
+    path, generator = nlp.config.interpolate()["paths"].get("texts"), random.Random(0)
+    docs = map(nlp.make_doc, read_texts(Path(path)) if path else ())
+    return [each for doc in docs for each in passages(doc, generator) if each.strip()]
+
+
+def _score_on_gold(
+    score: Callable, spans_key: str | None, lacking: set[str], examples: Any, **options: Any
+) -> dict[str, Any]:
+    """A head's scores, without those of its old labels that the examples aren't annotated for."""
+    pairs = [(each.predicted, each.reference) for each in examples]
+    marked = (gold.spans.get(spans_key, ()) if spans_key else gold.ents for _, gold in pairs)
+    unknown = lacking - {span.label_ for spans in marked for span in spans}
+    for doc, _ in pairs:
+        if spans_key in doc.spans:
+            doc.spans[spans_key] = [s for s in doc.spans[spans_key] if s.label_ not in unknown]
+        elif any(entity.label_ in unknown for entity in doc.ents):
+            doc.ents = [entity for entity in doc.ents if entity.label_ not in unknown]
+    scores = score(examples, **options)
+    if "cats_micro_f" in scores:  # spaCy's mean over the labels counts 0 for each absent label.
+        scores.update(cats_score=scores["cats_micro_f"], cats_score_desc="micro F")
+    return scores
+
+
+# Labels
 
 
 def kind_to_train(nlp: Language, name: str) -> Kind:
@@ -117,7 +146,7 @@ def add_labels(nlp: Language, name: str, examples: Sequence[Example]) -> None:
 
 
 def _start_as_outside(tagger: Head, n_old: int) -> None:
-    """Let the new tags start just below "O". From zero, so rare a tag takes long to catch up."""
+    """Start each new tag's logit just below that of "O". From zero, a rare tag learns slowly."""
     layer, outside = output_layer(tagger.model), tagger.outputs.index(OUTSIDE)
     for name, margin in (("W", 0), ("b", NEW_TAG_MARGIN)):
         values = layer.get_param(name).copy()
@@ -125,13 +154,21 @@ def _start_as_outside(tagger: Head, n_old: int) -> None:
         layer.set_param(name, values)
 
 
-class Rehearsal:
-    """An augmenter that adds what the heads of the saved pipeline `source` find, for `labels`."""
+# Learning from the source
 
-    def __init__(self, source: str, labels: dict[str, list[str]]) -> None:
-        self.source = source
-        self.labels = labels
-        self._found: dict[tuple[str, int], Found] = {}
+
+@dataclass(kw_only=True)
+class Rehearsal:
+    """For a corpus's `augmenter`: add the entities and spans that the pipeline `source` finds.
+
+    Where a corpus marks only products, every person in it is "outside any entity". A head that
+    learned that would forget people.
+
+    labels: For each head, the labels to add. The corpus must not be annotated for them.
+    """
+
+    source: str
+    labels: dict[str, list[str]]
 
     @cached_property
     def teacher(self) -> Language:
@@ -139,32 +176,106 @@ class Rehearsal:
 
     def __call__(self, nlp: Language, example: Example) -> Iterator[Example]:
         gold = example.reference
-        for name in self.labels:
-            key = self.teacher.get_pipe(name).cfg.get("spans_key")  # type: ignore[attr-defined]
+        for name, labels in self.labels.items():
+            head: Any = self.teacher.get_pipe(name)
+            doc, key = head(*encoded(self.teacher, [gold])), head.cfg.get("spans_key")
+            found = doc.spans.get(key, ()) if key else doc.ents
+            spans = [Span(gold, s.start, s.end, s.label_) for s in found if s.label_ in labels]
             if key in gold.spans:
-                known = {(span.start, span.end, span.label_) for span in gold.spans[key]}
-                new = (each for each in self._find(name, key, gold) if each not in known)
-                gold.spans[key].extend([Span(gold, *each) for each in new])
+                gold.spans[key].extend([span for span in spans if span not in [*gold.spans[key]]])
             elif key is None and gold.has_annotation("ENT_IOB"):
-                spans = (Span(gold, *each) for each in self._find(name, key, gold))
                 free = [span for span in spans if all(token.ent_iob_ == "O" for token in span)]
                 gold.set_ents(free, default="unmodified")
         yield example
 
-    def _find(self, name: str, key: str | None, gold: Doc) -> Found:
-        """What one head finds in the gold tokens. A development set asks at every evaluation."""
-        words, spaces = [t.text for t in gold], [bool(t.whitespace_) for t in gold]
-        if (place := (name, hash((*words, *spaces)))) not in self._found:
-            doc = Doc(self.teacher.vocab, words, spaces)
-            for each in (*shared_encoders(self.teacher), name):
-                doc = self.teacher.get_pipe(each)(doc)
-            spans = doc.ents if key is None else doc.spans.get(key, ())
-            wanted = (span for span in spans if span.label_ in self.labels[name])
-            self._found[place] = [(span.start, span.end, span.label_) for span in wanted]
-        return self._found[place]
+
+class Imitation:
+    """For `[training.before_update]`: teach `heads` what `source` predicts for other texts.
+
+    Each step gets about `words` words, from `paths.texts` and from the corpus. The corpus's texts
+    have words swapped for random ones, so that the source's mistakes don't outweigh their gold.
+    """
+
+    def __init__(self, *, source: str, heads: list[str], words: int) -> None:
+        check_int("words", words, 1, 10**6)
+        self.source, self.heads, self.n_words = source, heads, words
+        self.texts: list[tuple[str, float]] = []
+        """Each text, with the share of its words to swap."""
+
+    def _prepare(self, nlp: Language) -> None:
+        """This waits for the first step, because spaCy builds the callback several times."""
+        self.teacher = spacy.load(self.source)
+        for name, pipe in self.teacher.components:
+            if engines_in(pipe):  # A frozen encoder has no dropout, and keeps no graph.
+                configure(self.teacher, name, frozen=True, frozen_dropout=False)
+        use_int8(self.teacher)
+        examples = list(filter(len, _gold_examples(nlp)))
+        self.n_words = min(self.n_words, sum(map(len, examples)))
+        self.texts = [(each.text, SWAPPED) for each in examples] + [(t, 0) for t in _raw_texts(nlp)]
+        self.words = sorted(filter(str.isalpha, self.teacher.vocab.strings))
+
+    @cached_msgpack_hooks()
+    def __call__(self, nlp: Any, info: Mapping[str, Any]) -> None:
+        if not self.texts:
+            self._prepare(nlp)
+        docs: list[Doc] = []
+        while sum(map(len, docs)) < self.n_words:
+            docs.append(self._swapped(nlp, *random.choice(self.texts)))
+        records = record_heads(self.teacher, encoded(self.teacher, docs), self.heads)
+        teachers_docs = encoded(self.teacher, docs)
+        frozen = nlp.config["training"]["frozen_components"]
+        encoders = [each for name, each in shared_encoders(nlp).items() if name not in frozen]
+        for encoder in encoders:
+            encoder.update([Example(doc, doc) for doc in docs])
+        for name in self.heads:
+            examples = [example_from(record, nlp, name) for record in records[name]]
+            self._teach(nlp.get_pipe(name), kind_to_train(nlp, name), examples, teachers_docs)
+        for encoder in encoders:
+            encoder.engine.end_batch()
+
+    def _teach(self, head: Any, kind: Kind, examples: list[Example], docs: list[Doc]) -> None:
+        teacher: Any = self.teacher.get_pipe(head.name)
+        if isinstance(head, Head):
+            old = [head.outputs.index(OUTSIDE)] if kind.needs == "ents" else slice(None)
+            targets = partial(_with_room_for_new_labels, old)
+            return teach_distributions(head, examples, teacher, docs, targets)
+        if kind.needs == "ents" and set(head.labels) - set(teacher.labels):
+            for each in examples:  # A token outside the old entities may have a new label.
+                each.reference.set_ents(list(each.reference.ents), default="missing")
+        head.update(examples, losses={})
+
+    def _swapped(self, nlp: Language, text: str, share: float) -> Doc:
+        """The text with words that the source has seen. Stop words stay, to keep the syntax."""
+        doc = nlp.make_doc(text)
+        words = [
+            random.choice(self.words)
+            if token.is_alpha and not token.is_stop and random.random() < share
+            else token.text
+            for token in doc
+        ]
+        return Doc(doc.vocab, words, [bool(token.whitespace_) for token in doc])
 
 
-def hold_labels(nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[Example]) -> None:
+def _with_room_for_new_labels(old: Any, probabilities: Any, truths: Any, teacher: Any) -> Any:
+    """The teacher's probabilities, of which the new labels take the share that they have now.
+
+    The teacher doesn't know the new labels, so it must teach neither for them nor against them.
+    old: The columns that a new label may take from, such as that of the tag "O".
+    """
+    new = probabilities * ~teacher.any(axis=0)
+    shares = new / (new.sum(axis=1) + (probabilities - new)[:, old].sum(axis=1) + 1e-30)[:, None]
+    taken = shares * teacher[:, old].sum(axis=1, keepdims=True)
+    teacher[:, old] *= 1 - shares.sum(axis=1, keepdims=True)
+    is_known = truths.sum(axis=1) > 0
+    truths = truths.copy()
+    truths[is_known] = (teacher + taken)[is_known]
+    return truths
+
+
+# A classifier whose corpus has no texts for some labels
+
+
+def _hold_labels(nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[Example]) -> None:
     """Keep a classifier on a frozen encoder from forgetting the labels that its corpus lacks.
 
     Their rows of the output layer stay as they are, and so does a hidden layer. But rows that learn
@@ -177,12 +288,11 @@ def hold_labels(nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[
     kept = [(layer, slice(None)) for layer in hidden] + [(output, rows)]
     values = [(n, p, part, n.get_param(p)[part].copy()) for n, part in kept for p in "Wb"]
     examples = [each for each in examples if each.reference.cats]
-    # Texts to which no label applies show by themselves where the new labels end.
+    # Texts without any true label are negative examples already, so stand-ins aren't needed.
     has_negatives = not all(any(each.reference.cats.values()) for each in examples)
     pipe.finish_update = partial(_finish_update, pipe.finish_update, values)
-    pipe.score = partial(_score, pipe.score)
     if not (model.attrs["multi_label"] and has_negatives):
-        stand_ins = _StandIns(nlp, pipe, rows, [each.text for each in examples])
+        stand_ins = StandIns(nlp, pipe, rows, [each.text for each in examples] + _raw_texts(nlp))
         pipe.get_loss = partial(_get_loss, pipe.get_loss, stand_ins, isinstance(pipe, Head))
 
 
@@ -192,77 +302,7 @@ def _finish_update(finish_update: Any, values: list, *arguments: Any) -> None:
         layer.get_param(name)[part] = value
 
 
-def _score(score: Any, *arguments: Any, **options: Any) -> dict[str, Any]:
-    """spaCy's mean over the labels would count 0 for each one that the corpus lacks."""
-    scores = score(*arguments, **options)
-    if "cats_micro_f" in scores:
-        scores.update(cats_score=scores["cats_micro_f"], cats_score_desc="micro F")
-    return scores
-
-
-def _get_loss(get_loss: Any, stand_ins: "_StandIns", is_mean: bool, *arguments: Any) -> Any:
-    """Our head's gradient is the mean over its batch, and that of spaCy's is the sum."""
+def _get_loss(get_loss: Any, stand_ins: StandIns, is_mean: bool, *arguments: Any) -> Any:
+    """Add the stand-ins' gradient. Our head averages over a batch, and spaCy's head sums."""
     stand_ins.add_gradient(1 if is_mean else len(arguments[0]))
     return get_loss(*arguments)
-
-
-class _StandIns:
-    """Vectors in place of the texts of the output layer's `rows`, which are not at hand.
-
-    Each is a vector of the corpus that is moved along an old row, until the head would surely give
-    it that label. The rows that the head finds likeliest for the vector are chosen most often,
-    since their texts are the ones at risk.
-    """
-
-    def __init__(self, nlp: Language, pipe: Any, rows: list[int], texts: list[str]) -> None:
-        self.random = numpy.random.default_rng(0)
-        self.is_multilabel, self.output = pipe.model.attrs["multi_label"], pipe.model.layers[-1]
-        self.rows = rows
-        # Some encoders' vectors all lie far from zero. Random words show where their middle is.
-        words = sorted(filter(str.isalpha, nlp.vocab.strings))
-        jumble = [" ".join(each) for each in self.random.choice(words, (JUMBLED_TEXTS, 10))]
-        self.middle = _vectors(nlp, pipe, jumble).mean(axis=0)
-        step = -(-len(texts) // SAMPLE_TEXTS)
-        self.vectors = _vectors(nlp, pipe, texts[::step]) - self.middle
-        W = to_numpy(self.output.get_param("W"))
-        trained = W[abs(W).max(axis=1) > 0]  # A new label's row is still zero.
-        directions = W[rows] - (0 if self.is_multilabel else trained.mean(axis=0))
-        self.directions = directions / numpy.linalg.norm(directions, axis=1, keepdims=True).clip(
-            1e-9
-        )
-        logits = to_numpy(
-            self.output.predict(self.output.ops.asarray2f(self.vectors + self.middle))
-        )
-        self.preferences = logits[:, rows] / TEMPERATURE
-        self.weight = len(rows) / (len(W) - len(rows))
-
-    def add_gradient(self, scale: float) -> None:
-        """Lower the other labels' scores on some stand-ins, as if each label had as many texts.
-
-        scale: The weight that the corpus's batch has in the gradient.
-        """
-        chosen = self.random.integers(len(self.vectors), size=STAND_INS)
-        vectors, preferences = self.vectors[chosen], self.preferences[chosen]
-        rows = (preferences + self.random.gumbel(size=preferences.shape)).argmax(axis=1)
-        lengths = numpy.linalg.norm(vectors, axis=1, keepdims=True)
-        X = self.middle + KEPT * vectors + MOVED * lengths * self.directions[rows]
-        ops = self.output.ops
-        logits, backprop = self.output.begin_update(ops.asarray2f(X))
-        gradient = ops.sigmoid(logits) if self.is_multilabel else ops.softmax(logits)
-        gradient[:, self.rows] = 0
-        backprop(gradient * (scale * self.weight / STAND_INS))
-
-
-def _vectors(nlp: Language, pipe: Any, texts: list[str]) -> NDArray:
-    """What a classifier's output layer reads for these texts, `[texts, width]`."""
-    model, parts = pipe.model, []
-    listener, *hidden, _ = model.layers
-    for batch in minibatch(texts, 64):
-        docs = list(map(nlp.make_doc, batch))
-        for encoder in shared_encoders(nlp).values() if listening(pipe) else ():
-            docs = list(encoder.pipe(docs))
-        X = listener.predict(docs)
-        for layer in hidden:
-            X = ACTIVATIONS[model.attrs["activation"]][0](model.ops, layer.predict(X))
-        parts.append(to_numpy(X))
-    return numpy.concatenate(parts)

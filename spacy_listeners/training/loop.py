@@ -18,7 +18,7 @@ from spacy.util import minibatch, registry, resolve_dot_names
 from thinc.api import fix_random_seed
 
 from ..errors import ListenersError
-from ..files import recover, replacing
+from ..files import recover
 from ..heads.base import Head
 from ..io.finding import is_linked
 from ..listeners.replace import give_encoders_to_learners
@@ -264,8 +264,7 @@ class Trainer:
         with self.nlp.use_params(self.optimizer.averages):
             nlp = loop.create_before_to_disk_callback(self.settings["before_to_disk"])(self.nlp)
             for name in ["model-last", "model-best"] if is_best else ["model-last"]:
-                with replacing(output / name) as folder:
-                    nlp.to_disk(folder)
+                nlp.to_disk(output / name)
 
 
 def seed_for(*parts: object) -> int:

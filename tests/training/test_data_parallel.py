@@ -198,7 +198,10 @@ def test_a_signal_while_a_pipeline_is_replaced_loses_nothing(small_job, tmp_path
     out, replace = tmp_path / "out", Path.replace
 
     def stop_between_renames(path, target):
-        if Path(target).name == "model-last" and (out / "checkpoint.safetensors").exists():
+        if (
+            Path(target).match("model-last/config.cfg")
+            and (out / "checkpoint.safetensors").exists()
+        ):
             signal.raise_signal(signal.SIGTERM)
         return replace(path, target)
 

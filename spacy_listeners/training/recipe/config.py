@@ -17,8 +17,8 @@ from ...listeners.component import shared_encoders
 from ...words.factory import LEARNED
 from ..corpora import READER, GoldCorpus
 from .checkpoints import default_checkpoint, fit_vocabulary
-from .encoders import COPIES, ENCODER, add_copies, add_encoder, copy_settings
-from .further import HELD_STEPS, Further, add_further, counterpart, plan_further
+from .encoders import COPIES, ENCODER, add_copies, add_encoder
+from .further import HELD_STEPS, Further, add_further, counterpart, further_pace, plan_further
 from .language import blank_for, choose_tokenizer, sample_texts
 from .schedule import fit_schedule, fixed_schedule
 from .survey import Survey, survey_corpus
@@ -77,6 +77,7 @@ def make_config(
     kinds = {name: known[name] for name in heads if name in known}
     trained = kinds | {each.name: each.kind for each in further}
     pace = max((kind.pace for kind in trained.values()), key=PACES.index)
+    pace = pace if kinds else further_pace(pace)
     if not kinds and all(each.is_held for each in further):
         steps = steps or HELD_STEPS
     if survey and checkpoint:
@@ -116,8 +117,7 @@ def make_config(
     elif kinds:
         add_copies(config, list(kinds), base, pace, copy)
     if further:
-        settings = [copy_settings(copy, h.engine.snapshot.encoder.config, pace) for h in further]
-        add_further(config, base, further, settings)
+        add_further(config, base, further, copy, pace, texts)
     for name, kind in trained.items():
         if survey and kind.needs not in survey.annotations:
             message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."

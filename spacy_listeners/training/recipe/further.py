@@ -1,7 +1,8 @@
 """The part of a config that trains heads of the source further."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from spacy.language import Language
@@ -9,14 +10,18 @@ from spacy.training import Example
 
 from ...engine.engine import Engine
 from ...errors import ListenersError
-from ...heads.kinds import Kind, kind_of, kinds_by_name
+from ...heads.base import Head
+from ...heads.kinds import Kind, Pace, kind_of, kinds_by_name
 from ...listeners.component import shared_encoders
 from ...listeners.layers.find import listeners_of
 from ..further import add_labels, compare_labels, kind_to_train
+from .encoders import copy_settings
 from .survey import Survey
 
 HELD_STEPS = 600
 """For a classifier on a frozen encoder. With many more, its new labels take texts from the old."""
+EPOCHS = 3
+"""The most passes over the corpus. A trained head needs fewer than a new one."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +33,19 @@ class Further:
     engine: Engine
     new: list[str]
     lacking: list[str]
+    is_ours: bool
 
     @property
     def is_held(self) -> bool:
-        """Whether its encoder stays frozen, because the old labels have no texts to hold them."""
+        """Whether this is a classifier whose old weights stay, as some labels have no texts."""
         return self.kind.reads_documents and bool(self.lacking)
+
+    @property
+    def imitates(self) -> bool:
+        """Whether the source teaches this head on other texts than the corpus."""
+        # spaCy's classifier learns only whole answers, and the source's never have the new labels.
+        unlearns_new = self.kind.name == "textcat" and self.new and not self.is_ours
+        return not (self.is_held or unlearns_new)
 
     def describe(self) -> str:
         words = f"{self.name} is trained further"
@@ -65,7 +78,7 @@ def _heads_needing(base: Language, needs: str | None, survey: Survey) -> Iterato
 
 
 def plan_further(base: Language, name: str, examples: list[Example], copy: str | None) -> Further:
-    """Check that the head can learn from the examples. It is left with their labels."""
+    """Check that the head can learn from the examples. This adds their labels to the head."""
     kind, listeners = kind_to_train(base, name), listeners_of(base.get_pipe(name))
     if not listeners or not (engine := listeners[0].engine):
         raise ListenersError(
@@ -74,7 +87,9 @@ def plan_further(base: Language, name: str, examples: list[Example], copy: str |
         )
     engine.check_trainable()
     new, lacking = compare_labels(base, name, examples)
-    further = Further(name, kind, engine, sorted(new), sorted(lacking))
+    further = Further(
+        name, kind, engine, sorted(new), sorted(lacking), isinstance(base.get_pipe(name), Head)
+    )
     if further.is_held and base.get_pipe(name).model.name != "text_classifier":  # type: ignore[attr-defined]
         raise ListenersError(
             f"{name!r} would forget the labels that the corpus lacks, such as "
@@ -89,36 +104,67 @@ def plan_further(base: Language, name: str, examples: list[Example], copy: str |
     return further
 
 
+def further_pace(pace: Pace) -> Pace:
+    """The pace of a training in which no head is new."""
+    return replace(pace, epochs=min(pace.epochs, EPOCHS))
+
+
 def add_further(
-    config: dict[str, Any], base: Language, heads: list[Further], settings: list[dict[str, Any]]
+    config: dict[str, Any],
+    base: Language,
+    heads: list[Further],
+    copy: str | None,
+    pace: Pace,
+    texts: Path | None,
 ) -> None:
-    """Unfreeze the heads, each with its encoder's `settings`, in a config that sources them."""
+    """Unfreeze the heads in a config that sources them, and have the source teach them too.
+
+    copy: How much of its encoder each head trains. texts: Raw text for the source to teach on.
+    """
     training, owners = config["training"], {each.name: _owner(base, each, heads) for each in heads}
-    components = config["initialize"].get("after_init", {}).get("components", {})
+    settings = {owners[each.name]: _encoder_settings(each, heads, copy, pace) for each in heads}
     config["initialize"]["after_init"] = {
         "@callbacks": "spacy-listeners.extend.v1",
         "heads": owners,
-        "components": components | dict(zip(owners.values(), settings, strict=True)),
+        "components": config["initialize"].get("after_init", {}).get("components", {}) | settings,
     }
-    training["patience"] = 0  # The score starts high, and dips before the new labels raise it.
+    config["paths"]["texts"] = texts and str(texts)
+    training["patience"] = 0
     learners = {*owners, *owners.values()}
     training["frozen_components"] = [n for n in training["frozen_components"] if n not in learners]
     config["nlp"]["disabled"] = [n for n in config["nlp"]["disabled"] if n not in learners]
-    labels = {h.name: h.lacking for h in heads if h.lacking and h.kind.needs in ("ents", "spans")}
+    # A score on the new corpus cannot show what a head forgets, and may be best before training.
+    # With a weight of 0 the log still shows the score, and `model-best` is the last evaluation.
     for name in owners:
         for score, weight in (base.get_pipe_meta(name).default_score_weights or {}).items():
             training["score_weights"].pop(score, None)
-            # A rehearsed head is scored against its own old output, which would make step 0 the
-            # best. With no weight, its score is still shown, and the latest step is the best.
-            if weight and name in labels:
+            if weight:
                 training["score_weights"][score] = 0.0
-    rehearse = {"@augmenters": "spacy-listeners.rehearse.v1", "source": "${paths.source}"}
-    for corpus in config["corpora"].values() if labels else ():
-        corpus["augmenter"] = rehearse | {"labels": labels}
+
+    source = {"source": "${paths.source}"}
+    labels = {h.name: h.lacking for h in heads if h.lacking and h.kind.needs in ("ents", "spans")}
+    if labels:
+        augmenter = {"@augmenters": "spacy-listeners.rehearse.v1", "labels": labels}
+        config["corpora"]["train"]["augmenter"] = augmenter | source
+    if imitating := [each.name for each in heads if each.imitates]:
+        words = training["batcher"]["size"]
+        callback = {"@callbacks": "spacy-listeners.imitate.v1", "heads": imitating, "words": words}
+        training["before_update"] = callback | source
+
+
+def _encoder_settings(head: Further, heads: list[Further], copy: str | None, pace: Pace) -> dict:
+    """The settings for `copy`. By default a new entity label trains all but the embeddings.
+
+    The source's training taught every layer to ignore such entities, so the top one is too little.
+    """
+    encoder = head.engine.snapshot.encoder.config
+    if copy is None and any(each.new and each.kind.needs == "ents" for each in heads):
+        return copy_settings("full", encoder, pace) | {"frozen_layers": 0}
+    return copy_settings(copy, encoder, pace)
 
 
 def _owner(base: Language, head: Further, heads: list[Further]) -> str:
-    """The shared encoder, if no other head would change with it. Or else the head, with a copy."""
+    """The component whose encoder a head trains: the shared one, unless other heads read that."""
     for name, encoder in shared_encoders(base).items():
         if encoder.engine is head.engine:
             readers = {

@@ -1,30 +1,45 @@
 """`listeners init --source` with a head that the source has."""
 
+import numpy
 import pytest
 import spacy
 from spacy.cli.train import train as spacy_train
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import replace_listeners
+from spacy_listeners.training.further import _with_room_for_new_labels
 
 from ...support.commands import run
+from ...support.corpus import examples
+from ...support.heads import with_heads
 from ...support.observing import same, vectors
 from ...support.pipelines import build
-from ...support.steps import train
+from ...support.steps import adam, train
+
+PETS = "dogs|B-PET visit|O York|O\n"
+
+
+@pytest.fixture(scope="module")
+def cities(bert):
+    """A source whose `entity_tagger` knows only the label GPE."""
+    train(source := build(bert, ["tagger", "entity_tagger"]), 40)
+    assert [span.label_ for span in source("dogs visit York").ents] == ["GPE"]
+    return source
 
 
 @pytest.fixture
 def further(tmp_path):
     """Trains a source further on a file, and gives the result and what `init` printed."""
 
-    def run_both(source, name, content, *options, steps=4):
+    def run_both(source, name, content, *options, steps=4, rate=0.05, **overrides):
         source.to_disk(tmp_path / "source")
         (corpus := tmp_path / name).write_text(content)
         arguments = "--source", tmp_path / "source", "--train", corpus, "--dev", corpus
-        printed = run("init", tmp_path / "a.cfg", *arguments, "--steps", steps, *options)
-        overrides = {"training.optimizer.learn_rate.initial_rate": 0.05}
+        printed = run("init", tmp_path / "a.cfg", *arguments, "--steps", steps, "-F", *options)
+        overrides |= {"training.optimizer.learn_rate.initial_rate": rate}
+        overrides.setdefault("training.eval_frequency", steps)
         spacy_train(tmp_path / "a.cfg", tmp_path / "out", overrides=overrides)
-        return spacy.load(tmp_path / "out/model-last"), printed
+        return spacy.load(tmp_path / "out/model-best"), printed
 
     return run_both
 
@@ -34,7 +49,10 @@ def tiny(bert, tmp_path, corpus, *options, steps=30):
     (tmp_path / "old.csv").write_text(corpus)
     arguments = "--train", tmp_path / "old.csv", "--dev", tmp_path / "old.csv", "--steps", steps
     run("init", tmp_path / "old.cfg", "--checkpoint", bert, *arguments, *options)
-    overrides = {"training.optimizer.learn_rate.initial_rate": 0.05}
+    overrides = {
+        "training.optimizer.learn_rate.initial_rate": 0.05,
+        "training.eval_frequency": steps,
+    }
     spacy_train(tmp_path / "old.cfg", tmp_path / "old", overrides=overrides)
     return spacy.load(tmp_path / "old/model-last")
 
@@ -52,21 +70,71 @@ def test_a_classifier_learns_a_label_from_a_file_with_only_that(bert, tmp_path, 
     assert same(new[:3], old) and same(vectors(nlp, "textcat"), vectors(source, "textcat"))
 
 
-@pytest.mark.parametrize("head", ["entity_tagger", pytest.param("ner", marks=pytest.mark.slow)])
-def test_entities_that_the_corpus_lacks_are_taught_from_the_source(bert, further, head):
-    train(source := build(bert, ["tagger", head]), 40)
+@pytest.mark.slow
+def test_spacys_ner_keeps_the_entities_that_the_corpus_lacks(bert, further):
+    train(source := build(bert, ["tagger", "ner"]), 40)
     assert [span.label_ for span in source("dogs visit York").ents] == ["GPE"]
-    nlp, _ = further(source, "new.iob", "dogs|B-PET visit|O York|O\n", steps=40)
+    nlp, _ = further(source, "new.iob", PETS, steps=40)
     assert [span.label_ for span in nlp("dogs visit York").ents] == ["PET", "GPE"]
     assert same(vectors(nlp, "tagger"), vectors(source, "tagger"))
 
 
-def test_agreement_with_the_source_does_not_choose_the_best_model(bert, tmp_path):
-    build(bert, ["entity_tagger"]).to_disk(source := tmp_path / "source")
-    (tmp_path / "new.iob").write_text("dogs|B-PET visit|O York|O\n" * 3)
-    run("init", tmp_path / "out.cfg", "--source", source, "--train", tmp_path / "new.iob")
-    training = spacy.util.load_config(tmp_path / "out.cfg")["training"]
-    assert training["score_weights"]["ents_f"] == 0 and not any(training["score_weights"].values())
+def test_the_score_comes_from_gold_only(cities, further):
+    """Finding "York", as the source does, counts neither for nor against the head."""
+    nlp, _ = further(cities, "new.iob", PETS, steps=20)
+    assert [span.label_ for span in nlp("dogs visit York").ents] == ["PET", "GPE"]
+    scores = nlp.meta["performance"]
+    assert scores["ents_f"] == 1 and set(scores["ents_per_type"]) == {"PET"}
+    assert same(vectors(nlp, "tagger"), vectors(cities, "tagger"))
+
+
+def test_a_head_is_found_under_another_name(cities, further):
+    nlp, printed = further(cities, "new.iob", PETS, "--pipeline", "ner", steps=1)
+    assert "entity_tagger is trained further" in printed and nlp.pipe_names == cities.pipe_names
+
+
+def test_a_config_of_the_last_release_still_trains(cities, further):
+    """It has no `before_update`, and adds the source's entities to the development set too."""
+    rehearse = {"@augmenters": "spacy-listeners.rehearse.v1", "source": "${paths.source}"}
+    augmenter = rehearse | {"labels": {"entity_tagger": ["GPE"]}}
+    old = {"training.before_update": None, "corpora.dev.augmenter": augmenter}
+    nlp, _ = further(cities, "new.iob", PETS, steps=20, **old)
+    assert [span.label_ for span in nlp("dogs visit York").ents] == ["PET", "GPE"]
+
+
+def test_a_parser_and_a_tagger_keep_what_the_source_teaches_on_raw_text(bert, tmp_path, further):
+    train(source := with_heads(bert, ["tagger", "parser"], dropout=0.0), 20, adam(0.005))
+    (texts := tmp_path / "raw.txt").write_text("\n\n".join(each.text for each in examples(source)))
+    rows = [("bread", "VERB", 0, "root"), ("won", "ADV", 1, "adv"), ("New", "ADJ", 2, "adj")]
+    lines = [f"{i}\t{w}\t_\t_\t{t}\t_\t{h}\t{d}\t_\t_\n" for i, (w, t, h, d) in enumerate(rows, 1)]
+    corpus = "new.conllu", "".join(lines) + "\n", "--texts", texts
+
+    def kept_and_learned(**overrides):
+        nlp, _ = further(source, *corpus, steps=20, rate=0.01, **overrides)
+        old, new = nlp.evaluate(examples(nlp)), nlp.meta["performance"]
+        return [min(each["dep_las"], each["tag_acc"]) for each in (old, new)]
+
+    assert kept_and_learned() == [1, 1]
+    assert kept_and_learned(**{"training.before_update": None})[0] < 0.9
+
+
+def test_the_source_teaches_nothing_about_a_new_label():
+    """The columns are "O", an old tag and a new one. The last row has no truth."""
+    own, teacher = numpy.array([[[0.2, 0.2, 0.6]] * 2, [[0.8, 0.2, 0]] * 2])
+    truths = numpy.array([[1.0, 0, 0], [0, 0, 0]])
+    from_outside = _with_room_for_new_labels([0], own, truths, teacher.copy())
+    assert numpy.allclose(from_outside, [[0.2, 0.2, 0.6], [0, 0, 0]])
+    from_all = _with_room_for_new_labels(slice(None), own, truths, teacher.copy())
+    assert numpy.allclose(from_all, [[0.32, 0.08, 0.6], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("overrides", [{}, {"training.eval_frequency": 50, "training.patience": 2}])
+def test_the_best_model_is_never_the_untrained_start(cities, tmp_path, further, overrides):
+    """The source is perfect on this corpus already, so no later step can score higher."""
+    nlp, _ = further(cities, "new.iob", "dogs|O visit|O York|B-GPE\n", rate=0.5, **overrides)
+    last = spacy.load(tmp_path / "out/model-last")
+    assert same(vectors(nlp, "entity_tagger"), vectors(last, "entity_tagger"))
+    assert not same(vectors(nlp, "entity_tagger"), vectors(cities, "entity_tagger"))
 
 
 @pytest.mark.parametrize("is_replaced", [False, True])
