@@ -7,6 +7,7 @@ ext-format.html. We write entities and scores in the last column, and a row's fi
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import repeat
 from pathlib import Path
 from unicodedata import is_normalized, normalize
 
@@ -22,6 +23,7 @@ COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DE
 DECLARATION = re.compile(r"# ?global\.columns ?= ?(.*)")
 """The comment with which a file of CoNLL-U Plus names its columns."""
 ID = re.compile(r"\d{1,9}([-.]\d{1,9})?")
+FEATURES = re.compile(r"[^=|]+=[^=|]+(\|[^=|]+=[^=|]+)*")
 ESCAPES = {r"\s": " ", r"\t": "\t", r"\n": "\n", r"\r": "\r"}
 """How `SpacesAfter` writes whitespace."""
 SPACES = {space: escape for escape, space in ESCAPES.items()}
@@ -89,7 +91,7 @@ class ConlluColumns:
         return sentence
 
     def _add_line(self, sentence: Sentence, ranges: list, number: int, line: str) -> None:
-        values, count = [cell.strip() for cell in line.split("\t")], len(sentence.words)
+        values, count = list(map(str.strip, line.split("\t"))), len(sentence.words)
         cells = dict(zip(self.names, values, strict=False))
         index = cells.get("ID", str(count + 1))
         if len(values) != len(self.names) or not ID.fullmatch(index):
@@ -119,19 +121,20 @@ class ConlluColumns:
 
 def _parse_word(cells: dict[str, str], index: int) -> tuple[Word, str]:
     """The word with this index in its sentence, and the whitespace after it."""
-    form = cells["FORM"]
-    lemma, pos, tag, morph, head, dep, _, misc = (
-        "" if (cell := cells.get(name, "")) == "_" else cell for name in COLUMNS[2:]
-    )
+    form, lemma, pos, tag, morph, head, dep, _, misc = [
+        "" if cell == "_" else cell for cell in map(cells.get, COLUMNS[1:], repeat(""))
+    ]
+    if cells["FORM"] == "_":  # An underscore is missing annotation, unless it is the word itself.
+        form, lemma = "_", cells.get("LEMMA", "")
     if not form:
         raise ValueError("It has no word")
     if pos not in IDS:
         raise ValueError(f"{pos!r:.60} is not one of the universal parts of speech")
     if head and not head.isdecimal():
         raise ValueError(f"The head {head!r:.60} is not a number")
-    if morph and not re.fullmatch(r"[^=|]+=[^=|]+(\|[^=|]+=[^=|]+)*", morph):
+    if morph and not FEATURES.fullmatch(morph):
         raise ValueError(f"The features {morph!r:.60} are not of the form A=B|C=D")
-    word = Word(form, "_" if cells.get("LEMMA") == form == "_" else lemma, pos, tag, morph)
+    word = Word(form, lemma, pos, tag, morph)
     if head and dep:  # Without a parser, Stanza still writes heads, but no relations.
         word.head, word.dep = (int(head) - 1, dep) if int(head) else (index, "ROOT")
         if int(head) == index + 1:

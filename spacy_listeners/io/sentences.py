@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate, pairwise, repeat
 from typing import Any
 from unicodedata import normalize
@@ -156,6 +156,8 @@ def make_doc(sentences: list[Sentence], vocab: Vocab, is_treebank: bool = False)
 
 def _pieces(sentence: Sentence) -> list[Surface]:
     """The tokens of the `Doc`. One that its words spell, such as "don't", is cut into those."""
+    if len(sentence.tokens) == len(sentence.words):
+        return sentence.tokens
     pieces: list[Surface] = []
     for token in sentence.tokens:
         texts = [word.text for word in sentence.words[token.start : token.end]]
@@ -179,24 +181,24 @@ def _doc_tokens(
     depths = word_depths(words) if len(pieces) < len(words) else {}
     for i, piece in enumerate(pieces):
         own = range(piece.start, piece.end)
-        main = min(own, key=lambda n: (words[n].head is None, depths.get(n)))
-        token_head = words[main].head
-        head = None if token_head is None else offset + places[token_head]
-        if len(own) == 1:
-            yield replace(words[main], head=head), piece.gap, None
-            continue
-        fields = [{key: getattr(words[n], key) for key in FIELDS} for n in own]
-        for n, word in zip(own, fields, strict=True):
-            above = word["head"]
-            if n == main or (above == token_head != main):
-                word["head"] = None
-            elif above is None or above == n or above in own:
-                word["head"] = (main if above in (None, n) else above) - piece.start
-            else:
-                distance = places[above] - i
-                word["head"] = distance if distance < 0 else len(own) - 1 + distance
-        entity = next((words[n].entity for n in own if words[n].entity != "O"), "O")
-        yield replace(words[main], text=piece.text, head=head, entity=entity), piece.gap, fields
+        main, entity, fields = own[0], words[own[0]].entity, None
+        if len(own) > 1:
+            main = min(own, key=lambda n: (words[n].head is None, depths[n]))
+            entity = next((words[n].entity for n in own if words[n].entity != "O"), "O")
+            fields = [{key: getattr(words[n], key) for key in FIELDS} for n in own]
+            for n, each in zip(own, fields, strict=True):
+                above = main if each["head"] in (None, n) else each["head"]
+                if n == main or each["head"] == words[main].head != main:
+                    each["head"] = None
+                elif above in own:
+                    each["head"] = above - piece.start
+                else:
+                    distance = places[above] - i
+                    each["head"] = distance if distance < 0 else len(own) - 1 + distance
+        word = words[main]
+        head = None if word.head is None else offset + places[word.head]
+        token = Word(piece.text, word.lemma, word.pos, word.tag, word.morph, word.dep, head, entity)
+        yield token, piece.gap, fields
 
 
 def word_depths(words: list[Word]) -> dict[int, int]:

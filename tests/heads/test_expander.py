@@ -71,9 +71,10 @@ def nlp(bert, tmp_path_factory):
     examples = [Example(nlp.make_doc(doc.text), doc) for doc in docs]
     nlp.initialize(lambda: examples)
     optimizer = adam(0.005)
+    assert nlp.evaluate(examples)["words_acc"] < 1
     for _ in range(40):
         nlp.update(examples, sgd=optimizer)
-    assert nlp.evaluate(examples)["words_f"] == 1
+    assert nlp.evaluate(examples)["words_acc"] == 1
     return nlp
 
 

@@ -5,7 +5,9 @@ import unicodedata
 
 import pytest
 import spacy
+from spacy.pipeline.dep_parser import parser_score
 from spacy.tokens import Doc, DocBin
+from spacy.training import Example
 
 from spacy_listeners import ListenersError
 from spacy_listeners.io.conll import describe_columns, is_columns, is_conllu
@@ -122,6 +124,8 @@ def test_paragraphs_are_kept_and_empty_nodes_are_no_words(read):
     rows = "1 a X 0 root, 1.1 gone VERB, 2 b X 1 dep"
     (doc,) = read(sentence("a b", rows) * 2 + sentence("a b", rows, "# newpar id = 2"))
     assert [each.text for each in doc.sents] == ["a b", "a b\n\n", "a b"]
+    scores = parser_score([Example(doc, doc)])
+    assert scores["dep_las"] == 1
 
 
 @pytest.mark.parametrize(

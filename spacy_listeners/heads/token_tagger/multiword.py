@@ -43,7 +43,7 @@ FormEdit = tuple[bool, str, str, str, str]
 class Multiword(Codec):
     attributes = ()
     assigns = ("token._.words",)
-    score_weights = {"words_acc": 1.0, "words_f": None}
+    score_weights = {"words_acc": 1.0}
     fixed_labels = (ONE_WORD,)
     hides_labels = reads_letters = True
 
@@ -88,31 +88,17 @@ class Multiword(Codec):
                     set_words(token, next(words for words in found if words is not None))
 
     def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
-        """The share of the tokens whose words have the right texts, and F for the multiword ones.
-
-        F doesn't choose the best model, because a corpus may have only one such token.
-        """
-        n_tokens = n_wrong = n_right = n_all = 0
-        for example in examples:
-            if self.is_in(example.reference):
-                predicted, gold = _expansions(example.predicted), _expansions(example.reference)
-                n_tokens += len(example.reference)
-                n_wrong += len({offset for offset, *_ in predicted ^ gold})
-                n_right, n_all = n_right + len(predicted & gold), n_all + len(predicted) + len(gold)
-        return {
-            "words_acc": 1 - n_wrong / n_tokens if n_tokens else None,
-            "words_f": 2 * n_right / n_all if n_all else None,
-        }
+        """The share of the predicted tokens that expand into the right texts, or rightly don't."""
+        is_right = []
+        for example in (each for each in examples if self.is_in(each.reference)):
+            found, gold = multiword_tokens(example.predicted), multiword_tokens(example.reference)
+            for i, word in enumerate(align(example).words.tolist()):
+                is_right.append(_texts(found.get(i)) == _texts(gold.get(word)))
+        return {"words_acc": sum(is_right) / len(is_right) if is_right else None}
 
 
-def _expansions(doc: Doc) -> set[tuple]:
-    """Each multiword token's offset in the text without whitespace, and its words' texts."""
-    found, text = multiword_tokens(doc), doc.text
-    expansions, offset, end = set(), 0, 0
-    for i, words in found.items():
-        offset, end = offset + len("".join(text[end : doc[i].idx].split())), doc[i].idx
-        expansions.add((offset, *(word["text"].lower() for word in words)))
-    return expansions
+def _texts(words: Sequence[WordFields] | None) -> list[str]:
+    return [word["text"].lower() for word in words or ()]
 
 
 def _completed(
@@ -121,14 +107,9 @@ def _completed(
     """The given words, annotated by the best label that gives their texts, or else as many."""
     if not overwrite and any(word["head"] is not None for word in given):
         return given
-    texts = [word["text"] for word in given]
-    sized = [label for label in ranked if len(_parse(label)[2:]) == len(texts)]
-    for label in sized:
-        found = [word["text"].lower() for word in apply_label(label, token.text) or ()]
-        if found == [text.lower() for text in texts]:
-            sized = [label]
-            break
-    return _with_texts(sized[0], texts) if sized else given
+    sized = [label for label in ranked if len(_parse(label)[2:]) == len(given)]
+    exact = (label for label in sized if _texts(apply_label(label, token.text)) == _texts(given))
+    return _with_texts(next(exact, sized[0]), [word["text"] for word in given]) if sized else given
 
 
 def label_of_words(form: str, words: Sequence[WordFields]) -> str:
