@@ -20,14 +20,14 @@ from .checkpoints import default_checkpoint, fit_vocabulary
 from .encoders import COPIES, ENCODER, add_copies, add_encoder
 from .further import HELD_STEPS, Further, add_further, counterpart, further_pace, plan_further
 from .language import blank_for, choose_tokenizer, sample_texts
-from .schedule import fit_schedule, fixed_schedule
+from .schedule import fit_schedule
 from .survey import Survey, survey_corpus
 
 SPAN_SIZES = 8, 32
 """A span categorizer sees spans as long as the corpus's longest, within these numbers of tokens."""
 DEFAULT_HEADS = ("tagger", "parser", "ner")
-DEFAULT_STEPS = 2000
-"""The heads and the steps of a config that is written without --train."""
+DEFAULT_STEPS, DEFAULT_WORDS = 2000, 1_000_000
+"""The heads, the steps and the assumed corpus size of a config that is written without --train."""
 
 
 def make_config(
@@ -82,11 +82,9 @@ def make_config(
         steps = steps or HELD_STEPS
     if survey and checkpoint:
         pace = pace.for_corpus(survey.n_words)
-    if survey:
-        classifies = any(kind.reads_documents for kind in trained.values())
-        schedule = fit_schedule(pace, survey, classifies, steps)
-    else:
-        schedule = fixed_schedule(pace, steps or DEFAULT_STEPS)
+    classifies = any(kind.reads_documents for kind in trained.values())
+    steps = steps or (None if survey else DEFAULT_STEPS)
+    schedule = fit_schedule(pace, survey or Survey(n_words=DEFAULT_WORDS), classifies, steps)
 
     config: dict[str, Any] = {
         "paths": {"train": train and str(train), "dev": dev and str(dev)},
@@ -101,10 +99,9 @@ def make_config(
     if source:
         _add_source(config, base, source)
     learns = bool(survey and not source and choose_tokenizer(base, survey.docs, is_mixed, show))
-    config["nlp"]["tokenizer"] = (
-        LEARNED if learns else base.config.interpolate()["nlp"]["tokenizer"]
-    )
-    if config["nlp"]["tokenizer"] == LEARNED:
+    tokenizer = LEARNED if learns else base.config.interpolate()["nlp"]["tokenizer"]
+    config["nlp"]["tokenizer"] = tokenizer
+    if tokenizer == LEARNED:  # Without a corpus to judge by, the tokenizer learns what it can.
         config["initialize"]["tokenizer"] = {"learn": learns or not (survey or source)}
     for name in heads:
         _add_head(config, name, kinds.get(name), survey.longest_span if survey else 0)
@@ -122,6 +119,8 @@ def make_config(
         if survey and kind.needs not in survey.annotations:
             message = f"The corpus has no annotation for {name!r}. Take it out of --pipeline."
             warnings.warn(message, ListenersWarning, stacklevel=1)
+    if texts and not (trim_to or further):
+        show("--texts is not used, since no vocabulary is trimmed and no head is trained further")
     config["nlp"]["pipeline"] = _order(config["components"], kinds, base)
 
     filled = spacy.util.load_model_from_config(Config(config), auto_fill=True).config
@@ -224,7 +223,6 @@ def _add_head(config: dict[str, Any], name: str, kind: Kind | None, longest_span
     """Add a component's block. `kind` is `None` for one that is no head, such as a ruler."""
     components, training = config["components"], config["training"]
     block: dict[str, Any] = kind.block() if kind else {"factory": name}
-    block.pop("learn_tokens", None)
     if block["factory"] == "textcat":
         block["scorer"] = {"@scorers": "spacy-listeners.textcat_scorer.v1"}
     elif block["factory"] in ("parser", "beam_parser"):

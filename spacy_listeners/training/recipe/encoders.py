@@ -8,7 +8,6 @@ from spacy.language import Language
 
 from ...encoder.checkpoint import Checkpoint
 from ...encoder.config import EncoderConfig
-from ...encoder.families import FAMILIES
 from ...errors import ListenersError
 from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
 from ...listeners.component import shared_encoders
@@ -37,11 +36,7 @@ def add_encoder(
     show: Callable[[str], None],
 ) -> None:
     """Put a checkpoint's encoder before all the heads, or one inside each of them."""
-    family, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
-    if family not in FAMILIES:
-        from ...encoder.runtimes.networks import import_transformers  # This imports torch.
-
-        import_transformers(family)  # Report a missing package before training does.
+    _, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
     config["paths"]["checkpoint"] = checkpoint
     parses = any(config["components"][name]["factory"] == "graph_parser" for name in heads)
     n_kept = PARSER_LAYERS.get(checkpoint) if parses else None
@@ -57,7 +52,12 @@ def add_encoder(
         "piece_dropout": schedule.piece_dropout,
     }
     if parses and width <= SMALL_WIDTH:
-        encoder |= _for_small_parser(width, n_layers, schedule)
+        # A parser needs a small encoder to learn much, and most of all in its upper layers.
+        pace = replace(schedule.pace, encoder_rate=TOP_RATE)
+        encoder["learn_rate_factor"] = pace.rate_factor(width, n_layers)
+        encoder["layer_decay"] = round(EMBEDDINGS_SHARE ** (1 / n_layers), 2)
+        if not schedule.piece_dropout:  # Dropout only slows a run that is too short to overfit.
+            encoder["dropout"] = 0.0
     if shared:
         block = {"factory": "shared_encoder", "model": encoder}
         config["components"] = {ENCODER: block, **config["components"]}
@@ -73,18 +73,6 @@ def _describe_time(width: int, n_layers: int, schedule: Schedule) -> str:
     minutes = schedule.steps * schedule.batch_words * work / WORDS_PER_SECOND / 60
     time = f"{max(minutes, 2):.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
     return f"Expect roughly {time} of training on one CPU core, and less on several or on a GPU"
-
-
-def _for_small_parser(width: int, n_layers: int, schedule: Schedule) -> dict[str, Any]:
-    """Settings for a small encoder under a parser, which needs most from the upper layers."""
-    settings = {
-        "learn_rate_factor": replace(schedule.pace, encoder_rate=TOP_RATE).rate_factor(
-            width, n_layers
-        ),
-        "layer_decay": round(EMBEDDINGS_SHARE ** (1 / n_layers), 2),
-    }
-    # A schedule that is too short to overfit is only slowed by dropout.
-    return settings if schedule.piece_dropout else settings | {"dropout": 0.0}
 
 
 def add_copies(

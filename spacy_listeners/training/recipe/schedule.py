@@ -9,7 +9,7 @@ from ...io.sentences import DOCUMENT_WORDS
 from .survey import Survey
 
 BATCH_WORDS = 1000
-"""The words in a batch for a large corpus, and for a config written without --train."""
+"""The words in a batch for a large corpus."""
 SMALLEST_BATCH_WORDS = 100
 BATCHES_PER_EPOCH = 200
 BATCH_DOCUMENTS = 8
@@ -55,11 +55,6 @@ class Schedule:
                 },
             },
         }
-
-
-def fixed_schedule(pace: Pace, steps: int) -> Schedule:
-    """The schedule for a config that is written without --train."""
-    return Schedule(pace, steps, steps // 20, _evaluate_every(steps, 10), BATCH_WORDS)
 
 
 def fit_schedule(pace: Pace, survey: Survey, classifies: bool, steps: int | None) -> Schedule:

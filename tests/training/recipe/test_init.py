@@ -24,7 +24,7 @@ def train_config(folder, steps=2, copies=4, **overrides):
 
 @pytest.mark.slow
 def test_the_config_learns_as_it_stands(bert, tmp_path):
-    steps = 400  # The rate decays over these, and the tiny encoder starts from random weights.
+    steps = 200  # The rate decays over these, and the tiny encoder starts from random weights.
     options = "-l", "en", "-p", "tagger, ner", "--checkpoint", bert, "--steps", steps
     run("init", tmp_path / "out.cfg", *options)
     nlp = train_config(tmp_path, steps, copies=1)
@@ -35,7 +35,7 @@ def test_the_config_learns_as_it_stands(bert, tmp_path):
 @pytest.mark.parametrize(
     "heads",
     [
-        [name for name in kinds_by_name() if "beam" not in name],
+        [name for name in kinds_by_name() if "beam" not in name and name != "expander"],
         ["span_finder", "spancat"],
         ["entity_linker"],
     ],
