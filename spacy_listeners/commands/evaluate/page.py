@@ -12,10 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from . import wording
+from .task import CONTEXT
 from .wording import Report
 
-N_SHOWN = 50
-"""How many of a task's errors, and how many changed documents, the page shows."""
 STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -33,7 +32,7 @@ def render(report: Report) -> str:
     environment.filters["percent"] = lambda value: f"{100 * value:.1f}"
     environment.filters["number"] = "{:,}".format
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(report=report, wording=wording, charts=_charts, n_shown=N_SHOWN)
+    return template.render(report=report, wording=wording, charts=_charts, context=CONTEXT)
 
 
 def _charts(task: Report) -> dict[str, str]:
@@ -60,7 +59,7 @@ def _charts(task: Report) -> dict[str, str]:
 def _draw_labels(axes: Axes, task: Report) -> None:
     rows = [row for row in task["labels"] if row["gold"]]
     axes.scatter([row["gold"] for row in rows], [row["f"] for row in rows], s=18, alpha=0.6)
-    axes.set(xlabel="Times that a label is in the file", ylabel="F", xlim=(0, None))
+    axes.set(xlabel="Times that a label is in the file", ylabel="F", ylim=(-0.03, 1.03))
 
 
 def _draw_calibration(axes: Axes, task: Report) -> None:
