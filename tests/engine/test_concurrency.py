@@ -14,11 +14,12 @@ from spacy.training.loop import train as train_loop
 
 from spacy_listeners.engine import stages
 
+from ..support.cached import build, trained
 from ..support.checkpoints import WORDS
 from ..support.commands import training_config
 from ..support.observing import close, same, vectors, weights
-from ..support.pipelines import PATHS, TEXTS, build, examples, listener
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import PATHS, TEXTS, examples, listener
+from ..support.steps import adam, reload, train
 
 MANY = [" ".join(WORDS[i % 20 : i % 20 + 1 + i % 9]) for i in range(160)]
 

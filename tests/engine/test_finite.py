@@ -12,10 +12,11 @@ from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 from spacy_listeners.encoder.weights.weight import Weight
 from spacy_listeners.engine import saving
 
+from ..support.cached import build, trained
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, shim_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, add_encoder, build, examples, initialize
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import TEXTS, add_encoder, examples, initialize
+from ..support.steps import adam, reload, train
 
 
 def poison(nlp, value=numpy.nan, when=lambda: True):

@@ -15,6 +15,7 @@ from spacy_listeners import replace_listeners
 from spacy_listeners.encoder.families import get_family
 from spacy_listeners.engine.plan import tokens_of
 
+from ..support import cached
 from ..support.checkpoints import WORDS, make_tokenizer
 from ..support.observing import close, own_ids, pieces_of
 from ..support.pipelines import build, listener
@@ -31,6 +32,7 @@ fragments = st.one_of(
 )
 tokenizations = st.lists(st.tuples(fragments, st.booleans()), max_size=12)
 pipeline = cache(build)
+model_of = cache(transformers.AutoModel.from_pretrained)
 tokenizer_of = cache(make_tokenizer)
 
 
@@ -86,7 +88,7 @@ def test_output_depends_on_neither_batch_nor_budget(checkpoint, family, batch, b
 @given(batch=st.lists(tokenizations.filter(lambda t: len(t) > 2), min_size=1, max_size=3))
 def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     tok2vec = listener(kind, pooling={"@layers": f"reduce_{pooling}.v1"})
-    nlp = build(bert, tok2vec=tok2vec, window=8, overlap=2, piece_budget=20, dropout=0.0)
+    nlp = cached.build(bert, tok2vec=tok2vec, window=8, overlap=2, piece_budget=20, dropout=0.0)
     if replaced:
         replace_listeners(nlp, "tagger")
     layer = nlp.get_pipe("tagger").model.get_ref("tok2vec")
@@ -104,7 +106,8 @@ def test_gradients_equal_autograds(bert, kind, pooling, replaced, batch):
     nlp.get_pipe("transformer").update([spacy.training.Example(doc, doc) for doc in docs])
     layer.begin_update(docs)[1]([d.numpy() for d in d_vectors])
 
-    model = transformers.AutoModel.from_pretrained(bert)
+    model = model_of(bert)
+    model.zero_grad()
     pool = {"mean": lambda x: x.mean(0), "sum": lambda x: x.sum(0), "first": lambda x: x[0]}
     for doc, d_doc in zip(docs, d_vectors, strict=True):
         windows, lengths = engine.snapshot.windower(tokens_of(doc))

@@ -10,9 +10,10 @@ import pytest
 from spacy_listeners import configure, replace_listeners
 from spacy_listeners.encoder.modules import kernels
 
+from ..support.cached import build, trained
 from ..support.observing import annotations, same, snapshot_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, build, encoder, listener
-from ..support.steps import reload, train, trained
+from ..support.pipelines import TEXTS, encoder, listener
+from ..support.steps import reload, train
 
 HEADS = ["tagger", "morphologizer", "parser"]
 

@@ -11,8 +11,9 @@ from thinc.api import SGD
 
 from spacy_listeners import configure, replace_listeners
 
+from ..support.cached import build
 from ..support.observing import close, same, tensors, vectors
-from ..support.pipelines import TEXTS, add_encoder, add_head, build, examples, initialize, listener
+from ..support.pipelines import TEXTS, add_encoder, add_head, examples, initialize, listener
 from ..support.steps import reload, train
 
 COPIES = {

@@ -9,10 +9,11 @@ from spacy.training.loop import train as train_loop
 from spacy.training.loop import train_while_improving
 from thinc.api import SGD, Adam, Optimizer, RAdam
 
+from ..support.cached import build, trained
 from ..support.commands import training_config
 from ..support.observing import close, same, vectors, weights
-from ..support.pipelines import PATHS, add_encoder, add_head, build, examples, initialize, listener
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import PATHS, add_encoder, add_head, examples, initialize, listener
+from ..support.steps import adam, reload, train
 
 
 def plain_sgd():

@@ -10,10 +10,11 @@ from thinc.api import SGD, Adam, RAdam
 
 from spacy_listeners import ListenersError, configure, replace_listeners
 
+from ..support.cached import build, trained
 from ..support.commands import training_config
 from ..support.observing import annotations, close, same, snapshot_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, build, examples, listener
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import TEXTS, examples, listener
+from ..support.steps import adam, reload, train
 
 
 def changed(before, after):

@@ -19,10 +19,11 @@ from spacy_listeners import (
 from spacy_listeners.encoder.weights import weight
 from spacy_listeners.listeners import head_files
 
+from ..support.cached import build, trained
 from ..support.commands import run
 from ..support.observing import annotations, close, same, shim_of, tensors, vectors, weights
-from ..support.pipelines import TEXTS, add_head, build, encoder, examples, listener
-from ..support.steps import reload, train, trained
+from ..support.pipelines import TEXTS, add_head, encoder, examples, listener
+from ..support.steps import reload, train
 
 COPIES = {
     "listening": None,
@@ -39,7 +40,7 @@ def base(bert, tmp_path_factory):
     return folder
 
 
-def with_head(base, factory="tagger", settings=COPIES["top"], steps=3):
+def with_head(base, factory="tagger", settings=COPIES["top"], steps=2):
     """The base, and a head that has learned without changing it."""
     nlp = spacy.load(base)
     add_head(nlp, factory).initialize(lambda: examples(nlp), nlp=nlp)
@@ -86,7 +87,7 @@ def test_a_head_comes_back_and_holds_only_what_it_changed(base, kind, tmp_path):
     ],
 )
 def test_every_kind_of_head(base, factory, tmp_path):
-    nlp = with_head(base, factory, steps=10)
+    nlp = with_head(base, factory, steps=5)
     save_head(nlp, factory, tmp_path / "head")
     served = spacy.load(base)
     load_head(served, tmp_path / "head", "renamed")
@@ -240,7 +241,7 @@ def test_a_head_brings_the_strings_that_it_needs(base, factory, tmp_path):
 
 @pytest.mark.parametrize("factory", ["ner", "parser"])
 def test_a_head_outlives_the_memory_zone_that_it_was_loaded_in(base, factory, tmp_path):
-    nlp = with_head(base, factory, steps=10)
+    nlp = with_head(base, factory, steps=5)
     save_head(nlp, factory, tmp_path / "head")
     served = spacy.load(base)
     with served.memory_zone():

@@ -12,6 +12,7 @@ from thinc.api import Config
 
 from spacy_listeners import ListenersError, ListenersWarning, replace_listeners
 
+from ..support.cached import build, trained
 from ..support.commands import training_config
 from ..support.observing import annotations, same, vectors, weights
 from ..support.pipelines import (
@@ -19,13 +20,12 @@ from ..support.pipelines import (
     TEXTS,
     add_encoder,
     add_head,
-    build,
     encoder,
     examples,
     initialize,
     listener,
 )
-from ..support.steps import adam, reload, train, trained
+from ..support.steps import adam, reload, train
 
 
 def spacys(nlp, head):

@@ -20,10 +20,11 @@ from spacy_listeners.files import write_file
 from spacy_listeners.listeners import checksums, host
 from spacy_listeners.listeners.layers import link
 
+from ..support.cached import build, trained
 from ..support.commands import run
 from ..support.observing import annotations, close, same, vectors, weights
-from ..support.pipelines import PATHS, TEXTS, build
-from ..support.steps import reload, train, trained
+from ..support.pipelines import PATHS, TEXTS
+from ..support.steps import reload, train
 
 SHARED = "transformer/encoder.safetensors"
 
@@ -57,16 +58,17 @@ def test_a_flipped_bit_names_the_damaged_weights(nlp, saved, file):
         spacy.load(saved)
 
 
-@pytest.mark.parametrize("file", ["tagger/cfg", "tagger/model", "ner/moves", "ner/cfg"])
-def test_a_changed_file_of_a_head_is_named(bert, file, tmp_path):
-    nlp = reload(trained(bert, ["tagger", "ner"]), tmp_path)
-    data, head = (tmp_path / file).read_bytes(), file.split("/")[0]
-    flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (0, len(data) // 2)]
-    for bad in [*flipped, data[:-1], b""]:
-        (tmp_path / file).write_bytes(bad)
-        with pytest.raises(ListenersError, match=f"component '{head}' cannot be loaded"):
-            nlp.from_disk(tmp_path)
-    assert head not in spacy.load(tmp_path, exclude=[head]).pipe_names
+def test_a_changed_file_of_a_head_is_named(bert, tmp_path):
+    nlp = reload(build(bert, ["tagger", "ner"]), tmp_path)
+    for file in ("tagger/cfg", "tagger/model", "ner/moves", "ner/cfg"):
+        data, head = (tmp_path / file).read_bytes(), file.split("/")[0]
+        flipped = [data[:i] + bytes([data[i] ^ 1]) + data[i + 1 :] for i in (0, len(data) // 2)]
+        for bad in [*flipped, data[:-1], b""]:
+            (tmp_path / file).write_bytes(bad)
+            with pytest.raises(ListenersError, match=f"component '{head}' cannot be loaded"):
+                nlp.from_disk(tmp_path)
+        assert head not in spacy.load(tmp_path, exclude=[head]).pipe_names
+        (tmp_path / file).write_bytes(data)
 
 
 def test_a_changed_label_in_bytes_is_noticed(nlp):
@@ -112,14 +114,14 @@ def test_no_flipped_bit_in_the_header_goes_unnoticed(nlp, saved):
         flip(saved / SHARED, position)
 
 
-@pytest.mark.parametrize("size", [None, 0, 5, 100, -1])
-def test_a_missing_or_truncated_file_is_named(saved, size):
+def test_a_missing_or_truncated_file_is_named(saved):
     data = (saved / SHARED).read_bytes()
-    (saved / SHARED).unlink()
-    if size is not None:
-        (saved / SHARED).write_bytes(data[:size])
-    with pytest.raises(ListenersError, match="encoder.safetensors is (missing|damaged)"):
-        spacy.load(saved)
+    for size in (None, 0, 5, 100, -1):
+        (saved / SHARED).unlink(missing_ok=True)
+        if size is not None:
+            (saved / SHARED).write_bytes(data[:size])
+        with pytest.raises(ListenersError, match="encoder.safetensors is (missing|damaged)"):
+            spacy.load(saved)
 
 
 @pytest.mark.parametrize("module", [storage, link, checksums])

@@ -8,11 +8,12 @@ import spacy
 from spacy_listeners import ListenersError, replace_listeners
 from spacy_listeners.engine import plan
 
+from ..support.cached import build, trained
 from ..support.commands import training_config
 from ..support.corpus import examples
 from ..support.observing import annotations, same, vectors, weights
-from ..support.pipelines import TEXTS, add_encoder, add_head, build, encoder, initialize, listener
-from ..support.steps import reload, train, trained
+from ..support.pipelines import TEXTS, add_encoder, add_head, encoder, initialize, listener
+from ..support.steps import reload, train
 
 HEADS = ["tagger", "parser", "textcat"]
 

@@ -18,9 +18,10 @@ from spacy_listeners.encoder.runtimes.runtime import FROM_IDS
 from spacy_listeners.listeners.component import shared_encoders
 from spacy_listeners.listeners.layers.find import listeners_of
 
+from ..support.cached import trained
 from ..support.observing import close, same
 from ..support.pipelines import examples, listener
-from ..support.steps import adam, trained
+from ..support.steps import adam
 
 NEEDS = {"tagger": "TAG", "morphologizer": "POS", "senter": "SENT_START"}
 TEXT = "the cats eat green fish"  # Each word is one piece.

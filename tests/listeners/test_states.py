@@ -10,10 +10,11 @@ from spacy.training.loop import train as train_loop
 
 from spacy_listeners import ListenersError, ListenersWarning, configure, replace_listeners
 
+from ..support.cached import build, trained
 from ..support.commands import run, training_config
 from ..support.observing import annotations, close, same, vectors, weights
-from ..support.pipelines import PATHS, TEXTS, build, examples, listener
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import PATHS, TEXTS, examples, listener
+from ..support.steps import adam, reload, train
 
 
 def mismatch(head):
@@ -78,8 +79,7 @@ def test_averages_outlast_replacement(bert, ours):
 
 
 @pytest.mark.parametrize("owner", ["transformer", "tagger"])
-@pytest.mark.parametrize("change", [{"piece_budget": 512}, {"precision": "int8"}, {"window": 30}])
-def test_a_pending_gradient_outlasts_a_change_of_settings(bert, owner, change):
+def test_a_pending_gradient_outlasts_a_change_of_settings(bert, owner):
     def step(change):
         nlp, optimizer = trained(bert), adam()
         if owner == "tagger":
@@ -93,7 +93,10 @@ def test_a_pending_gradient_outlasts_a_change_of_settings(bert, owner, change):
             pipe.finish_update(optimizer)
         return weights(nlp, owner)
 
-    assert same(step(change), step({})) and not same(step({}), weights(trained(bert)))
+    expected = step({})
+    assert not same(expected, weights(trained(bert)))
+    for change in ({"piece_budget": 512}, {"precision": "int8"}, {"window": 30}):
+        assert same(step(change), expected), change
 
 
 def test_settings_inside_use_params(bert):

@@ -17,10 +17,11 @@ from spacy_listeners.listeners.layers import link
 from spacy_listeners.listeners.layers.find import listeners_of
 
 from ..support import pipelines
+from ..support.cached import build, trained
 from ..support.commands import run, training_config
 from ..support.observing import annotations, same, snapshot_of, vectors, weights
-from ..support.pipelines import PATHS, build, examples
-from ..support.steps import adam, reload, train, trained
+from ..support.pipelines import PATHS, examples
+from ..support.steps import adam, reload, train
 
 
 def only_entities(nlp):

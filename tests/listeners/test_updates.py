@@ -7,10 +7,11 @@ from spacy.tokens import DocBin
 from spacy.training.initialize import init_nlp
 from spacy.training.loop import train as train_loop
 
+from ..support.cached import build, trained
 from ..support.commands import run, training_config
 from ..support.observing import same, weights
-from ..support.pipelines import build, examples
-from ..support.steps import reload, trained
+from ..support.pipelines import examples
+from ..support.steps import reload
 
 
 @pytest.mark.parametrize("resume", [False, True])

@@ -8,9 +8,9 @@ import spacy
 
 from spacy_listeners import ListenersError, ListenersWarning, get_output
 
+from ..support.cached import build
 from ..support.checkpoints import N_LAYERS, WIDTH
 from ..support.observing import close, same
-from ..support.pipelines import build
 from ..support.steps import reload, train
 
 

@@ -7,9 +7,10 @@ from spacy.tokens import Doc
 
 from spacy_listeners import ListenersError
 
+from ..support.cached import build, trained
 from ..support.observing import annotations, close, same, vectors
-from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, build, initialize, listener
-from ..support.steps import reload, train, trained
+from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, initialize, listener
+from ..support.steps import reload, train
 
 
 def tensors(nlp, texts=TEXTS):
