@@ -58,25 +58,19 @@ def check_format(version: int, known: int, what: str) -> None:
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
-    """Give a free path at which to write a file or a folder, which then takes the place of `path`.
+    """Give a free path for a file or a new folder, which is then renamed to `path`.
 
     If the block fails, `path` stays as it was. Writers don't disturb each other, because each
     works in a hidden folder of its own, made in `scratch` or else beside `path`.
-
-    A folder takes two renames to replace. A process that is killed between them leaves both
-    versions whole in the hidden folder, and `recover` puts the old one back.
     """
     work = _hidden_folder(scratch or path.parent, path.name)
     new = work / "new"
     try:
         yield new
         _flush(new)
-        if new.is_dir() and path.is_dir():
-            (work / "old").mkdir()
-            path.rename(work / "old" / path.name)
         new.replace(path)
     finally:
-        _clear(work, path.parent)
+        shutil.rmtree(work, ignore_errors=True)
 
 
 @contextmanager
@@ -134,18 +128,9 @@ def _flush(path: Path) -> None:
 
 
 def recover(folder: Path) -> None:
-    """Clear up after killed processes that wrote in `folder`. No other may be writing there."""
-    for work in folder.glob(".*.partial"):
-        _clear(work, folder)
-
-
-def _clear(work: Path, folder: Path) -> None:
-    """Delete a writer's hidden folder, but first put back an old version that has no successor."""
-    if (work / "new").exists():
-        for old in work.glob("old/*"):
-            if not (folder / old.name).exists():
-                old.rename(folder / old.name)
-    shutil.rmtree(work, ignore_errors=True)
+    """Delete what killed processes left unfinished below `folder`. None may be writing there."""
+    for work in list(folder.rglob(".*.partial")):
+        shutil.rmtree(work, ignore_errors=True)
 
 
 def write_file(

@@ -1,5 +1,5 @@
 import os
-from pathlib import Path
+import shutil
 
 import pytest
 
@@ -28,28 +28,16 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     assert contents(tmp_path) == ["old"]
 
 
-@pytest.mark.parametrize("killed", [False, True])
-@pytest.mark.parametrize(("step", "left"), [("rename", "old"), ("replace", "old"), (None, "new")])
-def test_a_folder_survives_a_crash_at_any_step(tmp_path, monkeypatch, step, left, killed):
-    real = getattr(Path, step or "rename")
-
-    def crash(path, target):
-        monkeypatch.setattr(Path, step, real)
-        raise KeyboardInterrupt
-
+def test_what_a_killed_writer_left_is_cleared_up(tmp_path, monkeypatch):
     write_folder(tmp_path / "model", "old")
-    if killed:  # A killed process clears nothing up.
-        monkeypatch.setattr(files, "_clear", lambda *_: None)
-    if step:
-        monkeypatch.setattr(Path, step, crash)
-        with pytest.raises(KeyboardInterrupt):
-            write_folder(tmp_path / "model", "new")
-    else:
-        write_folder(tmp_path / "model", "new")
-    monkeypatch.undo()
-    if killed:
-        files.recover(tmp_path)
-    assert os.listdir(tmp_path) == ["model"] and contents(tmp_path / "model") == [left] * 2
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)  # A killed process deletes nothing.
+        with pytest.raises(KeyboardInterrupt), files.updating_pipeline(tmp_path / "model") as new:
+            (new / "a").write_text("new")
+            raise KeyboardInterrupt
+    assert len(os.listdir(tmp_path / "model")) == 3
+    files.recover(tmp_path)
+    assert contents(tmp_path / "model") == ["old"] * 2
 
 
 def test_a_new_folder_spares_files_that_appear_meanwhile(tmp_path):
