@@ -7,6 +7,7 @@ from spacy.tokens import Doc
 
 from spacy_listeners import ListenersError
 
+from ..support import steps
 from ..support.cached import build, trained
 from ..support.observing import annotations, close, same, vectors
 from ..support.pipelines import PATHS, TEXTS, add_encoder, add_head, initialize, listener
@@ -122,7 +123,7 @@ def test_derived_docs_get_real_features(bert):
 
 
 def test_entity_linker_sees_real_features_before_and_after_replacement(bert):
-    nlp = trained(bert, ["entity_linker"])
+    nlp = steps.trained(bert, ["entity_linker"])  # This component cannot be pickled.
     model = nlp.get_pipe("entity_linker").model
 
     def encodings():
