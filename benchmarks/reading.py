@@ -1,5 +1,6 @@
 """Reading labelled files: the CPU time and the memory for ten times the rows, spans or labels."""
 
+import gc
 import json
 import tempfile
 import time
@@ -60,8 +61,9 @@ def measure(make, n, folder):
         paths.append(folder / f"{size}{name}")
         paths[-1].write_text(content)
     peaks = [peak_megabytes(path, nlp) for path in paths]
-    # Several small runs are averaged, so that they pay their share of the garbage collections.
-    ratios = [read(paths[1], nlp) / mean(read(paths[0], nlp) for _ in range(5)) for _ in range(3)]
+    # A full garbage collection walks every imported library, and only a large run triggers one.
+    gc.freeze()
+    ratios = [read(paths[1], nlp) / mean(read(paths[0], nlp) for _ in range(3)) for _ in range(3)]
     return median(ratios), peaks
 
 

@@ -158,7 +158,7 @@ class SharedCats(Mapping, _Dict):
         return iter(self.copy())
 
     def __len__(self) -> int:
-        return len(self._all_false) + sum(x not in self._all_false for x in dict.keys(self))
+        return len(self._all_false) + sum(x not in self._all_false for x in _Dict.keys(self))
 
     __ne__ = object.__ne__
 

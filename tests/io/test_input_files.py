@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import textwrap
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -220,6 +221,16 @@ def test_a_workbook_is_read_as_its_csv_would_be(tmp_path):
     assert found == [("row 4", "café", {"1": 1, "2": 0}), ("row 6", "2024", {"1": 0, "2": 1})]
     with pytest.raises(ListenersError, match="sheets 'a' and 'b' both"):
         read_texts(write_workbook(path, a=rows, b=rows))
+
+
+def test_an_open_document_spreadsheet_is_read(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(f"<table:table-row>{cell.format(x)}</table:table-row>" for x in ("text", "é"))
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="a">{rows}</table:table>')
+    assert read_texts(tmp_path / "a.ods") == ["é"]
 
 
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):

@@ -65,6 +65,7 @@ def true_labels(docs):
             "text,bug,feature_request,off_topic\na,1,0,0\nb,0,1,1",
             ["bug", "feature_request off_topic"],
         ),
+        ("text,A,B\na,1E+00,0.00\nb,0E+00,1.00", ["A", "B"]),
         ("text,label_id\na,0\nb,1", ["0", "1"]),
         ("text,label,seen,paid\na,0,1,1\nb,1,0,1", ["0", "1"]),
         ("text,label\na,['joy' 'love']\nb,['joy']", ["joy love", "joy"]),
