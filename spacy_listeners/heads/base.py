@@ -135,14 +135,18 @@ class Head(TrainablePipe):
         if labels is None:
             validate_get_examples(get_examples, f"{type(self).__name__}.initialize")
             self.add_labels_from(get_examples())
+        elif len(set(labels)) < len(labels):
+            raise ListenersError(f"The labels of {self.name!r} repeat. List each of them once.")
         else:
             self._add_outputs(labels)
         self.check_labels()
-        self.model.initialize(X=[Doc(self.vocab, ["a"])], Y=self.sample_output())
+        self.initialize_model(
+            [Doc(self.vocab, ["a"])], self.model.ops.alloc2f(1, len(self.outputs))
+        )
 
-    def sample_output(self) -> Any:
-        """Zeros in the shape of the model's output for one token, from which Thinc sizes it."""
-        return [self.model.ops.alloc2f(1, len(self.outputs))]
+    def initialize_model(self, docs: list[Doc], zeros: Any) -> None:
+        """Give the model its first weights. Thinc sizes it from `zeros`, `[1, outputs]`."""
+        self.model.initialize(X=docs, Y=[zeros])
 
     def update(
         self,

@@ -173,4 +173,4 @@ def _predict_natively(layer: Model, inputs: Inputs) -> Floats2d:
     )
     lookups = [(table, inputs.ids), *((to_numpy(each), ids) for each, ids in inputs.lookups)]
     vectors = list(map(to_numpy, inputs.vectors))
-    return layer.ops.asarray2f(native.run_dense(kernel, linear, vectors, lookups, EPSILON))
+    return layer.ops.xp.asarray(native.run_dense(kernel, linear, vectors, lookups, EPSILON))

@@ -325,9 +325,11 @@ def test_stored_scores_load():
 def test_mistakes(nlp, bert, tmp_path):
     with pytest.raises(ListenersError, match="`scheme` is 'BIO'. Write one of"):
         tagger_for(["O"], "BIO")
-    for tags in (["O", "PER"], ["O", "U-PER"], ["B-PER"], ["O", "O"]):
+    for tags in (["O", "PER"], ["O", "U-PER"], ["B-PER"]):
         with pytest.raises(ListenersError, match="don't fit the scheme IOB2"):
             tagger_for(tags, "IOB2")
+    with pytest.raises(ListenersError, match="List each of them once"):
+        tagger_for(["O", "O"], "IOB2")
     blank = spacy.blank("en")
     with pytest.raises(ListenersError, match="normalize = false"):
         blank.add_pipe("entity_tagger", config={"model": {"normalize": True}})

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 from spacy.attrs import ENT_IOB
-from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
@@ -63,7 +63,8 @@ class EntityTagger(Head):
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return self._tag_set.labels if self.outputs else ()
+        no_labels = {""} if get_scheme(self.cfg["scheme"]).strict else {"", OUTSIDE}  # As in `B-O`.
+        return tuple(sorted({tag[2:] for tag in self.outputs} - no_labels))
 
     def labels_in(self, example: Example) -> Iterable[str]:
         return (entity.label_ for entity in example.reference.ents)
@@ -77,18 +78,19 @@ class EntityTagger(Head):
         self.check_labels()
         return _make_tag_set(self.tags, self.cfg["scheme"])
 
-    def initialize(
-        self,
-        get_examples: Callable[[], Iterable[Example]],
-        *,
-        nlp: Language | None = None,
-        labels: Sequence[str] | None = None,
-    ) -> None:
-        """labels: The tags, in the order of the model's outputs. By default the examples say."""
-        if labels is not None:
-            _make_tag_set(tuple(labels), self.cfg["scheme"])  # This raises if a tag is wrong.
-        super().initialize(get_examples, nlp=nlp, labels=labels)
-        self._start_output(output_layer(self.model))
+    def initialize_model(self, docs: list[Doc], zeros: Any) -> None:
+        """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
+
+        From zeros, the first steps only learn that most tokens are `O`. Those steps move all other
+        tags alike, and hundreds more are then needed to tell the tags apart.
+        """
+        outside = self._tag_set.index[OUTSIDE]
+        super().initialize_model(docs, zeros)
+        layer, bias = output_layer(self.model), self.model.ops.alloc1f(len(self.tags))
+        bias[outside] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
+        layer.set_param("b", bias)
+        if not layer.get_param("W").any():
+            layer.set_param("W", glorot_uniform_init(layer.ops, layer.get_param("W").shape))
         self.share_classifier()
 
     def finish_update(self, sgd: Optimizer) -> None:
@@ -98,18 +100,6 @@ class EntityTagger(Head):
     def share_classifier(self) -> None:
         """Update the copy of the output layer that a `reduce_marked` pooling keeps."""
         share_classifier(self.model, self._tag_set.index[OUTSIDE])
-
-    def _start_output(self, layer: Model) -> None:
-        """Start with random weights and a bias towards `O`, where spaCy's tagger has zeros.
-
-        From zeros, the first steps only learn that most tokens are `O`. Those steps move all other
-        tags alike, and hundreds more are then needed to tell the tags apart.
-        """
-        bias = layer.ops.alloc1f(len(self.tags))
-        bias[self.tags.index(OUTSIDE)] = math.log(OUTSIDE_ODDS * max(1, len(self.tags) - 1))
-        layer.set_param("b", bias)
-        if not layer.get_param("W").any():
-            layer.set_param("W", glorot_uniform_init(layer.ops, layer.get_param("W").shape))
 
     # Predicting
 

@@ -66,10 +66,10 @@ class TagSet:
         scheme = get_scheme(scheme_name)
         starts = tuple(f"{prefix}-" for prefix in scheme.prefixes)
         wrong = [tag for tag in tags if tag != OUTSIDE and not (tag[2:] and tag.startswith(starts))]
-        if wrong or OUTSIDE not in tags or len(set(tags)) < len(tags):
+        if wrong or OUTSIDE not in tags:
             raise ListenersError(
-                f"The tags {wrong or list(tags)} don't fit the scheme {scheme_name}. List each tag "
-                f"once: {OUTSIDE}, and labels with the prefixes {', '.join(starts)}."
+                f"The tags {wrong or list(tags)} don't fit the scheme {scheme_name}. List "
+                f"{OUTSIDE}, and labels with the prefixes {', '.join(starts)}."
             )
         self.index = {tag: i for i, tag in enumerate(tags)}
         self._outside = self.index[OUTSIDE]
@@ -77,7 +77,6 @@ class TagSet:
         prefixes = numpy.array([tag[0] for tag in tags])
         self._also_outside = (labels == OUTSIDE) & (not scheme.strict)
         """Some imported models have tags such as `B-O`, which mean the same as `O`."""
-        self.labels = tuple(sorted(set(labels[~self._also_outside]) - {""}))
         self._label_ids = numpy.unique(labels, return_inverse=True)[1]
         self._is_open = numpy.isin(prefixes, [scheme.first, scheme.inner])
         self._continues = numpy.isin(prefixes, [scheme.inner, scheme.last])
@@ -133,7 +132,7 @@ class TagSet:
         rows = (probabilities[:, self._outside] <= SURELY_OUTSIDE).nonzero()[0]
         is_first = breaks[rows] | (numpy.diff(rows, prepend=-2) > 1)
         tags = numpy.full(len(probabilities), self._outside)
-        tags[rows] = self._search(probabilities[rows], is_first)
+        tags[rows] = self._viterbi(probabilities[rows], is_first)
         inside = tags != self._outside
         joined = self.joins(numpy.roll(tags, 1), tags) & ~breaks
         firsts = (inside & ~joined).nonzero()[0]
@@ -176,17 +175,6 @@ class TagSet:
             axis=1
         )
         return chances[numpy.arange(len(tags)), tags], goes_on * ~is_last
-
-    def _search(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
-        """A tag for each row of some runs. Most runs need no more than each row's best tag."""
-        best = probabilities.argmax(axis=1)
-        before = numpy.where(is_first, self._outside, numpy.roll(best, 1))
-        is_open = numpy.roll(is_first, -1) & ~self._may_end[best]
-        runs = is_first.cumsum()
-        if (is_invalid := is_open | ~self._may_follow(before, best)).any():
-            again = numpy.bincount(runs, is_invalid)[runs] > 0
-            best[again] = self._viterbi(probabilities[again], is_first[again])
-        return best
 
     def _viterbi(self, probabilities: NDArray, is_first: NDArray) -> NDArray:
         """The likeliest valid tags, for all runs of rows at once. `is_first` marks their starts."""

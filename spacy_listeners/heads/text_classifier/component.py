@@ -75,8 +75,8 @@ class TextClassifier(Head):
                 "examples of another, or write exclusive_classes = false."
             )
 
-    def sample_output(self) -> Any:
-        return self.model.ops.alloc2f(1, len(self.outputs))
+    def initialize_model(self, docs: list[Doc], zeros: Any) -> None:
+        self.model.initialize(X=docs, Y=zeros)
 
     def predict(self, docs: Iterable[Doc]) -> NDArray:
         """The probabilities, `[documents, labels]`."""
@@ -137,7 +137,7 @@ class TextClassifier(Head):
 
     def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
         examples = [example for example in examples if self.is_annotated(example.reference)]
-        settings = {"labels": self.labels, "multi_label": self.is_multilabel}
+        settings: dict[str, Any] = {"labels": self.labels, "multi_label": self.is_multilabel}
         settings |= {"threshold": self.cfg["threshold"], **options}
         if self.scorer:
             return self.scorer(examples, **settings)

@@ -130,7 +130,7 @@ class SentStart(Codec):
         odds = logits[:, labels.index("S")] - logits[:, labels.index("I")]
         starts, _ = words.sentence_starts(marks, odds)
         for doc, own in words.by_document(numpy.where(starts, 1, -1).astype("uint64")):
-            doc.from_array([attrs.SENT_START], own)  # type: ignore[arg-type]
+            doc.from_array([attrs.SENT_START], own)
 
 
 def best_labels(scores: Sequence[NDArray]) -> NDArray:

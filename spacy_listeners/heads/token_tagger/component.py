@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy
 from numpy.typing import NDArray
-from spacy.language import Language
 from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.vocab import Vocab
@@ -93,22 +92,16 @@ class TokenTagger(Head):
 
     def update(self, examples: Iterable[Example], **options: Any) -> dict[str, float]:
         """Encode each example once, for both the search for new labels and the loss."""
-        vars(self)["_encode"] = cache(self.codec.encode)
+        self._encode = cache(self.codec.encode)  # type: ignore[method-assign]
         try:
             return super().update(examples, **options)
         finally:
-            del vars(self)["_encode"]
+            del self._encode
 
-    def initialize(
-        self,
-        get_examples: Callable[[], Iterable[Example]],
-        *,
-        nlp: Language | None = None,
-        labels: Sequence[str] | None = None,
-    ) -> None:
+    def initialize_model(self, docs: list[Doc], zeros: Any) -> None:
         if self.codec.reads_letters:
             add_letter_rows(self.model)
-        super().initialize(get_examples, nlp=nlp, labels=labels)
+        super().initialize_model(docs, zeros)
 
     def predict(self, docs: Iterable[Doc]) -> list[NDArray]:
         """Each document's logits, `[tokens, labels]`."""
