@@ -26,6 +26,7 @@ from ..errors import ListenersError
 from ..files import finish_moving, updating_pipeline
 from . import checksums
 from .layers.find import listeners_of, listening
+from .layers.link import LinkState
 from .layers.transformer import engines_in, nodes_of
 from .replace import check_for_spacy, replace_listeners
 from .saving import as_saved, loading, state_requirements
@@ -93,7 +94,7 @@ class Host(Language):
             for name, pipe in self.pipeline
             if name not in disable
             for each in listeners_of(pipe)
-            if each.owns_engine or each.link.copy
+            if each.link.state in (LinkState.HOLDING, LinkState.OWNING)
             if (engine := each.engine) and engine.has_weights
         }
         if snapshots and options.get("n_process", 1) == 1:  # Workers get their own batches.

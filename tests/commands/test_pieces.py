@@ -50,7 +50,10 @@ def test_the_report(bert, tmp_path):
 def test_percentiles_and_the_window():
     lengths = Counter({10: 90, 300: 9, 5000: 1})
     assert [census.percentile(lengths, p) for p in (50, 90, 95, 100)] == [10, 10, 300, 5000]
-    assert [census.Census(per_document=lengths).best_window(n) for n in (512, 300)] == [384, 256]
+    assert [census.PieceCounts(per_document=lengths).best_window(n) for n in (512, 300)] == [
+        384,
+        256,
+    ]
 
 
 def test_all_formats_as_people_save_them_give_one_report(bert, tmp_path):

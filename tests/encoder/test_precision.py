@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from spacy_listeners import ListenersError
-from spacy_listeners.compat import extras, torch_cpu
+from spacy_listeners.compat import extras, torch_private
 from spacy_listeners.encoder import devices
 from spacy_listeners.encoder.modules import dense, dropout, kernels
 from spacy_listeners.encoder.modules.blocks import ACTIVATIONS, PackedLayer
@@ -72,7 +72,7 @@ def test_auto_predicts_in_fp32_and_trains_in_bf16_if_the_cpu_has_it(
 
 
 def test_a_cpu_that_is_held_to_avx2_has_no_bf16(monkeypatch):
-    monkeypatch.setattr(torch_cpu, "cpu_has_bf16", lambda: True)
+    monkeypatch.setattr(torch_private, "cpu_has_bf16", lambda: True)
     for capability, expected in (("AVX512", True), ("AVX2", False)):
         monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)  # noqa: B023
         assert devices.has_bf16("cpu") is expected
