@@ -11,8 +11,8 @@ from ..support.steps import adam
 
 NOUNS, VERBS = ["cat", "dog", "fish", "bread"], ["eat", "visit", "chase", "fish"]
 NAMES = [["York"], ["New", "York"], ["Green", "Fish"]]
-FLOOR = 0.85
-"""Every score is above 0.95 today. A head that learns nothing stays below 0.6."""
+FLOOR = 0.9
+"""Every score is about 0.99 today. Untrained, morphology gets 0.81 and the others under 0.5."""
 
 
 def phrase(generator, relation):
