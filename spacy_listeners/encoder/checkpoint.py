@@ -24,7 +24,7 @@ QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization"
 
 
 class Checkpoint(CheckpointFiles):
-    """The model in a checkpoint. Its tokenizer is read by `pieces/loading.py`."""
+    """The config and weights of a checkpoint. `pieces/loading.py` reads the tokenizer."""
 
     @property
     def credit(self) -> dict[str, str | None]:
@@ -52,13 +52,13 @@ class Checkpoint(CheckpointFiles):
         if str(hf.get("model_type")) not in FAMILIES:
             from .other_families import read_model
 
-            self.read_all_tensors()  # It checks the shards' names and the number formats.
+            self.read_all_tensors()  # Only to check the shards' names and the number formats.
             return read_model(hf.get("model_type"), self)
         config = self._parse(hf)
         return config, self._read_tensors(config)
 
     def read_all_tensors(self) -> dict[str, NDArray]:
-        """Every tensor, those of a task head included. Copy any that must outlast the files."""
+        """All tensors, a task head's too. They may be mapped to the files, so copy any to keep."""
         files = map(read_weights, self._weight_files())
         tensors = {_modern_name(name): tensor for file in files for name, tensor in file.items()}
         for name, tensor in tensors.items():
@@ -67,7 +67,7 @@ class Checkpoint(CheckpointFiles):
         return tensors
 
     def warn_of_head(self) -> None:
-        """Say so if the checkpoint has a fine-tuned head. One from pretraining doesn't count."""
+        """Warn that a fine-tuned head is left out. A head from pretraining gets no warning."""
         if found := re.search(TASK_CLASS, str(self._read_config().get("architectures"))):
             advice = " To keep it, run `listeners import` on it." * ("Classification" in found[0])
             warnings.warn(
@@ -134,14 +134,15 @@ class Checkpoint(CheckpointFiles):
                     raise self._mismatch(
                         f"{part} of shape {expected}, but its weights have {found}"
                     )
-            # This copies, so nothing stays mapped to a file that may change.
+            # `concatenate` copies, so no tensor stays mapped to a file that may change.
             tensors[name] = numpy.concatenate([theirs.pop(part) for part in parts], dtype="float32")
             if not numpy.isfinite(tensors[name]).all():
                 raise ListenersError(
                     f"{parts[0]} in the checkpoint {self.name!r} holds NaN or infinite values. "
                     "Download or export it again."
                 )
-        # Scales or adapters in a layer change what it computes. Rotary frequencies are derived.
+        # An unread tensor in a layer, such as an adapter, would have changed the layer's output.
+        # Only rotary frequencies (`inv_freq`) may be left, since the config determines them.
         layers = family.hf_names("layers.0.ffn.output.weight")[0].partition(".0.")[0]
         if unread := [n for n in theirs if n.startswith(layers) and not n.endswith("inv_freq")]:
             raise ListenersError(
@@ -200,7 +201,7 @@ FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
 def read_weights(path: Path) -> dict[str, NDArray]:
-    """The tensors of one file, by their names. They may be mapped to the file.
+    """The tensors of one weight file, by name. Their memory may be mapped to the file.
 
     Floats of 16 bits or more keep their values. Any other tensor fails `is_float`.
     """
@@ -228,7 +229,7 @@ def _read_safetensors(path: Path) -> dict[str, NDArray]:
     for name in names:
         entry = header[name]
         data = whole[start:][slice(*entry["data_offsets"])]
-        if entry["dtype"] == "BF16":  # It is the upper half of an fp32 number.
+        if entry["dtype"] == "BF16":  # A bf16 number is the upper half of an fp32 number.
             data = (data.view("<u2").astype("uint32") << 16).view("float32").reshape(entry["shape"])
         elif entry["dtype"] in FLOATS:
             data = data.view(FLOATS[entry["dtype"]]).reshape(entry["shape"])

@@ -22,10 +22,11 @@ MAX_PARAMETERS = 16e9
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderConfig:
-    """All that is needed to build the network. It is saved with the weights."""
+    """The sizes and constants that build an encoder's network. They are saved with the weights."""
 
     family: str
     backend: str = "packed"
+    """A built-in family runs "packed". Other families run "padded" or "unpadded" in batches."""
     hf_json: str
     """The Hugging Face `config.json`, for what only one family needs, and for export."""
     width: int

@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 
 class Encoder:
-    """Making one copies no tensor and builds no network: a runtime is prepared at its first use.
+    """Weights with the runtimes that compute with them. Each runtime is built at its first use.
 
-    weights: By name. Their adapters are merged or added to match `options.lora_rank`.
+    weights: By name. No tensor is copied. Adapters are merged or added to fit `options.lora_rank`.
     device: As torch names it, such as "cpu" or "cuda:0".
     """
 
@@ -36,16 +36,16 @@ class Encoder:
         self.config = config
         self.options = options
         self.is_rounded = is_quantized(weights)
-        """Whether only the int8 form of the weights is there, which can serve but not learn."""
+        """Whether the weights exist only in int8. Such an encoder predicts, but cannot learn."""
         if self.is_rounded and (
             options.precision not in ("int8", "auto") or options.lora_rank != lora.rank_of(weights)
         ):
             raise only_int8("change its `precision` or `lora_rank`")
         setting = "int8" if self.is_rounded else options.precision
         self.precision, self.kernel = _choose_runtime(config, setting, device)
-        """The number format of prediction, and its native kernel, or `None` if it is on torch."""
+        """The number format of prediction, and the native kernel's name or `None` for torch."""
         if self.kernel and (self.is_rounded or not has_torch()):
-            device = "cpu"  # It cannot learn, so a GPU has nothing to do for it.
+            device = "cpu"  # This encoder predicts in C and cannot learn, so it needs no GPU.
         self.device = device
         check_form(weights, self._shapes(lora.rank_of(weights)))
         moved = {name: weight.to(device) for name, weight in weights.items()}
@@ -80,10 +80,10 @@ class Encoder:
 
     @cached_property
     def trunk_height(self) -> int:
-        """How far up training may use the states of prediction, and so share them.
+        """The highest layer whose output training may take from the predicting runtime.
 
-        That is as far as nothing learns, if those layers would apply no dropout anyway, or
-        `frozen_dropout` says that they should not.
+        That is the last layer below all weights that learn. The result is `FROM_IDS`, for no layer,
+        if `frozen_dropout` asks for dropout there, or for the number format of training.
         """
         config, options = self.config, self.options
         stated = config.dropout, config.attention_dropout, config.hf.get("embedding_dropout")
@@ -103,7 +103,7 @@ class Encoder:
         return list(map(frozenset, groups))
 
     def succeeded_by(self, changed: Mapping[str, Weight]) -> "Encoder":
-        """The encoder with some weights changed. It takes over this one's torch network."""
+        """A new encoder with some weights changed. This encoder's torch network moves to it."""
         successor = copy.copy(self)
         successor.weights = {**self.weights, **changed}
         vars(successor).pop("runtime", None)
@@ -120,7 +120,7 @@ def only_int8(action: str) -> ListenersError:
 
 
 def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[str, str | None]:
-    """The precision that predicts under this setting, and the native kernel if one does it."""
+    """The precision that predicts under `setting`, and the native kernel or `None` for torch."""
     kernel, precision = kernel_name(), resolve_precision(setting, device, train=False)
     if not NativeRuntime.knows(config):
         extra = "torch" if config.backend == "packed" else "transformers"
@@ -138,7 +138,7 @@ def _choose_runtime(config: EncoderConfig, setting: str, device: str) -> tuple[s
 def _with_rank(
     config: EncoderConfig, weights: dict[str, Weight], rank: int | None
 ) -> dict[str, Weight]:
-    """Weights that compute the same, with adapters of this rank. Others are merged in first."""
+    """Weights with the same output and adapters of this rank. Old adapters are merged first."""
     if rank == lora.rank_of(weights):
         return weights
     check_torch("Changing `lora_rank`")

@@ -23,11 +23,11 @@ class Family:
     derive: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda hf: {}
     """Computes, from `config.json`, the fields of `EncoderConfig` that have no key there."""
     required: Mapping[str, Any] = field(default_factory=dict)
-    """Keys with the one value that is supported. Others would load, but compute something else."""
+    """Keys of `config.json` with their only supported value. Any other would give wrong output."""
     prefix: str
     """What the names of the encoder's tensors start with when there is a task head."""
     names: Mapping[str, tuple[str, ...]]
-    """Our modules, each with theirs that are stacked to make it. `{}` is a layer's number."""
+    """Each of our modules, with the checkpoint's modules that stack to it. `{}` is a layer."""
 
     def hf_names(self, name: str) -> list[str]:
         """The names of the checkpoint's tensors that are stacked to make our weight `name`."""

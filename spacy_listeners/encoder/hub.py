@@ -35,13 +35,13 @@ class CheckpointFiles:
     def commit(self) -> str | None:
         """The commit that all files come from, even if a branch moves on meanwhile."""
         config = None if self.is_folder else self.find(CONFIG)
-        return config.parent.name if config else self.revision  # The cache has a folder for each.
+        return config.parent.name if config else self.revision  # Cache folders are commits.
 
     @cached_property
     def is_offline(self) -> bool:
-        """Whether only the cache is read, since it has the checkpoint and the Hub fails.
+        """Whether the Hub cannot be reached, and the checkpoint is read from the local cache.
 
-        The Hub is asked once. Its client would retry each absent file for a long time.
+        The Hub is asked only once, because its client would retry each absent file for a long time.
         """
         if self.is_folder or not isinstance(self._cached(CONFIG, self.revision), str):
             return False
@@ -57,7 +57,7 @@ class CheckpointFiles:
         return " The Hub cannot be reached, so only cached files were seen." * bool(self.unseen)
 
     def loading_options(self) -> dict[str, Any]:
-        """What makes `from_pretrained` read these very files, and run none of their code."""
+        """Arguments with which `from_pretrained` reads this commit, and runs none of its code."""
         options = {"local_files_only": self.is_offline, "trust_remote_code": False}
         return {**options, "revision": self.commit or "main"}
 
@@ -88,7 +88,7 @@ class CheckpointFiles:
             ) from error
 
     def _download(self, filename: str) -> Path | None:
-        """Only the Hub's "not found" makes a file absent, since a missing file changes results."""
+        """Fetch a file. `None` means that the Hub has none: any other failure is an error."""
         revision = self.revision if filename == CONFIG else self.commit
         try:
             cached = self._cached(filename, revision)
@@ -113,5 +113,5 @@ class CheckpointFiles:
             ) from error
 
     def _cached(self, filename: str, revision: str | None) -> object:
-        """The file's path as a string, `None` if it is unknown, or else the Hub has none."""
+        """The cached path, `None` if the cache has no record, or a marker if the Hub has none."""
         return try_to_load_from_cache(self.name, filename, revision=revision)

@@ -1,4 +1,4 @@
-"""How a network runs and learns, as opposed to what it is."""
+"""The settings for how an encoder runs and learns. They are not saved with its weights."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Reading a checkpoint of a family that has no module in `families/`, through `transformers`."""
+"""Reading a checkpoint of a family that is not in `families.py`, through `transformers`."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from .hub import CheckpointFiles
 from .runtimes.networks import PaddedNetwork, _run, import_transformers
 
 OVERRIDES = {"big_bird": {"attention_type": "original_full"}}
-"""Changes to a family's config. On the first short text, BigBird would make this one itself."""
+"""Changes to a family's config. BigBird would switch to full attention at its first short text."""
 
 
 class _Unfit(Exception):
@@ -73,7 +73,7 @@ def read_model(family: object, files: CheckpointFiles) -> tuple[EncoderConfig, d
         rebuilt = PaddedNetwork(config, False, None).eval()
         rebuilt.load_state_dict(tensors, strict=False, assign=True)
         for layer in rebuilt.dense_layers().values():
-            layer.train()  # So that it needs no prepared kernel.
+            layer.train()  # In training mode, a layer needs no prepared kernel.
         ids = torch.arange(5, 17)
         with torch.no_grad():
             alone = torch.stack(_run(model, [ids[:9]]))
@@ -87,7 +87,7 @@ def read_model(family: object, files: CheckpointFiles) -> tuple[EncoderConfig, d
         raise _refusal(files.name, family, str(error)) from None
     except Exception as error:  # A model's code may raise anything.
         raise _refusal(files.name, family, f"{failure} ({error})") from error
-    if not torch.allclose(alone, padded, atol=1e-4):  # Convolutions can see the padding.
+    if not torch.allclose(alone, padded, atol=1e-4):  # Convolutions let padding change the output.
         config = replace(config, backend="unpadded")
     return config, {key: tensor.numpy() for key, tensor in tensors.items()}
 

@@ -1,4 +1,4 @@
-"""The weights that an encoder of the package's own families has, worked out without torch."""
+"""The weights that an encoder of a built-in family has, worked out without torch."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -42,7 +42,7 @@ def shapes(config: EncoderConfig, lora_rank: int | None = None) -> Shapes:
     if narrow != width:
         linear("embeddings.projection", width, narrow, None)
     norm("embeddings.embed_output_layer_norm", narrow)
-    if config.family == "albert":  # It projects even between equal widths.
+    if config.family == "albert":  # ALBERT projects even between equal widths.
         linear("embeddings.projection", width, narrow, None)
     table("attention_bias", MPNET_BUCKETS * (config.family == "mpnet"), config.n_heads)
     for i in range(config.n_groups):
@@ -67,7 +67,7 @@ def attention_of(config: EncoderConfig, i: int) -> tuple[float, int | None]:
     else:
         local = i % hf.get("global_attn_every_n_layers", 3) != 0
     rope = (hf.get("rope_parameters") or {}).get("sliding_attention" if local else "full_attention")
-    if rope is None:  # Pipelines that were saved without these keep what they trained with.
+    if rope is None:  # Older saved pipelines have no `rope_parameters`.
         base = hf.get("local_rope_theta", 1e4) if local else hf.get("global_rope_theta", 16e4)
         rope = {"rope_theta": base}
     if rope.get("rope_type", "default") != "default":

@@ -48,11 +48,11 @@ LAYOUTS = {
 TOKENS, SEQUENCES = "ForTokenClassification", "ForSequenceClassification"
 FIRST_PIECE = {"@layers": "reduce_first.v1"}
 TAGGING_WINDOW = 128
-"""Token classifiers mostly learn from sentences, and miss entities far into a longer input."""
+"""Pieces in a token classifier's window. Most learn from sentences, and fail on longer input."""
 MULTI_LABEL = "multi_label_classification"
 MARKED_PIECE = {"@layers": "spacy-listeners.reduce_marked.v1"}
 PRETRAINING_HEADS = ("cls.", "lm_head.", "lm_predictions.", "vocab_", "predictions.", "decoder.")
-"""Some fine-tuned checkpoints still hold these tensors, and `transformers` ignores them."""
+"""Prefixes of tensors left over from pretraining, which `transformers` ignores too."""
 STALE_KEYS = ("_num_labels", "num_labels", "problem_type", "finetuning_task")
 
 
@@ -215,7 +215,7 @@ def _activation(config: EncoderConfig, layout: Layout) -> str:
 PAIR_TASKS = r"(?<![a-z])([amqswx]?nli|mrpc|qqp|rte|stsb|paws|fever)(?![a-z])"
 PAIR_LABELS = "entail|contradict|refute"
 PAIR_ANSWERS = "duplicate|paraphrase|equivalent|similar|is.?next"
-"""These show pairs only in a yes-or-no model. Among more labels, "duplicate" is a kind of text."""
+"""Labels that mean a model for pairs of texts, but only if it has no more than two labels."""
 SPELLINGS = (
     r"(?P<mark>[A-Za-z])[-_.:/ ](?P<label>.+)",
     r"(?P<label>.+)[-_.:/ ](?P<mark>[A-Za-z])",
@@ -223,7 +223,7 @@ SPELLINGS = (
 )
 """How a tag may be written: as in "B-PER" or "b_PER", as in "PER-B", or as "B" alone."""
 ONLY_LABEL = "ENTITY"
-"""For a model whose tags name no label."""
+"""The entities' label where a model's tags are only "B", "I" and "O", and name none."""
 
 
 def read_labels(hf: Mapping[str, Any]) -> list[str]:
@@ -242,7 +242,7 @@ def is_for_pairs(hf: Mapping[str, Any], name: str) -> bool:
     """Whether a sequence classifier's config, or its name, shows that it takes two texts."""
     labels = read_labels(hf)
     task = str(hf.get("finetuning_task"))
-    if labels[0] == "LABEL_0":  # Beside real labels, a name may only tell what it was made from.
+    if labels[0] == "LABEL_0":  # If labels have names, the model's name may be its base's.
         task += f" {PurePath(name).name}"
     words = PAIR_LABELS if len(labels) > 2 else f"{PAIR_LABELS}|{PAIR_ANSWERS}"
     return bool(
@@ -257,7 +257,7 @@ def read_tags(labels: list[str]) -> tuple[list[str], str]:
     named = [label for label in labels if label.upper() != OUTSIDE]
     tags = _respelt(named) if len(named) == len(labels) - 1 else []
     marks = {tag[0] for tag in tags}
-    # These schemes aren't strict, so whatever the model marks lies in an entity.
+    # Only lenient schemes are tried, so that each token that the model tags is in an entity.
     for name in ("IO", "IOB", "BILOU-lenient", "BIOES-lenient"):
         fits = marks == set(SCHEMES[name].prefixes) or (name, marks) == ("IOB", {"B"})
         if fits and len(set(tags)) == len(named):
@@ -277,9 +277,9 @@ def _respelt(named: list[str]) -> list[str]:
         marks = {match["mark"].upper() for match in found}
         if len(found) == len(named) and ("I" in marks or ("B" in marks and found[0]["label"])):
             return [f"{m['mark'].upper()}-{m['label'] or ONLY_LABEL}" for m in found]
-    # Two labels that differ only in how they say "begin" and "inside" have marks of another kind.
+    # Refuse labels such as BPER and IPER: they mark starts, but in a spelling that isn't known.
     stems = {re.sub("begin(ning)?|start", "b", x.lower()).replace("inside", "i") for x in named}
     paired = any(re.sub(place, "i", s) in stems - {s} for s in stems for place in ("^b", "b$"))
     if paired or any(re.search("^[bi][-_]|[-_][bi]$", stem) for stem in stems):
         return []
-    return [f"I-{label}" for label in named]  # `transformers` reads these as I- tags too.
+    return [f"I-{label}" for label in named]  # `transformers` also reads a bare label as I-.

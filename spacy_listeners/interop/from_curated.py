@@ -96,7 +96,7 @@ def _encoder(block: Mapping[str, Any]) -> OldEncoder:
     tree = Node("transformer_model", [Node("with_non_ws_tokens", [Node(None, steps)])])
 
     def read() -> Parts:
-        if "_frozen" in tree.attrs:  # A replaced head's config doesn't say.
+        if "_frozen" in tree.attrs:  # A replaced head's config has no `frozen`.
             ours["frozen"] = tree.attr("_frozen")
         splitter = get_splitter(convert(pieces).to_str())
         positional = family not in ("albert", "bert")

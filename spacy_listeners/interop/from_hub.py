@@ -96,7 +96,7 @@ def linear_layers(model: Model) -> list[Model]:
 
 
 def _read(checkpoint: Checkpoint, settings: Mapping[str, Any] | None) -> tuple[HubHead, Parts]:
-    """The small files are read first, so that a model is refused before its weights are fetched."""
+    """Read the head and the encoder. Small files come first, so a refusal downloads no weights."""
     try:
         hf, head = checkpoint.read_json("config.json"), None
         if modules := checkpoint.find("modules.json"):
@@ -112,7 +112,7 @@ def _read(checkpoint: Checkpoint, settings: Mapping[str, Any] | None) -> tuple[H
             f"{checkpoint.name!r} cannot be imported: {reason}{checkpoint.offline_note}"
         ) from None
     except ListenersError as error:
-        if "tokenizer_settings" in str(error):  # That advice is for a config.
+        if "tokenizer_settings" in str(error):  # The message names a config setting.
             error.args = (f"{error} `import` takes them as JSON, in --tokenizer-settings.",)
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:

@@ -23,7 +23,7 @@ SLOW_TOKENIZER_FILES = (
     *("vocab.txt", "vocab.json", "merges.txt", "bpe.codes"),
     *("sentencepiece.bpe.model", "spiece.model", "spm.model"),
 )
-"""What a pipeline with `use_fast = false` has saved in place of a `tokenizer.json`."""
+"""The files that a pipeline with `use_fast = false` saves in place of a `tokenizer.json`."""
 
 
 def shared_encoder(component: Mapping[str, Any], initialize: Mapping[str, Any]) -> OldEncoder:

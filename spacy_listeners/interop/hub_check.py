@@ -19,11 +19,11 @@ from ..heads.entity_tagger.tag_set import OUTSIDE
 class Agreement(NamedTuple):
     library: str
     n_texts: int
-    """Those that fit in one window. The library would cut the others off, or fail."""
+    """The number of texts that fit one window. Longer ones are not compared."""
     difference: float
-    """The largest, in any probability or in any element of a vector."""
+    """The largest difference in any probability, or in any element of a vector."""
     n_labels: int
-    """The tokens or the texts that got a label. 0 for vectors."""
+    """The number of tokens or texts that got a label, or 0 for a model that gives vectors."""
     n_same: int
 
 
@@ -89,7 +89,7 @@ def _decisions(scores: NDArray, factory: str) -> NDArray:
 
 
 def _chosen_pieces(doc: Doc, encoding: Any, marked: NDArray) -> Iterator[tuple[int, int]]:
-    """Each token that isn't whitespace, with its first piece that is marked, or else its first."""
+    """Index pairs of each word and its first piece not tagged `O`, or else its first piece."""
     text, offsets, words = doc.text, encoding.offsets, encoding.word_ids
     for token in doc:
         piece = encoding.char_to_token(token.idx)

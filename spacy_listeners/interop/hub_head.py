@@ -1,4 +1,4 @@
-"""A Hugging Face model's head, described for the way in and for the way out."""
+"""A Hugging Face model's head, in the form that both `import` and `export` use."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -33,21 +33,21 @@ class HubHead:
     name: str | None = None
     """The component's name, if it isn't the factory's."""
     notes: list[str] = field(default_factory=list)
-    """What the user should know about it."""
+    """Lines that `import` prints about the head."""
 
 
 class Task(NamedTuple):
-    """What turns an encoder's checkpoint into a classifier's."""
+    """What `export` adds to an encoder's checkpoint to make a classifier's."""
 
     prefix: str
-    """For the names of the encoder's tensors."""
+    """What the names of the encoder's tensors start with."""
     hf: dict[str, Any]
     """The whole `config.json`."""
     tensors: dict[str, NDArray]
 
 
 class Unfit(Exception):
-    """The head has no equal on the other side. The message says why, and what to do."""
+    """A head cannot be imported or exported. The message follows its name, and gives the cause."""
 
 
 def listener_block(kind: str, pooling: Any) -> dict[str, Any]:
@@ -59,7 +59,7 @@ def take_linear(
 ) -> HubLinear:
     """Remove a linear layer from a checkpoint's tensors, and give a copy in fp32.
 
-    bias: Whether the checkpoint has one for this layer. If not, it is zero.
+    bias: Whether the checkpoint has a bias for this layer. If not, the result has zeros.
     """
     for key in (f"{name}.weight", *[f"{name}.bias"] * bias):
         if key not in tensors or not (

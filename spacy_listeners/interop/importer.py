@@ -98,7 +98,7 @@ def _convert_head(path: Path, component: Any, encoders: Encoders, precision: str
             return old.block | changes
         return old.encoder.block | {"precision": precision, "wrapped_listener": old.block | changes}
 
-    # `upstream` is borrowed to tell which layer each block has become. It isn't saved.
+    # Set each listener's `upstream` to its block's path, to find the layer that it becomes.
     draft = copy.deepcopy(component)
     for place, old in olds.items():
         set_dot_to_object(draft, place, block_for(old, upstream=place))
@@ -158,7 +158,7 @@ def _drop_training_hooks(config: Any) -> list[str]:
         if place != "training.before_update":
             raise ListenersError(f"[{place}] is {name!r}, which cannot be converted. Remove it.")
         set_dot_to_object(config, place, None)
-        report.append(f"[{place}]: dropped {name}. Its like is spacy-listeners.unfreeze.v1")
+        report.append(f"[{place}]: dropped {name}. Use spacy-listeners.unfreeze.v1 instead")
     return report
 
 

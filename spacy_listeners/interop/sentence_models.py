@@ -27,7 +27,7 @@ REQUIRED = {
     "use_residual": False,
     "module_input_name": "sentence_embedding",
 }
-"""Settings with the one value that is supported. Others would give other vectors."""
+"""Settings with their only supported value. Any other value would change the vectors."""
 MUST_BE_EMPTY = (
     *("model_args", "tokenizer_args", "config_args", "tokenizer_name_or_path"),
     *("model_kwargs", "processor_kwargs", "config_kwargs", "processing_kwargs"),
@@ -37,7 +37,7 @@ TRANSFORMER_CONFIGS = ("bert", "roberta", "distilbert", "camembert", "albert", "
 
 
 def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> HubHead:
-    """All of the model but its encoder. No large file is downloaded."""
+    """Read a model's pooling, Dense modules and settings, without downloading its encoder."""
     whole = _settings(checkpoint, "config_sentence_transformers.json")
     if checkpoint.find("model_head.pkl"):
         raise Unfit(
@@ -98,7 +98,7 @@ def read_sentence_model(checkpoint: Checkpoint, modules_file: Path) -> HubHead:
 
 
 def _kind(module: dict[str, Any]) -> str:
-    """The class of a module. Releases keep the stock ones in different packages."""
+    """A module's class name. A stock module's package is cut off, as it differs by release."""
     return module["type"].split(".")[-1] if module["type"].startswith(PACKAGE) else module["type"]
 
 
@@ -137,7 +137,7 @@ def _read_dense(checkpoint: Checkpoint, folder: str, n_inputs: int) -> tuple[Hub
 def write_modules(head: HubHead, snapshot: Snapshot, folder: Path) -> None:
     """Add the files that make an encoder's folder a sentence-transformers model.
 
-    They have the keys of its version 2, which later versions read too.
+    The files have the keys of sentence-transformers 2, which later versions read too.
     """
     model = head.config["model"]
     pooling, activations = model["tok2vec"]["pooling"], model["activations"] or []
@@ -173,7 +173,7 @@ def write_modules(head: HubHead, snapshot: Snapshot, folder: Path) -> None:
     if model["normalize"]:
         add("Normalize")
     srsly.write_json(folder / "modules.json", modules)
-    # The exported tokenizer lowercases by itself if it should.
+    # `do_lower_case` is off, since any lowercasing is part of the exported tokenizer.
     encoder = {"max_seq_length": snapshot.windower.size, "do_lower_case": False}
     srsly.write_json(folder / "sentence_bert_config.json", encoder)
     if prompt := head.encoder_settings.get("prompt"):

@@ -32,13 +32,13 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     """Fill the folder. Returns a line about each head that was written or left out.
 
     component: A shared encoder, which is written alone, or a head. By default, the pipeline's
-        encoder is written with its head, if it has exactly one that may have an equal.
+        encoder is written with its head, if exactly one head is of a kind that can be exported.
     """
     blocks = nlp.config.interpolate()["components"]
     snapshots = {
         name: engine.snapshot
         for name, pipe in nlp.components
-        if len(found := listeners_of(pipe)) == 1 and _may_have_equal(nlp, name, blocks[name])
+        if len(found := listeners_of(pipe)) == 1 and _is_exportable_kind(nlp, name, blocks[name])
         if (engine := found[0].engine)
     }
     if component in snapshots:
@@ -52,7 +52,7 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
         try:
             return _write_with_head(nlp, heads[0], blocks[heads[0]], snapshot, folder)
         except Unfit as reason:
-            if component and listening(nlp.get_pipe(component)):  # Only the head can be meant.
+            if component and listening(nlp.get_pipe(component)):  # The user asked for this head.
                 raise ListenersError(f"{component!r} cannot be exported: {reason}") from None
             report = [f"{heads[0]}: left out, because {reason}"]
     elif heads:
@@ -61,7 +61,7 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     return report
 
 
-def _may_have_equal(nlp: Language, name: str, block: dict[str, Any]) -> bool:
+def _is_exportable_kind(nlp: Language, name: str, block: dict[str, Any]) -> bool:
     wanted = (kind := kind_of(nlp, name)) and kind.exports_with
     return bool(wanted) and block["model"].get("@architectures") == wanted
 
@@ -69,7 +69,7 @@ def _may_have_equal(nlp: Language, name: str, block: dict[str, Any]) -> bool:
 def _write_with_head(
     nlp: Language, name: str, block: dict[str, Any], snapshot: Snapshot, folder: Path
 ) -> list[str]:
-    """Nothing is written if this raises `Unfit`."""
+    """Write the encoder with one head. Nothing is written if this raises `Unfit`."""
     component: Any = nlp.get_pipe(name)
     (listener,) = listeners_of(component)
     engine: Any = listener.engine
@@ -83,7 +83,7 @@ def _write_with_head(
         HubLinear(*(numpy.ascontiguousarray(to_numpy(layer.get_param(param))) for param in "Wb"))
         for layer in linear_layers(component.model)
     ]
-    if (temperature := getattr(component, "temperature", 1)) != 1:  # It divides the logits.
+    if (temperature := getattr(component, "temperature", 1)) != 1:  # Fold it into the weights.
         linears[-1] = HubLinear(*(part / temperature for part in linears[-1]))
     labels = list(getattr(component, "tags", None) or component.labels)
     config = {"model": block["model"] | {"tok2vec": tok2vec}}

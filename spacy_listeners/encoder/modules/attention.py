@@ -19,7 +19,7 @@ LOCAL_BLOCK = 128
 
 
 class Packing(AttentionMask):
-    """Where the windows of these `lengths` lie. It reaches the scorer in the place of a mask."""
+    """The layout of windows that lie end to end. Layers take it in place of an attention mask."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.lengths, self._device = lengths, device
@@ -27,7 +27,7 @@ class Packing(AttentionMask):
         self.n_pieces = sum(lengths)
         self.on_gpu = devices.is_gpu(device)
         self.n_rows = self.n_pieces if self.on_gpu else filled_size(self.n_pieces)
-        """The pieces and the filler rows after them, which belong to no window."""
+        """The number of pieces, plus that of the filler rows after them: see `rows.py`."""
         self.runs = [(len(list(run)), length) for length, run in groupby(lengths)]
         """(count, length) for each run of windows of one length."""
         self.bias: Tensor | None = None
@@ -69,7 +69,7 @@ class PackedAttention(AttentionScorer):
     """
 
     has_varlen = False
-    """Whether flash attention works on this GPU, in this precision. The runtime finds that out."""
+    """Whether flash attention works on this GPU in this precision. `TorchRuntime` sets this."""
 
     def __init__(
         self, dropout: float, rotary_base: float | None = None, reach: int | None = None
@@ -133,7 +133,7 @@ class PackedAttention(AttentionScorer):
 def _attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, dropout: float = 0.0
 ) -> Tensor:
-    """torch's attention. A CPU trains it in fp32, which takes a fraction of the time of bf16."""
+    """torch's attention. On a CPU, training computes in fp32, which is much faster than bf16."""
     if not (query.is_cpu and query.requires_grad):
         return scaled_dot_product_attention(query, key, value, mask, dropout)
     if mask is not None and mask.is_floating_point():
@@ -160,7 +160,7 @@ def _attend_locally(
 ) -> Tensor:
     """Attend within `reach`, for `[windows, heads, pieces, head width]`.
 
-    It takes a block of queries at a time, so that time and memory are linear in the length.
+    The queries are taken a block at a time, so that time and memory are linear in the length.
     """
     positions = torch.arange(query.shape[2], device=query.device)
     outputs = []

@@ -37,7 +37,7 @@ def get_activation(config: EncoderConfig) -> Activation:
 
 
 class PackedLayer(EncoderLayer):
-    """Maps `[1, rows, width]` to the same shape. The second result, a decoder's cache, is `None`.
+    """Maps `[1, rows, width]` to the same shape. The second result is always `None`.
 
     Prediction computes exactly what `EncoderLayer` does, but calls the parts directly. For one
     sentence, going through torch's nested modules takes about a tenth of the time.

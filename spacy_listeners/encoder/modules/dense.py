@@ -37,7 +37,7 @@ class Projection(nn.Linear):
     in_int8: bool
     """Predict with the weight's int8 values. torch multiplies them in `precision` all the same."""
     plain_fp32 = False
-    """Use the BLAS for fp32. oneDNN is faster, but its sums gather more rounding error."""
+    """Multiply fp32 with the BLAS. oneDNN is faster, but has more rounding error."""
 
     def __init__(
         self, n_inputs: int, n_outputs: int, bias: bool, activation: Activation = NO_ACTIVATION
@@ -45,7 +45,7 @@ class Projection(nn.Linear):
         super().__init__(n_inputs, n_outputs, bias)
         self.activation = activation
         self.sources: dict[str, Weight] = {}
-        """The `Weight` behind each parameter, by the parameter's name. The runtime fills it."""
+        """The `Weight` behind each parameter, by the parameter's name. `TorchRuntime` sets these."""
 
     def add_adapter(self, rank: int) -> None:
         """From now on, compute with `weight + lora_up @ lora_down`."""
@@ -55,13 +55,13 @@ class Projection(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         compute = self._train if self.training else self._predict
         n_rows = x.numel() // self.in_features
-        if not x.is_cpu or n_rows == filled_size(n_rows):  # A packed network has filled them.
+        if not x.is_cpu or n_rows == filled_size(n_rows):  # The rows are filled already.
             return compute(x)
         y = compute(fill(x.reshape(n_rows, -1), filled_size(n_rows)))
         return y[:n_rows].view(*x.shape[:-1], self.out_features)
 
     def _adapter_matters(self) -> bool:
-        """An adapter whose `lora_up` is all zero is skipped, unless it is learning right now."""
+        """Whether to compute the adapter: it is learning, or its `lora_up` is not all zero."""
         up = self.sources.get("lora_up")
         if up is None:
             return False

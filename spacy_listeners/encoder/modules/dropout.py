@@ -1,4 +1,4 @@
-"""Dropout that costs less on a CPU, where torch draws one random number for each value."""
+"""Dropout that is faster on a CPU than torch's, which draws a random number for each value."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .rows import fill
 
-# curated-transformers calls a dropout with the states alone, so this cannot be an argument.
+# curated-transformers passes a dropout only the states, so the number of pieces waits here.
 _n_pieces: ContextVar[int | None] = ContextVar("n_pieces", default=None)
 
 
@@ -60,9 +60,9 @@ class _Drop(torch.autograd.Function):
 class DroppedAttention(torch.autograd.Function):
     """Attention with dropout, for `[windows, heads, pieces, head width]` on a CPU.
 
-    torch keeps three fp32 tensors of `pieces * pieces` for the backward pass. This keeps one of
-    bytes, and computes the attention weights again. It always computes in fp32: bf16 would go
-    through oneDNN, which keeps kernels for every count and length of windows (see `rows.py`).
+    torch keeps three fp32 tensors of `pieces * pieces` for the backward pass. This class keeps
+    one of bytes, and computes the attention weights again. The arithmetic is fp32, since in bf16
+    oneDNN would keep kernels for every count and length of windows (see `rows.py`).
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ class Padding:
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.groups: list[tuple[Tensor, Tensor]] = []
-        """For each group, `[windows, longest]`: each place's row, and whether it is no padding."""
+        """For each group, `[windows, longest]`: each place's row, and whether it holds a piece."""
         real, start = [], 0
         for _, group in groupby(lengths, lambda n: int(math.log(max(lengths) / n, LENGTH_RATIO))):
             sizes = numpy.array(list(group))[:, None]
@@ -37,7 +37,7 @@ class Padding:
             self.groups.append((to_device(rows, device), to_device(places < sizes, device)))
             start += sizes.sum()
         self.real = to_device(numpy.concatenate(real).nonzero()[0], device)
-        """The places that are no padding, counted through all groups."""
+        """The indices of the places that hold a real piece, with all groups laid end to end."""
 
 
 def attend_padded(
@@ -47,7 +47,7 @@ def attend_padded(
     bias: Tensor | None,
     reach: int | None,
 ) -> Tensor:
-    """One call for each group, on any device and in any number format.
+    """Attention in one call for each group of `padding`, on any device and in any format.
 
     bias: `[heads, longest, longest]`, added to the scores.
     reach: The greatest distance at which one piece sees another.
@@ -63,7 +63,7 @@ def attend_padded(
         if reach is not None:
             places = torch.arange(length, device=rows.device)
             distances = (places[:, None] - places).abs()
-            mask = mask & (distances <= reach) | (distances == 0)  # Padding must see something.
+            mask = mask & (distances <= reach) | (distances == 0)  # No row may be all masked.
         if bias is not None:
             mask = bias[None, :, :length, :length].to(query.dtype).where(mask, -math.inf)
         output = scaled_dot_product_attention(query, key, value, mask, dropout)
@@ -73,7 +73,7 @@ def attend_padded(
 
 def attend_varlen(inputs: Sequence[Tensor], bounds: Tensor, longest: int) -> Tensor:
     """One call of flash attention, without padding. `bounds` are as in `Packing`."""
-    from torch.nn.attention.varlen import varlen_attn  # It is slow to import.
+    from torch.nn.attention.varlen import varlen_attn  # This import is slow.
 
     query, key, value = inputs
     return varlen_attn(query, key, value, bounds, bounds, longest, longest)  # type: ignore[return-value]
@@ -81,10 +81,10 @@ def attend_varlen(inputs: Sequence[Tensor], bounds: Tensor, longest: int) -> Ten
 
 @cache
 def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> bool:
-    """Whether flash attention is right here, forwards and backwards.
+    """Whether flash attention gives the right output and gradient on this device.
 
-    It is missing on older cards and in some builds, and takes only some formats and widths. This
-    runs autograd, so it must not be called within a pass.
+    Older cards and some builds of torch lack it, and it takes only some formats and widths. This
+    check runs autograd, so don't call it during a forward or backward pass.
     """
     x = torch.arange(5 * 2 * head_width, device=device).sin().view(5, 2, -1).to(dtype)
 
@@ -102,7 +102,7 @@ def varlen_works(device: torch.device, dtype: torch.dtype, head_width: int) -> b
 
 
 class AttentionWithGraph(TorchFunctionMode):
-    """A context in which attention always builds a graph, which frozen layers then drop.
+    """A context in which attention builds an autograd graph even in frozen layers.
 
     Without a graph, torch takes a kernel on Apple's GPUs that refuses dropout.
     """

@@ -1,7 +1,7 @@
 """Linear layers for inference, on weights that are prepared once.
 
 oneDNN's operators are private to torch. Each is used only after it has given the right answer on
-this machine, and has a plain twin.
+this machine. Otherwise torch's public function does the work.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ Kernel = Callable[[Tensor, Tensor, Activation], Tensor]
 """Takes `[..., inputs]`, the bias and the activation, and gives `[..., outputs]`."""
 
 NUMBER_FORMATS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-"""What the kernel of each precision gives."""
+"""The torch dtype of each precision."""
 FEW_ROWS = 128
 """Without AVX-512, the most rows that oneDNN multiplies faster than the BLAS."""
 WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -36,8 +36,8 @@ def make_kernel(weight: Tensor, precision: str) -> Kernel:
     half = NUMBER_FORMATS[precision]
     if has_bf16(weight.device.type) if precision == "bf16" else not weight.is_cpu:
         return FloatKernel(weight.to(half))
-    # What such instructions compute: rounded inputs, summed in fp32. torch's own emulation of bf16
-    # is nine times slower.
+    # Emulate 16-bit instructions by rounding the inputs and summing in fp32. torch's own emulation
+    # of bf16 is nine times slower.
     exact = FloatKernel(weight.to(half).float())
     return lambda x, bias, activation: exact(x.to(half), bias.to(half), activation).to(half)
 
@@ -57,15 +57,15 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
 class FloatKernel:
     """A `Kernel` that multiplies in the weight's own number format.
 
-    With AVX-512, oneDNN is at least as fast as the BLAS. Without, it wins only on few rows, where
-    the BLAS spends its time packing the weights, and its fused GELU is slow.
+    With AVX-512, oneDNN is at least as fast as the BLAS. Without AVX-512, oneDNN's fused GELU
+    is slow, and oneDNN wins only on few rows, where the BLAS spends its time packing the weights.
     """
 
     def __init__(self, weight: Tensor) -> None:
         self.weight, self.dtype = weight, weight.dtype
         self.onednn = weight.is_cpu and onednn_works(weight.dtype)
         if self.onednn and WIDE_VECTORS:
-            self.weight = self.packed  # No other form is used, so a bf16 copy can be freed.
+            self.weight = self.packed  # Only the packed form is used, so the other can be freed.
 
     @cached_property
     def packed(self) -> Tensor:

@@ -25,7 +25,7 @@ def filled_size(n_rows: int) -> int:
 def fill(x: Tensor, n_rows: int) -> Tensor:
     """`[..., rows, width]`, with its last row repeated until there are `n_rows`.
 
-    Zeros would not do: a layer norm whose epsilon is 0 turns them into NaN.
+    Rows of zeros would not do: a layer norm whose epsilon is 0 turns them into NaN.
     """
     if not (missing := n_rows - x.shape[-2]):
         return x
@@ -33,5 +33,5 @@ def fill(x: Tensor, n_rows: int) -> Tensor:
 
 
 def to_device(array: numpy.ndarray, device: torch.device) -> Tensor:
-    """Row numbers or ids as a tensor. CUDA takes them without first finishing its queue."""
+    """Copy row numbers or ids to the device, without waiting for CUDA's queued work."""
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

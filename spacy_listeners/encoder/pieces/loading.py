@@ -2,7 +2,8 @@
 
 The common tokenizer classes are built here, without `transformers`. Any other class, and any
 setting that isn't known here, goes through that package or is refused. Where a checkpoint has
-lost its settings, `AutoTokenizer` takes a class's defaults. Here the other files decide.
+lost its settings, `AutoTokenizer` takes a class's defaults. Here they are inferred
+from `tokenizer.json` or the vocabulary.
 """
 
 import re
@@ -34,7 +35,7 @@ KNOWN_KEYS = {
 }
 SENTENCEPIECE_FILES = ("sentencepiece.bpe.model", "spiece.model")
 OTHER_VOCABULARIES = ("tokenizer.model", "tiktoken.model", "tekken.json")
-"""Without a `tokenizer.json`, every class reads one of these in place of its own file."""
+"""Files that `transformers` prefers to a class's own vocabulary, if there is no tokenizer.json."""
 STRAY_SHARE = 0.01
 """An uncased vocabulary may have up to this share of pieces with capitals, or with accents."""
 
@@ -109,7 +110,7 @@ def _choose_class(
             f"{files.name!r} brings its own tokenizer code (`auto_map`), and a checkpoint's code "
             f"is never run. {AS_SAVED_ADVICE}"
         )
-    if model_type == "modernbert":  # AutoTokenizer distrusts the class that these name.
+    if model_type == "modernbert":  # For ModernBERT, AutoTokenizer ignores the stated class.
         return AS_SAVED
     kind = _class_named(files, name) if name else BY_MODEL_TYPE.get(model_type or "")
     if model_type and model_type not in BY_MODEL_TYPE:
@@ -169,7 +170,7 @@ def _build(
 
     model = spec["model"]
     guessed = "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
-    found = model.get("type") or ("BPE" if "merges" in model else guessed)  # Old files have none.
+    found = model.get("type") or ("BPE" if "merges" in model else guessed)  # Old files omit it.
     if kind.model not in ("", found):
         raise misfit(f"its vocabulary is for {found}, and the class reads {kind.model}")
     options = {key: config.stated.get(key, default) for key, default in kind.options.items()}
@@ -212,7 +213,7 @@ def _take_saved_steps(tokenizer: Tokenizer, saved: Spec) -> None:
 def _casing(
     files: CheckpointFiles, overrides: Mapping[str, Any], tokenizer: Tokenizer
 ) -> dict[str, bool]:
-    """Settings to read the tokenizer again with, if it lowercases only because none say not to."""
+    """Settings that undo a class's default lowercasing, where the files show that it is wrong."""
     stated = {**(files.read_json("tokenizer_config.json") or {}), **overrides}
     if "do_lower_case" in stated or not _lowercases(tokenizer):
         return {}
@@ -239,7 +240,7 @@ def _without_accents(piece: str) -> str:
 SAMPLE = "Bill's café opened in 2020, and 中文 is spoken there."
 """A text on which two tokenizers are compared."""
 PYTHON_ONLY = {f"{n}Tokenizer" for n in ("Phobert", "Bertweet", "BertJapanese", "Flaubert", "XLM")}
-"""Classes that are refused at once, so that nobody installs `transformers` for them in vain."""
+"""Tokenizer classes in pure Python. They are refused early, so that nobody installs an extra."""
 AS_SAVED_ADVICE = (
     "If its tokenizer.json alone is right, set "
     '`tokenizer_settings = {"tokenizer_class": "PreTrainedTokenizerFast"}`.'
@@ -273,7 +274,7 @@ def read_with_transformers(
     check_overrides(overrides, name, _options_of(type(loaded)))
     try:
         tokenizer = Tokenizer.from_str(loaded.backend_tokenizer.to_str())
-    except Exception as error:  # It has no such backend, or one with steps in Python.
+    except Exception as error:  # The class has no Rust backend, or has steps in Python.
         raise python_only(files, name) from error
     # Without files, transformers makes up a vocabulary of special pieces, and says nothing.
     if len(loaded.get_vocab().keys() - loaded.get_added_vocab().keys()) < 2:

@@ -49,8 +49,8 @@ class Splitter:
             )
         self.start_id, self.end_id = markers
         self._post_processor = tokenizer.post_processor
-        tokenizer.post_processor = None  # It would trim the spaces from the offsets.
-        tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text.
+        tokenizer.post_processor = None  # A post-processor would trim spaces from the offsets.
+        tokenizer.encode_special_tokens = True  # A typed "[SEP]" is split like any word.
         if getattr(tokenizer.model, "dropout", None):
             tokenizer.model.dropout = None
         added = tokenizer.get_added_tokens_decoder()
@@ -89,7 +89,7 @@ class Splitter:
         if not crosses.any():
             return Pieces(ids, tokens, len(token_ends))
 
-        # Pieces that share a character, as the bytes of one do, are cut anew together.
+        # Pieces that hold bytes of the same character form a group, which is split again whole.
         bounds = numpy.r_[0, (starts[1:] >= ends[:-1]).nonzero()[0] + 1, len(ids)]
         new_ids: list[int] = []
         new_tokens: list[int] = []
@@ -162,7 +162,7 @@ class Splitter:
         return [id_ for piece in pieces for id_ in self._as_text(piece.id)]
 
     def _controls_among(self, ids: list[int]) -> set[int]:
-        """A SentencePiece vocabulary holds "<s>" as an ordinary piece, so a text can give it."""
+        """The markers and the like among `ids`. With SentencePiece, a typed "<s>" gives one."""
         found = self._controls.intersection(ids)
         return found and found - {self.unknown_id}
 

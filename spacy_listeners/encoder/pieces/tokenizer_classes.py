@@ -2,7 +2,7 @@
 
 Such a class takes only the vocabulary from a checkpoint's files. Its normalizer, pre-tokenizer and
 markers come from its own code and from `tokenizer_config.json`, whatever `tokenizer.json` says.
-tests/pieces/test_tokenizers.py compares each class here with `AutoTokenizer`.
+The tests compare each class here with `AutoTokenizer`.
 """
 
 import json
@@ -25,17 +25,17 @@ Marker = tuple[str, int]
 class TokenizerClass:
     name: str
     model: str
-    """The kind of vocabulary that it reads, as `tokenizer.json` names it."""
+    """The kind of vocabulary that the class reads, as `tokenizer.json` names it."""
     options: Mapping[str, bool | None]
-    """The settings that change its pieces, with their defaults."""
+    """The settings that change the class's pieces, with their defaults."""
     roles: Mapping[str, Any]
-    """Its special pieces by default, as in `{"unk_token": "[UNK]"}`."""
+    """The class's default special pieces, as in `{"unk_token": "[UNK]"}`."""
     build: Callable[[Spec, Values], Tokenizer]
     """Makes the tokenizer, without added pieces."""
     markers: tuple[str, str] = ("cls_token", "sep_token")
     """The roles of the pieces that start and end a text."""
     post_processor: Callable[[Marker, Marker, Values], Any] | None = None
-    """Makes what adds the two markers. `None` keeps the one that `build` set."""
+    """Makes the step that adds the two markers. `None` keeps the step that `build` set."""
 
 
 def _word_piece(spec: Spec, values: Values) -> Tokenizer:
@@ -91,7 +91,7 @@ def _albert(spec: Spec, values: Values) -> Tokenizer:
     if values["do_lower_case"]:
         steps.append(normalizers.Lowercase())
     tokenizer = _unigram(spec, values, 1, tuple(steps))
-    # This class alone keeps the markers of tokenizer.json, so read just those from it.
+    # Only ALBERT's class keeps the post-processor of tokenizer.json. Load just that step.
     empty = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
     markers = json.dumps({"model": empty, "post_processor": spec.get("post_processor")})
     tokenizer.post_processor = Tokenizer.from_str(markers).post_processor
@@ -103,7 +103,7 @@ def _bert_markers(start: Marker, end: Marker, values: Values) -> Any:
 
 
 def _roberta_markers(start: Marker, end: Marker, values: Values) -> Any:
-    """The two flags change only the offsets of pieces."""
+    """RoBERTa's post-processor. Its two flags change only the offsets of pieces."""
     flags = values.get("trim_offsets", True), values.get("add_prefix_space", False)
     return processors.RobertaProcessing(end, start, *flags)
 
@@ -178,7 +178,7 @@ BY_NAME = {
     **dict.fromkeys(["DistilBertTokenizer", "ElectraTokenizer"], BERT),
     **dict.fromkeys(["PreTrainedTokenizer", "TokenizersBackend"], AS_SAVED),
 }
-"""By `tokenizer_class`, without its suffix "Fast"."""
+"""The class for each value of `tokenizer_class`, without its suffix "Fast"."""
 BY_MODEL_TYPE = {
     **dict.fromkeys(["bert", "distilbert", "electra"], BERT),
     "mpnet": MPNET,
@@ -188,4 +188,4 @@ BY_MODEL_TYPE = {
     "albert": ALBERT,
     "modernbert": AS_SAVED,
 }
-"""The class for a checkpoint that names none."""
+"""The class for each `model_type`, where a checkpoint names no `tokenizer_class`."""

@@ -109,7 +109,7 @@ def keep_own_pieces_whole(tokenizer: Tokenizer, roles: Mapping[str, str]) -> Tok
 
 
 def _is_marker(piece: str, markers: set[str]) -> bool:
-    """A tokenizer that is taken as it is saved may name no roles, so the usual spellings count."""
+    """Whether a piece is in `markers`, or spelled as markers, padding and masks usually are."""
     return piece in markers or bool(
         re.fullmatch(r"(?i)[<\[](/?s|cls|sep|pad|unk|mask)[>\]]", piece)
     )
@@ -120,7 +120,7 @@ def is_role(key: str, value: Any) -> bool:
 
 
 def spelling(piece: str | Mapping[str, Any]) -> str:
-    """The files write a special piece as a string, or as an object with flags."""
+    """A special piece's text. The files hold either that string, or an object with flags."""
     return piece if isinstance(piece, str) else piece["content"]
 
 

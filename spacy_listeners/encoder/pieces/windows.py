@@ -18,7 +18,7 @@ from .splitter import Ints, Splitter
 
 @dataclass(frozen=True)
 class Window:
-    """Piece ids that attend to each other. The output at `positions` fills `rows`."""
+    """Piece ids that are encoded together. Their vectors at `positions` go to the output `rows`."""
 
     ids: Ints
     positions: Ints
@@ -27,11 +27,11 @@ class Window:
 
 @dataclass(frozen=True)
 class Pack(Window):
-    """Windows end to end."""
+    """Several windows laid end to end, for one pass through the encoder."""
 
     lengths: list[int]
     members: list[int]
-    """Each window's place among those that were packed."""
+    """Each window's index in the list that was given to `pack`."""
 
 
 def pack(windows: Sequence[Window], budget: int) -> Iterator[Pack]:
@@ -125,7 +125,7 @@ class Windower:
     def cut(
         self, ids: Ints, pieces: Ints, owners: Ints, n_tokens: int
     ) -> tuple[list[Window], Ints]:
-        """The result of `__call__`, from that of `align`."""
+        """Cut the pieces that `align` gave into windows. Returns the same as `__call__`."""
         counts = numpy.bincount(owners, minlength=n_tokens)[:n_tokens]
         dropped = counts == 0
         owners = owners[: counts.sum()]  # A space after the last token belongs to no token.
@@ -159,7 +159,7 @@ class RawTextWindower(Windower):
 
     def align(self, tokens: Tokens) -> tuple[Ints, Ints, Ints]:
         ids, first, last = self.splitter.split_raw(tokens.text, tokens.ends)
-        first[1:] = numpy.maximum(first[1:], last[:-1])  # Pieces may share characters.
+        first[1:] = numpy.maximum(first[1:], last[:-1])  # Byte pieces may share a character.
         return ids, *expand_ranges(first, last + 1 - first)
 
 

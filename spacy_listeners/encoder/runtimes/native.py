@@ -32,22 +32,22 @@ from .runtime import FROM_IDS, Ints, Runtime, States
 CHUNK_ROWS = 144
 """A chunk of this size reuses each weight often, and its activations stay in a core's cache."""
 MIN_CHUNK_ROWS = 36
-"""A smaller chunk waits for the weights to arrive from memory."""
+"""With fewer rows in a chunk, the time goes into fetching the weights from memory."""
 MIN_STEP_SIZE = 100_000
-"""The multiplications in a layer's smallest step that are worth another thread."""
+"""One more thread is started for each this many multiplications in a layer's smallest matrix."""
 
 
 class NativeRuntime(Runtime):
-    """Runs on the CPU. Each layer is prepared when it is first used.
+    """Checks a batch, cuts it into chunks and has the C run them. Layers are prepared when used.
 
-    weights: fp32, or for int8 also their stored form. Both give the same output.
+    weights: In fp32. For int8 they may also be in their stored int8 form, with the same output.
     precision: "int8" or "fp32".
     kernel: One of `KERNELS`, by default the best.
     """
 
     @staticmethod
     def knows(config: EncoderConfig) -> bool:
-        """Whether the C has all that this encoder computes."""
+        """Whether the C implements this encoder's family, activation and sizes."""
         rotates_pairs = config.family != "modernbert" or config.width // config.n_heads % 2 == 0
         return config.backend == "packed" and config.activation in ACTIVATIONS and rotates_pairs
 
@@ -61,7 +61,7 @@ class NativeRuntime(Runtime):
         name = kernel or kernel_name()
         if name is None or not self.knows(config):
             raise ListenersError(f"The native runtime can't run this {config.family} encoder here.")
-        check_form(weights, shapes(config, lora.rank_of(weights)))  # The C trusts every size.
+        check_form(weights, shapes(config, lora.rank_of(weights)))  # The C checks no size.
         self.config = config
         self.precision = precision
         self.kernel = KERNELS[name]
@@ -70,7 +70,7 @@ class NativeRuntime(Runtime):
         self._layers: dict[int, Layer] = {}
 
     def __reduce__(self) -> tuple:
-        """A copy prepares itself again, because the structs hold addresses."""
+        """A copy builds its own structs, because structs hold addresses of this object's arrays."""
         return type(self), (self.config, self._builder.weights, self.precision)
 
     def run(
@@ -169,7 +169,7 @@ class NativeRuntime(Runtime):
 
 
 def cut_chunks(windows: list[int], longest: int, n_threads: int) -> list[int]:
-    """Each chunk's first window, and then the number of windows.
+    """Divide windows into chunks. Returns each chunk's first window, then the number of windows.
 
     windows: Each window's first piece, and then the number of pieces.
 
@@ -265,7 +265,7 @@ class Builder:
         return Norm() if gain is None else Norm(gain=gain, bias=self._bias(name))
 
     def _linear(self, name: str, outputs: tuple[int, int] | None = None, **settings: int) -> Linear:
-        """outputs: The first and the end of the matrix's rows to use, if not all."""
+        """The struct for a linear layer. `outputs` is the range of its rows to use, if not all."""
         weight = self.weights[f"{name}.weight"]
         first, end = outputs or (0, weight.shape[0])
         rows = slice(first, end)
@@ -291,14 +291,14 @@ class Builder:
         return numpy.zeros(self.weights[f"{name}.weight"].shape[0], "f") if bias is None else bias
 
     def _array(self, name: str) -> Any:
-        """`None` if the encoder has no such weight."""
+        """A weight's values, contiguous and aligned, or `None` if there is no such weight."""
         weight = self.weights.get(name)
         return weight and numpy.require(weight.array, requirements=["C", "A"])
 
 
 @lru_cache(4)
 def _rotation(base: float, head_width: int, max_window: int) -> numpy.ndarray:
-    """`Layer.rotation`. The angles are rounded to fp32 where `transformers` rounds them."""
+    """Rotary cosines and sines, `[max_window, head_width]`, rounded as in `transformers`."""
     exponents = numpy.arange(0, head_width, 2, dtype="f") / numpy.float32(head_width)
     speeds = 1 / (base ** exponents.astype(float)).astype("f")
     angles = numpy.arange(max_window, dtype="f")[:, None] * speeds

@@ -44,7 +44,7 @@ class Network(nn.Module):
 class SkipInit(TorchFunctionMode):
     """A context in which new modules draw no initial values.
 
-    Drawing them, even on the meta device, makes torch import its compiler, which is slow.
+    Drawing values, even on the meta device, makes torch import its compiler, which is slow.
     """
 
     def __torch_function__(self, func, types, args=(), kwargs=None):  # type: ignore[no-untyped-def]
@@ -70,7 +70,7 @@ def in_training(module: nn.Module) -> Iterator[None]:
 
 
 class PackedNetwork(Network):
-    """The embeddings and layers of one of the package's own families.
+    """The embeddings and layers of a built-in family.
 
     checkpointing: Keep only each layer's input in training, and compute the rest again.
     """
@@ -115,7 +115,7 @@ def _train(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
 
 
 SHORTEST_SHARE = {"padded": 0.75, "unpadded": 1.0}
-"""By backend: how short a window in a batch may be, beside the longest."""
+"""For each backend, the shortest window in a batch as a share of the longest."""
 
 
 def import_transformers(family: object) -> Any:
@@ -143,7 +143,7 @@ class _FloatProjection(Projection):
     """
 
     autocast: torch.dtype | None = None
-    """The format that training multiplies in, unless it is fp32."""
+    """The 16-bit format that training multiplies in, or `None` for fp32."""
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, self.autocast, self.training and bool(self.autocast)):
@@ -158,8 +158,8 @@ class PaddedNetwork(Network):
         if dropout is not None:
             hf |= {key: dropout for key in hf if "dropout" in key and type(hf[key]) is float}
         hf_config = transformers.CONFIG_MAPPING[config.family].from_dict(hf)
-        # Not on the meta device, which would lose its buffers. Untouched memory costs nothing.
-        # Some models draw numbers anyway, which must not move the user's random sequence.
+        # The meta device would lose the model's buffers, and unwritten weights take no memory.
+        # Some models draw random numbers despite `SkipInit`, so the generator's state is restored.
         with SkipInit(), torch.random.fork_rng(devices=[]):
             self.model = transformers.AutoModel.from_config(hf_config, trust_remote_code=False)
         with torch.device("meta"), SkipInit():

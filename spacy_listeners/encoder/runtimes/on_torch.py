@@ -23,7 +23,7 @@ from .runtime import Ints, Runtime, States, Totals
 from .shared_cores import WATCH
 
 LARGEST_VALUES = (2.0**4, 2.0**-1, 2.0**-6)
-"""The sizes to which the largest incoming gradient is scaled, in the order of trying."""
+"""In fp16, the largest incoming gradient is scaled to the first of these that doesn't overflow."""
 
 if hasattr(os, "register_at_fork"):
     # OpenMP's threads don't survive a fork, and a child that waits for them hangs.
@@ -36,7 +36,7 @@ class TorchRuntime(Runtime):
 
     learning: The names of the weights that get a gradient.
 
-    It leaves a caller's `torch.inference_mode()`, whose tensors could never take part in training.
+    The methods switch off `torch.inference_mode()`, whose tensors could not be used in training.
     """
 
     @torch.inference_mode(False)
@@ -121,7 +121,7 @@ class TorchRuntime(Runtime):
         self, outputs: Sequence[tuple[Totals, Tensor]], gradients: dict[str, Tensor]
     ) -> None:
         """Add to the weights' `gradients`, given totals from training and the gradient of each."""
-        # Given explicit gradients, torch imports sympy, and Ctrl-C then leaves it broken.
+        # Use a scalar loss: `backward(gradient)` imports sympy, which a Ctrl-C can leave broken.
         loss = torch.stack([(totals * d).sum() for totals, d in outputs]).sum()
         if self._format == torch.float16:
             learning = {n: each for n, each in self._parameters.items() if each.requires_grad}
@@ -132,7 +132,7 @@ class TorchRuntime(Runtime):
                     gradients[name] = new + gradients[name] if name in gradients else new
             return
         for name in gradients.keys() & self._parameters.keys():
-            self._parameters[name].grad = gradients.pop(name)  # torch then adds to it in place.
+            self._parameters[name].grad = gradients.pop(name)  # torch adds to this in place.
         try:
             loss.backward()
         finally:
@@ -147,11 +147,11 @@ class TorchRuntime(Runtime):
 def scaled_gradients(
     loss: Tensor, largest: float, parameters: Sequence[Tensor]
 ) -> list[Tensor | None]:
-    """The gradient of `loss` for each parameter. `largest` is the largest for the encoder's output.
+    """Each parameter's gradient in fp16. `largest` is the largest gradient of the output.
 
     The pass is scaled so that small values don't round to zero, and repeated on a smaller scale
     if large ones overflow. So no batch is lost, and there is no scale to carry between steps.
-    What overflows even then is left for the engine, which reports and skips it.
+    If the smallest scale overflows too, the engine warns and skips the step.
     """
     for wanted in LARGEST_VALUES:
         scale = wanted / (largest or 1.0)

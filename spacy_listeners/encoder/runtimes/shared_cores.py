@@ -3,7 +3,7 @@
 Between two operations, torch's threads spin so that they can start the next one at once. That
 nearly doubles a lone process's speed on single sentences. But on shared cores, a thread spins
 while the one that it waits for has no core, and all processes crawl. So threads spin only while
-this process gets its cores without waiting. Their number stays the same, and so do all results.
+this process gets its cores without waiting. The number of threads and all results stay the same.
 """
 
 import os
@@ -15,13 +15,13 @@ import torch
 from ...compat import openmp
 
 INTERVAL = 0.2
-"""Seconds from one look at the kernel's counts to the next."""
+"""Seconds between two readings of Linux's counts of each thread's running and waiting time."""
 CROWDED = 0.25
-"""The cores are shared if threads wait for one longer than this share of the time that they run."""
+"""The cores count as shared if threads wait for a core longer than this share of their run time."""
 STILL_CROWDED = 0.75
-"""The same for threads that sleep. It is higher because the kernel counts waking up as waiting."""
+"""`CROWDED` for the time when idle threads sleep. Linux counts waking up as waiting."""
 SHORTEST_HOLD, LONGEST_HOLD = 4.0, 60.0
-"""Seconds for which threads sleep after a crowded look. Then they try spinning again."""
+"""The range of seconds for which idle threads sleep, once the cores were found to be shared."""
 
 
 class CoreWatch:
@@ -49,7 +49,7 @@ class CoreWatch:
             if user_chose or torch.get_num_threads() == 1 or not openmp.is_supported():
                 return
             if self._waiting_share() > (STILL_CROWDED if self._hold_until > previous else CROWDED):
-                # The hold should last until the next look, which in training is a whole step away.
+                # Threads should sleep until the next reading, which in training is a step away.
                 hold = min(max(SHORTEST_HOLD, 2 * (now - previous)), LONGEST_HOLD)
                 self._hold_until = now + hold
             if now < self._hold_until and not (self._holder and self._holder.is_alive()):
@@ -71,5 +71,5 @@ class CoreWatch:
             time.sleep(0.1)
 
 
-# This is process-wide because OpenMP's spinning is.
+# There is one watch for the process, because OpenMP's spinning is set for the process.
 WATCH = CoreWatch()

@@ -45,7 +45,7 @@ def adam_step(
         if not gradient.is_sparse:
             dense.append((table, gradient, first, second))
             continue
-        # Whole, the embeddings' gradient would be a table of zeros as large as they are.
+        # Make the embeddings' gradient dense a block at a time, since it is as large as they are.
         for start in range(0, len(table), BLOCK):
             rows = slice(start, start + BLOCK)
             block = gradient.narrow_copy(0, start, len(table[rows])).to_dense()

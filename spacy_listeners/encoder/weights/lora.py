@@ -1,4 +1,4 @@
-"""Low-rank adapters. A linear layer with one computes with `weight + lora_up @ lora_down`."""
+"""Low-rank adapters. A linear layer with an adapter uses `weight + lora_up @ lora_down`."""
 
 from collections.abc import Iterable, Mapping
 
@@ -34,7 +34,7 @@ def with_adapters(
 
 
 def is_idle(up: Weight) -> bool:
-    """Whether the adapter with this `lora_up` adds nothing, as until its first step."""
+    """Whether an adapter's `lora_up` is all zero, as it is before the adapter's first step."""
     return up.prepared("is zero", lambda: not up.array.any())
 
 

@@ -13,9 +13,9 @@ from ...errors import ListenersError
 from .weight import Weight
 
 SMALL_TABLES = ("type_embeddings", "attention_bias")
-"""These stay fp32: they take little room, and their errors would reach every piece."""
+"""Tables that stay fp32: they take little room, and their errors would reach every piece."""
 BLOCK_SIZE = 1 << 16
-"""Values that are converted at a time, so that the temporary arrays stay in the cache."""
+"""The number of values converted at a time, so that the temporary arrays stay in the cache."""
 
 
 def is_quantized(weights: Mapping[str, Weight]) -> bool:
@@ -56,7 +56,7 @@ def _is_within_bound(weight: Weight) -> bool:
     def check() -> bool:
         paired = weight.array[:, : weight.shape[1] // 2 * 2]
         for rows in numpy.array_split(paired, 1 + weight.nbytes // (2 * BLOCK_SIZE)):
-            pairs = numpy.ascontiguousarray(rows).view(numpy.int16)  # Strides are much slower.
+            pairs = numpy.ascontiguousarray(rows).view(numpy.int16)  # Faster than slicing columns.
             if abs((pairs >> 8) + (pairs << 8 >> 8)).max(initial=0) > 128:
                 return False
         return True
@@ -100,5 +100,5 @@ def quantize_rows(matrix: numpy.ndarray) -> tuple[numpy.ndarray, numpy.ndarray]:
             finite = numpy.isfinite(largest)
             scales[block] = numpy.where(finite, largest / numpy.float32(127), numpy.nan)
             values[block] = numpy.rint(rows / scales[block, None])
-            values[block][~finite] = 0  # What NaN is cast to differs between CPUs.
+            values[block][~finite] = 0  # CPUs cast NaN to different integers.
     return values, scales

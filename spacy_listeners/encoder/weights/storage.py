@@ -2,7 +2,7 @@
 
 The chunks are the header and then each tensor's own memory, so writing copies nothing. Written
 one after another they make a file. Inside a head's `Model.to_bytes`, each is a msgpack value.
-The `safetensors` package can open the file, but it can neither write nor read in this way.
+The `safetensors` package can open the file, but cannot write or read it in chunks.
 """
 
 import hashlib
@@ -53,7 +53,7 @@ def to_chunks(metadata: Mapping[str, str], weights: Mapping[str, Weight]) -> lis
 
 
 def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
-    """The weights may use the chunks' own memory."""
+    """Parse what `to_chunks` gave. The weights may share the chunks' memory."""
     chunks = list(chunks)
     remaining: Iterator[Chunk] = iter(chunks)
 
@@ -70,7 +70,7 @@ def from_chunks(chunks: Iterable[Chunk], what: str) -> Stored:
 
 
 def read_file(path: Path, kind: str = "The encoder's file") -> Stored:
-    """The tensors are read, never mapped, so that no later change to the file reaches them."""
+    """Read a stored encoder into memory. Mapped weights would change if the file did."""
     if not path.is_file():
         raise ListenersError(f"{kind} {path} is missing. Restore it from a good copy.")
     with path.open("rb") as file:

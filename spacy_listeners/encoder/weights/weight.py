@@ -61,7 +61,7 @@ class Weight:
 
     @cached_property
     def key(self) -> str:
-        """What other files call this tensor: its digest and its shape."""
+        """The name by which saved files refer to this tensor: its digest and its shape."""
         return f"{self.digest}-{'x'.join(map(str, self.shape))}"
 
     def deduplicated(self) -> "Weight":
@@ -73,9 +73,9 @@ class Weight:
             return self
         import torch
 
-        with torch.inference_mode(False):  # A tensor from that mode could never be trained on.
+        with torch.inference_mode(False):  # A tensor made in inference mode cannot be trained.
             moved = Weight(self.tensor.to(device))
-        moved.digest = self.digest  # Hashing it again would fetch it back from the device.
+        moved.digest = self.digest  # Hashing the copy would fetch it back from the device.
         return moved.deduplicated()
 
     def prepared(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -85,5 +85,5 @@ class Weight:
         return self._prepared[key]
 
 
-# This is process-wide because Thinc loads each head's bytes alone: nothing else sees them all.
+# Thinc loads each head alone, so only a table for the whole process can find equal weights.
 _IN_MEMORY: WeakValueDictionary[tuple, Weight] = WeakValueDictionary()
