@@ -46,6 +46,7 @@ def test_a_pipeline_that_trained_on_it_gives_the_same_on_the_cpu(gpu, bert, tmp_
     assert annotations(loaded) == expected[0] and close(tensor_of(loaded), expected[1], 1e-4)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("stored", [True, False])
 def test_int8_runs_on_the_cpu_after_prefer_gpu(bert, stored, request, tmp_path):
     folder = FIXTURES / "format-2/int8/pipeline" if stored else tmp_path
@@ -55,6 +56,7 @@ def test_int8_runs_on_the_cpu_after_prefer_gpu(bert, stored, request, tmp_path):
     assert same(tensor_of(spacy.load(folder)), expected)
 
 
+@pytest.mark.cpu
 def test_int8_trains_on_the_gpu_above_a_trunk_on_the_cpu(gpu, bert):
     losses = train(build(bert, precision="int8", frozen_layers=1, frozen_dropout=False), 5)
     assert losses[-1]["tagger"] < losses[0]["tagger"]

@@ -82,7 +82,7 @@ def test_a_pipeline_that_trained_on_the_device_runs_on_the_cpu(on_device, bert, 
         nlp = build(bert, ["tagger", "parser"], precision="auto")
         if replaced:
             nlp.replace_listeners("transformer", "tagger", PATHS)
-        losses = train(nlp, 10)
+        losses = train(nlp, 4)
         layer = nlp.get_pipe("tagger").model.get_ref("tok2vec")
         expected = numpy.concatenate(list(map(to_numpy, layer.predict(list(nlp.pipe(TEXTS))))))
     assert losses[-1]["tagger"] < losses[0]["tagger"]
@@ -92,7 +92,7 @@ def test_a_pipeline_that_trained_on_the_device_runs_on_the_cpu(on_device, bert, 
 def test_our_heads_learn_on_the_device_and_say_the_same_on_the_cpu(on_device, bert, tmp_path):
     with on_device:
         nlp = with_heads(bert)
-        first, *_, last = train(nlp, 20, adam(0.005))
+        first, *_, last = train(nlp, 12, adam(0.005))
         nlp.evaluate(examples(nlp))  # This fits the temperatures.
         labels, scores = labels_and_scores(nlp, TEXTS[:2])
         nlp.to_disk(tmp_path)

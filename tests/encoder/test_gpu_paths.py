@@ -214,6 +214,7 @@ def test_auto_is_half_precision_on_any_cuda_card(has_bf16, expected, monkeypatch
     assert devices.resolve_precision("auto", "mps:0", train=True) == "fp32"
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("grad_factor", [1e-7, 1.0, 1e6])
 def test_fp16_keeps_gradients_that_are_out_of_its_range(bert, grad_factor):
     tok2vec = {"@architectures": "spacy-listeners.LastLayerListener.v1", "grad_factor": grad_factor}
@@ -222,6 +223,7 @@ def test_fp16_keeps_gradients_that_are_out_of_its_range(bert, grad_factor):
     assert (found - expected).norm() < 0.01 * expected.norm()
 
 
+@pytest.mark.cpu
 def test_fp16_repeats_a_backward_pass_that_overflowed(bert, monkeypatch):
     _, expected = features_and_gradients(bert, precision="fp16")
     monkeypatch.setattr(runtime, "LARGEST_VALUES", (2.0**20, *runtime.LARGEST_VALUES))

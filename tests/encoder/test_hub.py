@@ -88,17 +88,17 @@ def test_only_not_found_means_absent(hub, filename, status):
 
 
 @pytest.mark.parametrize("is_mirror", [False, True])
-@pytest.mark.parametrize("status", [503, 403, "unreachable", "switched off"])
-def test_a_cached_model_loads_without_retries(hub, monkeypatch, is_mirror, status):
+def test_a_cached_model_loads_without_retries(hub, monkeypatch, is_mirror):
     hub.is_mirror = is_mirror
     online = vectors(build(NAME))
-    hub.requests.clear()
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", status == "switched off")
-    if status == "unreachable":
-        monkeypatch.setattr(Handler, "do_HEAD", lambda self: hub.requests.append(self.path))
-    hub.status = status
-    assert same(vectors(build(NAME)), online)
-    assert len(hub.requests) <= 1
+    for status in (503, 403, "unreachable", "switched off"):
+        hub.requests.clear()
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", status == "switched off")
+        if status == "unreachable":
+            monkeypatch.setattr(Handler, "do_HEAD", lambda self: hub.requests.append(self.path))
+        hub.status = status
+        assert same(vectors(build(NAME)), online), status
+        assert len(hub.requests) <= 1, status
 
 
 def test_offline_with_a_cache_that_lacks_files(hub, tmp_path, monkeypatch):

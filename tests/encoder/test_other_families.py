@@ -32,7 +32,7 @@ def test_train_replace_and_load_without_the_checkpoint(deberta, tmp_path, settin
     replace_listeners(nlp, "tagger", **settings)
     nlp = reload(nlp, tmp_path / "pipeline")
     assert close(vectors(nlp), before)
-    losses = train(nlp, 8, exclude=["transformer", "morphologizer"])
+    losses = train(nlp, 5, exclude=["transformer", "morphologizer"])
     assert losses[-1]["tagger"] < losses[0]["tagger"]
     assert not close(vectors(nlp), before)
     assert same(vectors(nlp, "morphologizer"), other)

@@ -24,6 +24,7 @@ def test_real_checkpoints(name):
     assert close(vectors(build(name), texts=TEXTS), expected[-1], 1e-4)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("family", TOKENIZERS | OTHER_TOKENIZERS)
 @pytest.mark.parametrize("kernel", ["", "none"], ids=["native", "torch"])
 def test_every_layer_of_every_family(checkpoint, family, kernel, monkeypatch):
@@ -62,9 +63,12 @@ def test_scalar_weighting_starts_as_the_mean(bert):
 def test_explicit_sizes(checkpoint, family):
     folder = checkpoint(family)
     assert same(vectors(explicit(family, folder, weights=folder)), vectors(build(folder)))
-    nlp = explicit(family, folder, width=24)
+    assert vectors(explicit(family, folder, width=24)).shape[1] == 24
+
+
+def test_random_weights_of_explicit_sizes_survive_replacement_and_saving(bert):
+    nlp = explicit("bert", bert, width=24)
     before = vectors(nlp)
-    assert before.shape[1] == 24
     nlp.replace_listeners("transformer", "tagger", ["model.tok2vec"])
     assert same(
         vectors(spacy.util.load_model_from_config(nlp.config).from_bytes(nlp.to_bytes())), before

@@ -87,8 +87,8 @@ def test_prepared_weights_follow_training_and_are_never_saved(bert, name, replac
     owner = "tagger" if replaced else "transformer"
     before = vectors(nlp)
     assert same(weights(reload(nlp, tmp_path), owner), weights(build(bert)))
-    for _ in range(2):
-        train(nlp, 2)
+    for n_steps in (2, 1):  # The tagger starts at zero, so the first step leaves the encoder.
+        train(nlp, n_steps)
         assert not close(vectors(nlp), before, 0.1)
         before = vectors(nlp)
         assert same(vectors(reload(nlp, tmp_path)), before)

@@ -10,8 +10,8 @@ import transformers
 
 from spacy_listeners.interop.from_hub import import_model
 
-from ..support.checkpoints import WORDS, make_model, make_tokenizer
-from ..support.fine_tuned import CATS, TAGS, edit, write_classifier
+from ..support.checkpoints import WORDS, make_model, make_tokenizer, write_tokenizer
+from ..support.fine_tuned import CATS, TAGS, edit
 
 NAMES = ["Maria", "Maria Lopez", "Berlin", "New York", "Apple Inc.", "O'Brien", "São Paulo", "中文"]
 FORMS = [
@@ -36,7 +36,7 @@ def generate(n_texts, words=WORDS):
 
 def write_model(folder, kind, family, labels):
     """A classifier with added pieces. If it tags, it gives most pieces `O`, as real ones do."""
-    write_classifier(folder, kind, family)
+    write_tokenizer(folder, family)
     tokenizer = make_tokenizer(family)
     tokenizer.add_special_tokens(["[E1]", "[/E1]"])
     tokenizer.add_tokens(["zika"])

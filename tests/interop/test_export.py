@@ -9,7 +9,7 @@ from ..support.commands import run
 from ..support.observing import close, vectors
 from ..support.parity import TEXTS, our_ids, reference, their_ids
 from ..support.pipelines import build
-from ..support.steps import train, trained
+from ..support.steps import train
 
 
 def exported_vectors(folder):
@@ -23,7 +23,8 @@ def exported_vectors(folder):
 
 @pytest.mark.parametrize("family", TOKENIZERS | OTHER_TOKENIZERS)
 def test_transformers_loads_it_with_equal_output(checkpoint, family, tmp_path):
-    nlp = trained(checkpoint(family))
+    nlp = build(checkpoint(family))
+    train(nlp, 2)
     nlp.to_disk(tmp_path / "pipeline")
     run("export", tmp_path / "pipeline", tmp_path / "hf")
     expected = vectors(nlp, texts=TEXTS)

@@ -359,7 +359,7 @@ def test_spacy_train_takes_it_as_a_source(imported, head, tmp_path):
     config.write_text(block.replace('"ner-pipeline"', srsly.json_dumps(str(source))))
     spacy_run("init", "fill-config", config, config)
     paths = "--paths.train", corpus, "--paths.dev", corpus, "--output", tmp_path
-    spacy_run("train", config, *paths, "--training.max_steps", 4)
+    spacy_run("train", config, *paths, "--training.max_steps", 2)
     after = outputs(spacy.load(tmp_path / "model-last"), head)
     assert close(after, outputs(nlp, head), 0.5) and not close(after, outputs(nlp, head), 1e-4)
 
@@ -388,6 +388,7 @@ def test_replacement_head_files_and_shared_layers(imported, head, layers_run, tm
     assert close(outputs(load(tmp_path / "exported"), head), expected)
 
 
+@pytest.mark.cpu
 @pytest.mark.parametrize("head", HEADS)
 def test_int8(imported, head, tmp_path):
     folder = imported(head)

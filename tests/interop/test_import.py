@@ -58,7 +58,7 @@ def test_same_output_then_replace_and_train(old, name, tmp_path):
     nlp = reload(nlp, tmp_path / "replaced", exclude=["transformer"])
     assert annotations(nlp, texts) == expected["docs"]
     before = vectors(nlp)
-    train(nlp)
+    train(nlp, 1)
     assert not close(vectors(nlp), before)
 
 

@@ -110,6 +110,10 @@ def make_model(family, seed=0, auto=transformers.AutoModel, **overrides):
 
 def write_checkpoint(folder, family, seed=0, **overrides):
     make_model(family, seed, **overrides).save_pretrained(folder)
+    return write_tokenizer(folder, family)
+
+
+def write_tokenizer(folder, family):
     make_tokenizer(family).save(str(folder / "tokenizer.json"))
     if family not in ("bert", "distilbert", "electra", "roberta"):
         # The family's own tokenizer class would want other special pieces, or another vocabulary.

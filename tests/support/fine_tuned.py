@@ -9,7 +9,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
-from .checkpoints import WIDTH, make_model, write_checkpoint
+from .checkpoints import WIDTH, make_model, write_checkpoint, write_tokenizer
 
 TAGS = ["B-GPE", "O", "I-PER", "I-GPE", "B-PER"]
 CATS = ["PLACE", "OTHER", "ANIMAL"]
@@ -17,10 +17,10 @@ CATS = ["PLACE", "OTHER", "ANIMAL"]
 
 def write_classifier(folder, kind, family="bert", labels=None, **overrides):
     """`kind` is "Token" or "Sequence"."""
-    write_checkpoint(folder, family)
     labels = dict(enumerate(labels or (TAGS if kind == "Token" else CATS)))
     auto = getattr(transformers, f"AutoModelFor{kind}Classification")
     make_model(family, auto=auto, id2label=labels, **overrides).save_pretrained(folder)
+    write_tokenizer(folder, family)
     return folder
 
 

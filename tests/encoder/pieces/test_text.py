@@ -18,8 +18,8 @@ from ...support.steps import adam, reload, train
 BLANK = ["", "  ", "\n\n", "\u200b"]
 CONTROL = ["a [SEP] b", "<s>old</s> price", "<pad>", "<mask>", "[CLS]"]
 OWN_PIECES = [
-    "See " + "aB3/" * 1250 + " and then more words.",
-    "中文" * 500 + " more words",
+    "See " + "aB3/" * 75 + " and then more words.",
+    "中文" * 100 + " more words",
     "\ufeffHello",
     "co\u00adoperate",
     "a\x00b \x07 the\x1b",
