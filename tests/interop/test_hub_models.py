@@ -165,6 +165,16 @@ def test_label_schemes(labels, tags, scheme, tmp_path):
     assert (tagger.cfg["scheme"], list(tagger.tags)) == (scheme, tags.split())
 
 
+def test_b_o_is_outside(tmp_path):
+    nlp = load(write_classifier(tmp_path, "Token", labels=["O", "B-O", "I-O", "B-A", "I-A"]))
+    tagger = nlp.get_pipe("entity_tagger")
+    doc = nlp.make_doc("the cats eat fish")
+    rows = [[0, 1, 0, 0, 0], [0, 0, 1, 0, 0], [0, 0, 0, 1, 0], [0.3, 0.3, 0, 0.4, 0]]
+    tagger.set_annotations([doc], [numpy.array(rows, "float32")])
+    assert [(entity.text, entity.label_) for entity in doc.ents] == [("eat", "A")]
+    assert tagger.labels == ("A",)
+
+
 def test_a_roberta_class_on_xlm_roberta(tmp_path):
     write_classifier(tmp_path, "Sequence", "xlm-roberta")
     edit(tmp_path / "config.json", architectures=["RobertaForSequenceClassification"])
@@ -568,6 +578,8 @@ def test_real_classifiers(name):
             assert [entity.text for entity in nlp(text).ents] == expected
     else:
         assert nlp(REAL_TEXTS[1]).cats["NEGATIVE"] > 0.99
+        unsure = "I can't say that I enjoyed a minute of it."
+        assert import_model(name, "en", "auto")[0](unsure).cats == nlp(unsure).cats
 
 
 @pytest.mark.hub
