@@ -14,7 +14,7 @@ MPNET_BUCKETS = 32
 
 @lru_cache(16)
 def shapes(config: EncoderConfig, lora_rank: int | None = None) -> Shapes:
-    """The name and shape of each weight, in the order of the torch network's parameters."""
+    """The name and shape of each weight, which are those of the torch network's parameters."""
     found: dict[str, tuple[int, ...]] = {}
     width, narrow, inner = config.width, config.embedding_width, config.intermediate_width
     is_modern = config.family == "modernbert"

@@ -11,10 +11,10 @@ from huggingface_hub import constants
 from safetensors.torch import load_file, save_file
 
 from spacy_listeners import ListenersError
-from spacy_listeners.encoder.modules.dropout import Dropout
+from spacy_listeners.encoder.modules import blocks
 
 from ..support.checkpoints import make_model, make_tokenizer
-from ..support.observing import close, same, vectors
+from ..support.observing import close, same, snapshot_of, vectors
 from ..support.parity import TEXTS, tiny_reference
 from ..support.pipelines import build
 from ..support.steps import train
@@ -206,9 +206,13 @@ def test_modernbert_drops_where_transformers_does(checkpoint, monkeypatch, key, 
     plain = first_losses(checkpoint("modernbert"))
     assert first_losses(folder, dropout=0.0) == plain != first_losses(folder)
     if key != "attention_dropout":  # That one is drawn within the attention kernel.
-        for module in (torch.nn.Dropout, Dropout):
-            monkeypatch.setattr(module, "forward", lambda self, x: x * (1 - self.p))
-        assert close(vectors(build(folder), texts=TEXTS), tiny_reference(folder)[-1], 1e-4)
+        nlp = build(folder)
+        for module in snapshot_of(nlp).encoder.torch_runtime.network.modules():
+            if isinstance(module, (blocks.Embeddings, blocks.PackedLayer)):
+                module.training = True
+        monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, x: x * (1 - self.p))
+        monkeypatch.setattr(blocks, "dropout", lambda x, rate, n_pieces: x * (1 - rate))
+        assert close(vectors(nlp, texts=TEXTS), tiny_reference(folder)[-1], 1e-4)
 
 
 class Payload:

@@ -10,7 +10,7 @@ from spacy_listeners import ListenersError
 from spacy_listeners.compat import extras, torch_private
 from spacy_listeners.encoder import devices
 from spacy_listeners.encoder.modules import dense, dropout, kernels
-from spacy_listeners.encoder.modules.blocks import ACTIVATIONS, PackedLayer
+from spacy_listeners.encoder.modules.blocks import ACTIVATIONS
 from spacy_listeners.native import extension
 
 from ..support.marks import x86
@@ -177,7 +177,7 @@ def test_the_adapted_linear_equals_autograd(way, learning, onednn_calls):
 
 def test_dropout_keeps_the_mean_and_masks_the_gradient():
     x = torch.ones(1001, 99, requires_grad=True)
-    y = dropout.Dropout(0.25)(x)
+    y = dropout.dropout(x, 0.25, len(x))
     y.sum().backward()
     assert (y == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
     assert y.mean().item() == pytest.approx(1, abs=0.01)
@@ -211,14 +211,3 @@ def test_a_batch_size_of_one_never_reads_ahead(bert):
     texts = iter(TEXTS)
     next(build(bert).pipe(texts, batch_size=1))
     assert list(texts) == TEXTS[1:]
-
-
-@pytest.mark.parametrize("family", ["albert", "mpnet", "modernbert"])
-@pytest.mark.parametrize("name", ["fp32", "bf16"])
-def test_the_short_way_through_a_layer_equals_the_long_one(
-    checkpoint, family, name, monkeypatch, on_torch
-):
-    nlp = build(checkpoint(family), precision=name)
-    short = vectors(nlp), vectors(nlp, texts=TEXTS[:1])
-    monkeypatch.delattr(PackedLayer, "forward")
-    assert all(map(same, short, (vectors(nlp), vectors(nlp, texts=TEXTS[:1]))))

@@ -13,4 +13,4 @@ def test_shapes_are_those_of_the_torch_network(family, width, rank):
     sizes = {"width": width, "intermediate_width": 40, "n_layers": 3, "n_heads": 2, "n_pieces": 50}
     config = make_config(family, **sizes)
     parameters = build_network(config, Options(lora_rank=rank)).named_parameters()
-    assert list(shapes(config, rank).items()) == [(name, p.shape) for name, p in parameters]
+    assert shapes(config, rank) == {name: parameter.shape for name, parameter in parameters}

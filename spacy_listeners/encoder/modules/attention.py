@@ -5,12 +5,13 @@ from itertools import accumulate, groupby
 
 import numpy
 import torch
-from curated_transformers.layers import AttentionMask, AttentionScorer, QkvSplit
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from ...compat.forks import cached_property
 from .. import devices
+from ..config import EncoderConfig
+from .dense import Projection
 from .dropout import DroppedAttention
 from .gpu_attention import Padding, attend_padded, attend_varlen
 from .rows import filled_size, to_device
@@ -18,8 +19,8 @@ from .rows import filled_size, to_device
 LOCAL_BLOCK = 128
 
 
-class Packing(AttentionMask):
-    """The layout of windows that lie end to end. Layers take it in place of an attention mask."""
+class Packing:
+    """The layout of windows of these `lengths` that lie end to end."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.lengths, self._device = lengths, device
@@ -50,20 +51,9 @@ class Packing(AttentionMask):
         return Padding(self.lengths, self._device)
 
 
-class StackedQkv(QkvSplit):
-    """Splits a projection that holds all queries, then all keys, then all values."""
-
-    def split(
-        self, *, projection: Tensor, head_width: int, n_query_heads: int, n_key_value_heads: int
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value = projection.unflatten(-1, (3, n_query_heads, head_width)).unbind(2)
-        return query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-
-
-class PackedAttention(AttentionScorer):
+class PackedAttention(nn.Module):
     """Attends within each window, on a CPU in one call for each run of equal lengths.
 
-    dropout: The share of attention weights that training drops.
     rotary_base: The base of the rotary position embeddings, if the model has them.
     reach: The greatest distance at which one piece sees another, if attention is local.
     """
@@ -72,40 +62,34 @@ class PackedAttention(AttentionScorer):
     """Whether flash attention works on this GPU in this precision. `TorchRuntime` sets this."""
 
     def __init__(
-        self, dropout: float, rotary_base: float | None = None, reach: int | None = None
+        self, config: EncoderConfig, rotary_base: float | None = None, reach: int | None = None
     ) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.rotary_base = rotary_base
-        self.reach = reach
+        self.n_heads, self.dropout = config.n_heads, config.attention_dropout
+        self.rotary_base, self.reach = rotary_base, reach
+        has_bias = config.family != "modernbert"
+        self.input = Projection(config.width, 3 * config.width, has_bias)
+        self.output = Projection(config.width, config.width, has_bias)
 
-    def forward(
-        self,
-        *,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        attention_mask: Packing,
-        use_causal_mask: bool,
-    ) -> Tensor:
-        """Inputs and output are `[1, heads, rows, head width]`."""
-        packing = attention_mask
+    def forward(self, x: Tensor, packing: Packing) -> Tensor:
+        """`x` and the result are `[rows, width]`."""
+        inputs = list(self.input(x).view(len(x), 3, self.n_heads, -1).unbind(1))
         dropout = self.dropout if self.training else 0.0
         plain = not dropout and packing.bias is None and self.reach is None
-        if plain and len(packing.lengths) == 1 and self.rotary_base is None:
-            # For one sentence, the reshaping below would take longer than the attention.
-            pieces = 2, 0, packing.n_pieces
-            return _attend(query, key.narrow(*pieces), value.narrow(*pieces))
-        inputs = [x.squeeze(0).transpose(0, 1) for x in (query, key, value)]
         if self.rotary_base is not None:
             inputs[:2] = _rotate(inputs[:2], packing.positions, self.rotary_base)
-        if not packing.on_gpu:
+        if plain and len(packing.lengths) == 1 and self.rotary_base is None:
+            # For one sentence, splitting into runs would take longer than the attention.
+            query, key, value = (each.transpose(0, 1)[None] for each in inputs)
+            pieces = 2, 0, packing.n_pieces
+            output = _attend(query, key.narrow(*pieces), value.narrow(*pieces))[0].transpose(0, 1)
+        elif not packing.on_gpu:
             output = self._attend_by_run(inputs, packing, dropout)
         elif plain and self.has_varlen:
             output = attend_varlen(inputs, packing.bounds, packing.longest)
         else:
             output = attend_padded(inputs, packing.padding, dropout, packing.bias, self.reach)
-        return output.transpose(0, 1).unsqueeze(0)
+        return self.output(output.flatten(1))
 
     def _attend_by_run(self, inputs: list[Tensor], packing: Packing, dropout: float) -> Tensor:
         """Inputs and output are `[rows, heads, head width]`."""

@@ -45,7 +45,7 @@ class Projection(nn.Linear):
         super().__init__(n_inputs, n_outputs, bias)
         self.activation = activation
         self.sources: dict[str, Weight] = {}
-        """The `Weight` behind each parameter, by the parameter's name. `TorchRuntime` sets these."""
+        """The `Weight` behind each parameter, by its name. `TorchRuntime` sets these."""
 
     def add_adapter(self, rank: int) -> None:
         """From now on, compute with `weight + lora_up @ lora_down`."""
@@ -55,7 +55,7 @@ class Projection(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         compute = self._train if self.training else self._predict
         n_rows = x.numel() // self.in_features
-        if not x.is_cpu or n_rows == filled_size(n_rows):  # The rows are filled already.
+        if not x.is_cpu or n_rows == filled_size(n_rows):
             return compute(x)
         y = compute(fill(x.reshape(n_rows, -1), filled_size(n_rows)))
         return y[:n_rows].view(*x.shape[:-1], self.out_features)

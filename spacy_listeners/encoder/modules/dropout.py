@@ -1,27 +1,11 @@
 """Dropout that is faster on a CPU than torch's, which draws a random number for each value."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from .rows import fill
-
-# curated-transformers passes a dropout only the states, so the number of pieces waits here.
-_n_pieces: ContextVar[int | None] = ContextVar("n_pieces", default=None)
-
-
-@contextmanager
-def drawing_for(n_pieces: int) -> Iterator[None]:
-    """Tell `Dropout` that the rows past `n_pieces` are filler, which uses up no random numbers."""
-    token = _n_pieces.set(n_pieces)
-    try:
-        yield
-    finally:
-        _n_pieces.reset(token)
 
 
 def draw_mask(shape: tuple[int, ...], rate: float) -> Tensor:
@@ -32,17 +16,16 @@ def draw_mask(shape: tuple[int, ...], rate: float) -> Tensor:
     return keep.view(torch.uint8)
 
 
-class Dropout(nn.Dropout):
-    """Dropout for `[..., rows, width]`, which keeps one byte a value for the backward pass."""
+def dropout(x: Tensor, rate: float, n_pieces: int) -> Tensor:
+    """Dropout for `[rows, width]`, which keeps one byte a value for the backward pass.
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.p:
-            return x
-        if not x.is_cpu:
-            return super().forward(x)
-        *batch, n_rows, width = x.shape
-        mask = draw_mask((*batch, _n_pieces.get() or n_rows, width), self.p)
-        return _Drop.apply(x, fill(mask, n_rows), self.p)
+    The rows past `n_pieces` are filler, and use up no random numbers.
+    """
+    if not rate:
+        return x
+    if not x.is_cpu:
+        return nn.functional.dropout(x, rate)
+    return _Drop.apply(x, fill(draw_mask((n_pieces, x.shape[1]), rate), len(x)), rate)
 
 
 class _Drop(torch.autograd.Function):

@@ -17,10 +17,9 @@ from torch.utils.checkpoint import checkpoint
 
 from ...errors import ListenersError
 from ..config import EncoderConfig
-from ..modules import blocks
 from ..modules.attention import Packing
+from ..modules.blocks import Embeddings, PackedLayer
 from ..modules.dense import Projection
-from ..modules.dropout import drawing_for
 from ..modules.rows import fill
 from ..options import Options
 
@@ -80,38 +79,35 @@ class PackedNetwork(Network):
         self.config = config
         self.checkpointing = checkpointing
         with torch.device("meta"), SkipInit():
-            self.embeddings = blocks.embeddings(config)
-            self.layers = nn.ModuleList(blocks.layer(config, i) for i in range(config.n_groups))
+            self.embeddings = Embeddings(config)
+            self.layers = nn.ModuleList(PackedLayer(config, i) for i in range(config.n_groups))
 
     def forward(
         self, ids: Tensor, lengths: Sequence[int], states: Tensor | None, start: int
     ) -> Iterator[Tensor]:
         config = self.config
         packing = Packing(lengths, ids.device)
-        if bias := getattr(self.embeddings, "attention_bias", None):
-            packing.bias = bias(torch.arange(packing.longest, device=ids.device))
+        packing.bias = self.embeddings.distance_bias(packing.longest, ids.device)
         if states is None:
             positions = packing.positions[: len(ids)] + config.first_position
             # ALBERT's projection stays in fp32: in bf16, its unfilled rows would reach oneDNN.
             with torch.autocast(ids.device.type, enabled=False) if self.training else nullcontext():
-                states = self.embeddings(ids[None], positions=positions[None]).squeeze(0)
+                states = self.embeddings(ids, positions)
             yield states
-        hidden = fill(states, packing.n_rows)[None]
+        hidden = fill(states, packing.n_rows)
         for i in range(max(start, 0), config.n_layers):
             layer = self.layers[i * config.n_groups // config.n_layers]
-            if not layer.training:
-                hidden, _ = layer(hidden, packing)
-            elif self.checkpointing:
+            if self.training and self.checkpointing:
                 hidden = checkpoint(_train, layer, hidden, packing, use_reentrant=False)
             else:
-                hidden = _train(layer, hidden, packing)
-            yield hidden[0, : packing.n_pieces]
+                hidden = layer(hidden, packing)
+            yield hidden[: packing.n_pieces]
 
 
 def _train(layer: nn.Module, hidden: Tensor, packing: Packing) -> Tensor:
-    """Run one layer with dropout, on `[1, rows, width]`."""
-    with in_training(layer), drawing_for(packing.n_pieces):
-        return layer(hidden, packing)[0]
+    """Run one layer with dropout, on `[rows, width]`."""
+    with in_training(layer):
+        return layer(hidden, packing)
 
 
 SHORTEST_SHARE = {"padded": 0.75, "unpadded": 1.0}
