@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import spacy
 from spacy.language import Language
 from spacy.training import Example
 from thinc.api import Model
@@ -23,6 +22,7 @@ from ..engine.settings import MAX_WINDOW
 from ..errors import ListenersError
 from ..files import PACKAGE_NAME
 from ..listeners.layers.transformer import get_engine
+from ..words.factory import blank
 from .classifiers import check_classifier, read_classifier
 from .hub_head import HubHead, Unfit
 from .sentence_models import read_sentence_model
@@ -54,7 +54,7 @@ def import_model(
     source: A Hub id or a folder.
     revision: For a Hub id, a branch, a tag or a commit.
     """
-    nlp = spacy.blank(lang)
+    nlp = blank(lang)
     checkpoint = Checkpoint(source, revision)
     if revision and checkpoint.is_folder:
         raise ListenersError(f"{source} is a folder, which has no revisions. Leave out --revision.")

@@ -449,6 +449,11 @@ assert CliRunner().invoke(app, ["export", "0", "out"], catch_exceptions=False).e
 # The commands
 
 
+def test_a_language_without_spaces_needs_no_other_package(imported, tmp_path):
+    run("import", imported("entity_tagger") / "model", tmp_path / "new", "--lang", "th")
+    assert [token.text for token in spacy.load(tmp_path / "new")("กา")] == ["ก", "า"]
+
+
 def test_check_and_lang(imported, tmp_path, monkeypatch):
     (tmp_path / "texts.txt").write_text("dogs visit York\n" + "a " * 100)
     options = "--check", tmp_path / "texts.txt", "--lang", "de", "--precision", "fp32"
