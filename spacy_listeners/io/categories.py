@@ -13,12 +13,9 @@ from .text import naming
 LABEL_NAMES = (
     "label|cats|category|categories|class|classes|intent|sentiment|topic|target|tag|accept"
 )
-LIST_NAMES = "labels|cats|categories|classes|intents|topics|tags"
-"""The columns whose names say that a cell holds several labels."""
 ROW_NUMBERS = rf"(?!{LABEL_NAMES})(.*[ _.-])?(id|idx|index|no|row)|column_1|unnamed.*|_.*|meta"
 """The columns that number the rows, or that a program keeps for itself."""
-TRUTHS = {"1": 1.0, "true": 1.0, "yes": 1.0, "0": 0.0, "false": 0.0, "no": 0.0}
-TRUTHS |= {f"{n}{zeros}": float(n) for n in "01" for zeros in (".00", ",0", "e+00", ".00e+00")}
+TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 SEPARATORS = {"|": r"\|", ";": ";", ",": ",", "#": r"(?<=\S)#(?=[^\s#])"}
 """What may stand between labels, with its pattern. The "#" of the label "C#" is no separator."""
 
@@ -32,11 +29,12 @@ def read_categories(
     """
     if not (columns := _find_columns(table, required, known)):
         return
-    table.take("categories", *columns)
     flags = [name for name in columns if len(columns) > 1 and _holds_flags(table, name)]
-    separators = {n: _separator(table, n, joined_by) for n in sorted(set(columns) - set(flags))}
+    table.take("yes or no for a category", *flags)
+    table.take("categories", *(others := sorted(set(columns) - set(flags))))
+    separators = {name: _separator(table, name, joined_by) for name in others}
     # A file that writes "no" can leave a row unlabelled. Elsewhere an empty row means "none".
-    writes_no = any(TRUTHS.get(x) == 0 for name in flags for x in _lowered(table, name))
+    writes_no = any(_truth(cell) == 0 for name in flags for cell in table.labels(name))
     for record in table.records:
         with naming(table.source.place(record.number)):
             record.cats = _read_flags(record.fields, flags, writes_no)
@@ -58,58 +56,61 @@ def _find_columns(table: LabelledTable, required: bool, known: Sequence[str]) ->
         return found
     names = [name for name in names if not re.fullmatch(ROW_NUMBERS, name, re.IGNORECASE)]
     found = columns_named(known, "label") or list(known) or columns_named(names, LABEL_NAMES)
-    if (
-        required
-        and not known
-        and not any(re.fullmatch(f"({LABEL_NAMES})s?", name, re.I) for name in found)
-    ):
+    is_named = any(re.fullmatch(f"({LABEL_NAMES})s?", name, re.IGNORECASE) for name in found)
+    if required and not known and not is_named:
         flags = [name for name in names if _holds_flags(table, name)]
-        if len(flags) > 1 and set(found) <= set(flags):
+        if len(flags) > 1 and set(found) <= set(flags):  # "off_topic" can be one of the flags.
             return flags
-        found = found or [name for name in names if len(names) > 1 or _repeats(table, name)]
-    if len(found) > 1:
-        readings = " or ".join(map(table.show, found[:6])) + " or others" * (len(found) > 6)
-        raise table.error(f"The labels could be in {readings}. Choose with {settle}.")
+        if not found and len(names) == 1:
+            _check_classes(table, names[0])
+        found = found or names
     if required and not found:
-        fix = f"Name one of {listed(names)} with {settle}" if names else 'Add a column "label"'
-        raise table.error(f"No column holds labels or spans. {fix}.")
-    return found
+        raise table.error(f'No column holds labels or spans. Add "label", or set {settle}.')
+    return [table.only("labels", found)] if found else []
 
 
-def _lowered(table: LabelledTable, name: str) -> list[str]:
-    """The column's cells that aren't empty, in lower case."""
-    return [x for record in table.records if (x := to_label(record.fields.get(name)).lower())]
+def _check_classes(table: LabelledTable, name: str) -> None:
+    """Refuse a column whose values hardly come again, such as dates or links."""
+    if 2 * len(set(table.labels(name))) > max(4, len(table.records)):
+        raise table.error(
+            f"No column holds labels or spans. If {table.show(name)} does, name it with "
+            f"{option('label_column')}."
+        )
 
 
-def _repeats(table: LabelledTable, name: str) -> bool:
-    """Whether the column's values come again, as classes do."""
-    return 2 * len(set(_lowered(table, name))) <= max(4, len(table.records))
+def _truth(cell: str) -> float | None:
+    """1.0 for yes and 0.0 for no, as a word or a number. Any other cell gives `None`."""
+    try:
+        number = float(cell.replace(",", "."))
+    except ValueError:
+        return TRUTHS.get(cell.lower())
+    return number if number in (0, 1) else None
 
 
 def _holds_flags(table: LabelledTable, name: str) -> bool:
     """Whether the column mostly says yes or no, so that its name is the label."""
-    cells = _lowered(table, name)
-    return 2 * sum(cell in TRUTHS for cell in cells) >= len(cells)
+    cells = table.labels(name)
+    return 2 * sum(_truth(cell) is not None for cell in cells) >= len(cells)
 
 
 def _read_flags(fields: dict[str, Any], flags: list[str], writes_no: bool) -> Cats:
-    cells = {name: to_label(fields[name]).lower() for name in flags if name in fields}
+    cells = {name: to_label(fields[name]) for name in flags if name in fields}
     for name, cell in cells.items():
-        if cell and cell not in TRUTHS:
+        if cell and _truth(cell) is None:
             raise ListenersError(
                 f"The column {name!r:.40} says yes or no, but has {cell!r:.40} here. Write 0 or 1, "
                 f"or name only the other columns with {option('label_column')}."
             )
     if not cells or (writes_no and not any(cells.values())):
         return None
-    return {to_label(name): TRUTHS.get(cell, 0.0) for name, cell in cells.items()}
+    return {to_label(name): _truth(cell) or 0.0 for name, cell in cells.items()}
 
 
 def _separator(table: LabelledTable, name: str, joined_by: str) -> str:
     """The pattern that stands between the labels in this column's cells, or "" if there is none.
 
     "Food, drink" may be one label. It is two if most such parts are free: they stand first in one
-    cell and last in another, or alone.
+    cell and last in another, or alone. It is one if no part is free. Other cases are refused.
     """
     if (stated := table.source.options.label_separator) is not None:
         return re.escape(stated)
@@ -123,12 +124,11 @@ def _separator(table: LabelledTable, name: str, joined_by: str) -> str:
             cell: list(filter(None, map(str.strip, re.split(pattern, cell)))) for cell in numbers
         }
         joined = [cell for cell in numbers if re.search(pattern, cell)]
-        if not (parts := {part for cell in joined for part in split[cell]}):
+        if not (parts := [part for cell in joined for part in split[cell]]):
             continue
-        firsts, lasts = ({each[i] for each in split.values() if each} for i in (0, -1))
-        n_free, is_comma = len(parts & firsts & lasts), separator == ","
-        is_known = separator == joined_by or re.fullmatch(LIST_NAMES, name, re.IGNORECASE)
-        if is_known or 2 * n_free >= len(parts) + is_comma:
+        free = {x[0] for x in split.values() if x} & {x[-1] for x in split.values() if x}
+        n_free, is_comma = sum(part in free for part in parts), separator == ","
+        if separator == joined_by or 2 * n_free >= len(parts) + is_comma:
             return pattern
         if n_free or not is_comma:
             cell = min(joined, key=numbers.__getitem__)

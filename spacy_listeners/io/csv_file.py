@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -49,14 +49,13 @@ def examine_csv(file: Path, encoding: str, options: ReadOptions) -> tuple[CsvDia
     with open_text(file, encoding, newline="") as stream:
         lines = [line.lstrip(BOM) for _, line in islice(whole_lines(stream), SAMPLE_ROWS)]
     separators = "\t" if options.input_format in ("tsv", "unquoted-tsv") else ",;\t|"
-    headers = {
-        each: find_header(list(_numbered(file, CsvDialect(each).reader(lines, False), 1)), options)
+    splits = {
+        each: _numbered(file, CsvDialect(each).reader(lines, False), 1)
         for each in NO_SEPARATOR + separators
     }
-    separator, header = max(headers.items(), key=lambda pair: pair[1].rank)
-    if not header.names:
+    if not (header := find_header(splits, options)):
         raise ListenersError(f"{file} is empty. Check the path.")
-    line = lines[header.number - 1]
+    line, separator = lines[header.number - 1], header.separator
     with open_bytes(file) as stream:
         is_ours = stream.read(4) == CsvWriter.start + b'"'
     skips_spaces = line.count(separator) == line.count(separator + " ") > 0
@@ -94,7 +93,7 @@ def csv_rows(file: Path, encoding: str, dialect: CsvDialect, header: Header) -> 
             yield number, list(map(_unguarded, row)) if dialect.is_ours else row
 
 
-def _numbered(file: Path, reader: Any, first: int) -> Iterator[tuple[int, list[str]]]:
+def _numbered(file: Path, reader: Any, first: int) -> Rows:
     number = first
     try:
         for row in reader:

@@ -24,11 +24,11 @@ class BadRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    """A row that names columns. Of several candidates, the one with the highest `rank` is taken."""
+    """A row that names columns, with its number in the file. A sheet has no `separator`."""
 
     number: int
     names: list[str]
-    rank: tuple = ()
+    separator: str = ""
 
     @cached_property
     def columns(self) -> list[str]:
@@ -58,33 +58,28 @@ class Header:
                 yield number, dict(zip(self.columns, row + [""] * width, strict=False))
 
 
-def find_header(rows: list[tuple[int, list[str]]], options: ReadOptions) -> Header:
-    """The first row that names a text column and fits the rows below it, or else the first row.
+def find_header(splits: dict[str, Rows], options: ReadOptions) -> Header | None:
+    """The header among a file's first rows, which `splits` has under each possible separator.
 
-    A title such as "Survey data" may name one too, but a title fills only one cell.
+    The header is the first row that names a text column. A title such as "Survey data" names one
+    too, so a row is preferred if it has the very name "text", or fits the rows below it.
     """
-    rows = [(number, [cell.strip() for cell in row]) for number, row in rows]
-    best, widest, plain = Header(0, []), 0, options.text_column or "text"
-    for i, (number, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
-        n_filled = sum(map(bool, cells))
-        if n_filled > widest or cells == [plain]:  # Below a row that is as wide, a row is data.
-            below = [row for _, row in rows[i + 1 :] if any(row)]
-            n_fitting = sum(
-                min(len(row), len(cells)) > 1 and _width(row) <= len(cells) for row in below
-            )
-            is_table = len(cells) > 1 and 2 * n_fitting >= len(below)
-            rank = (
-                plain in cells and not best.names,
-                bool(text_columns(cells, options)),
-                min(n_filled, 2) * is_table,
-                cells == [plain],
-                -number,
-                n_fitting,
-                n_filled,
-            )
-            best = Header(number, cells, rank) if rank > best.rank else best
-        widest = max(widest, n_filled) if n_filled else 0
-    return best
+    plain, found = options.text_column or "text", []
+    for separator, numbered in splits.items():
+        rows = [(number, [cell.strip() for cell in row]) for number, row in numbered]
+        widest = 0
+        for i, (number, cells) in enumerate(rows[:MOST_TITLE_ROWS]):
+            n_filled = sum(map(bool, cells))
+            if n_filled > widest or cells == [plain]:  # Below a row that is as wide, a row is data.
+                below = [row for _, row in rows[i + 1 :] if any(row)]
+                n_fitting = sum(len(row) > 1 and _width(row) <= len(cells) for row in below)
+                is_sure = plain in cells or (n_filled > 1 and 2 * n_fitting >= len(below))
+                found.append((Header(number, cells, separator), is_sure))
+            widest = max(widest, n_filled) if n_filled else 0
+    found.sort(key=lambda pair: (pair[0].number, -len(pair[0].names)))
+    named = [pair for pair in found if text_columns(pair[0].names, options)]
+    sure = [pair for pair in named if pair[1]]
+    return next((header for header, _ in sure or named or found), None)
 
 
 def _width(row: list[str]) -> int:

@@ -127,16 +127,22 @@ def _examine_text(source: InputFile, named: str | None) -> InputFile:
 
 
 def _recognise(source: InputFile, named: str | None, lines: list[str]) -> str:
-    """The kind of a text file that is not JSON. `named` is the kind that its suffix promises."""
-    has_header = bool(lines) and _has_header(lines, source.options)
+    """The kind of a text file that is not JSON. `named` is the kind that its suffix promises.
+
+    A table with tabs may have any suffix, since Excel saves one as `.txt`.
+    """
+    first = lines[0] if lines else ""
+    cells = [cell.strip('" ') for cell in re.split("[,;\t]" if named == "csv" else "\t", first)]
+    has_header = len(cells) > 1 and bool(text_columns(cells, source.options))
     if named == "conll" or (not has_header and (is_conllu(lines) or is_columns(lines))):
         return "conll"
     if named == "csv" or has_header:
         return "csv"
-    if lines[:1] == ["{"] or not named:
+    names = re.findall('[^",;]+', first) if " " not in first else []
+    if not named or first == "{" or (len(names) > 1 and text_columns(names, source.options)):
         raise ListenersError(
-            f"{source.file} is in no format that is recognised. Convert it, or set "
-            f"{option('input_format')}: to lines, if it has a document a line."
+            f"{source.file} has no clear format. Its first line is {first!r:.40}. Set "
+            f"{option('input_format')} to csv for a table, or to lines for a document a line."
         )
     return "paragraphs" if is_wrapped(source.file, source.encoding) else "lines"
 
@@ -179,10 +185,3 @@ def _check_json_lines(file: Path, lines: list[str], n_records: int) -> None:
             f"{file} is not JSON with one object for each text. It starts with {lines[0]!r:.40}. "
             f"Set {option('input_format')} to csv for a table, or to lines for a document a line."
         )
-
-
-def _has_header(lines: list[str], options: ReadOptions) -> bool:
-    """Whether the first line names several columns, of which one is for text."""
-    cells = [cell.strip('" ') for cell in re.split("[,;\t]", lines[0])]
-    is_prose = any(len(cell.split()) > 2 for cell in cells) or re.search("[,;] |[.!?]$", lines[0])
-    return len(cells) > 1 and not is_prose and bool(text_columns(cells, options))

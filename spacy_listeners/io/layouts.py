@@ -104,7 +104,7 @@ def _flatten(table: LabelledTable, task: Record) -> list[Record]:
 
 
 def _is_prodigy(table: LabelledTable) -> bool:
-    answers = {to_label(record.fields.get("answer")) for record in table.records} - {""}
+    answers = set(table.labels("answer"))
     return bool(answers) and answers <= {"accept", "reject", "ignore"}
 
 

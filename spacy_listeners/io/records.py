@@ -13,6 +13,7 @@ from ..errors import ListenersError, ListenersWarning
 from .cells import to_label, unpack
 from .corpus import read_entries, to_record
 from .kinds import InputFile
+from .options import option
 from .text import naming
 
 Cats = dict[str, float] | None
@@ -97,10 +98,21 @@ class LabelledTable:
         """The column's cell in each row, with lists and mappings unpacked."""
         return (unpack(record.fields.get(column)) for record in self.records)
 
+    def labels(self, column: str) -> list[str]:
+        """The column's cells that aren't empty, as strings."""
+        return [x for record in self.records if (x := to_label(record.fields.get(column)))]
+
     def show(self, column: str) -> str:
         """The column's name with its first values, for a message."""
-        values = dict.fromkeys(to_label(record.fields.get(column)) for record in self.records)
-        return f"{column!r:.40} ({', '.join(f'{x!r:.20}' for x in list(filter(None, values))[:3])})"
+        values = list(dict.fromkeys(self.labels(column)))[:3]
+        return f"{column!r:.40} ({', '.join(f'{x!r:.20}' for x in values)})"
+
+    def only(self, what: str, columns: list[str]) -> str:
+        """The one column that could hold `what`. Several are an error that shows them."""
+        if len(columns) == 1:
+            return columns[0]
+        shown = " or ".join(map(self.show, columns[:6])) + " or others" * (len(columns) > 6)
+        raise self.error(f"The {what} could be in {shown}. Choose with {option('label_column')}.")
 
     def error(self, message: str) -> ListenersError:
         """An error about the file's columns, which names the header's line."""

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import ListenersError
 from .cells import to_label, to_list
 from .entity_tags import LETTERS, EntityTags, is_entity_tag
-from .options import option, word_columns
+from .options import word_columns
 from .records import LabelledTable, Record
 from .spans import holds_spans
 
@@ -34,10 +34,8 @@ def read_token_tags(table: LabelledTable, columns: list[str]) -> None:
         or [name for name in columns if _holds_entities(table, name)]
         or columns
     )
-    if len(chosen) > 1:
-        readings = " or ".join(map(table.show, chosen[:6]))
-        raise table.error(f"The tags could be in {readings}. Choose with {option('label_column')}.")
-    column, words_column = chosen[0], _words_column(table) or table.source.text_column
+    column = table.only("tags", chosen)
+    words_column = _words_column(table) or table.source.text_column
     if all(len(_tags(cell)) <= 1 for cell in table.cells(column)):
         _join_rows(table, words_column, column)
     rows = list(map(_tags, table.cells(column)))

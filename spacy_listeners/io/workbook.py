@@ -18,15 +18,16 @@ MAX_UNPACKED_BYTES = 10**9
 def examine_workbook(file: Path, options: ReadOptions) -> tuple[str, Header]:
     """The name and the header of the one sheet with texts, or else of the first with any cell."""
     with _open(file) as workbook:
-        samples = {n: list(islice(_rows(workbook, n), SAMPLE_ROWS)) for n in workbook.sheet_names}
-    headers = {name: find_header(rows, options) for name, rows in samples.items()}
+        names = workbook.sheet_names
+        found = [find_header({"": islice(_rows(workbook, n), SAMPLE_ROWS)}, options) for n in names]
+    headers = {name: header for name, header in zip(names, found, strict=True) if header}
     with_text = [name for name in headers if text_columns(headers[name].names, options)]
     if len(with_text) > 1:
         raise ListenersError(
             f"{file}: The sheets {with_text[0]!r} and {with_text[1]!r} both have a text column. "
             "Save each sheet that you want as a file of its own."
         )
-    if not (sheets := with_text or [name for name in headers if headers[name].names]):
+    if not (sheets := with_text or list(headers)):
         raise ListenersError(f"{file} is empty. Check the path.")
     header = headers[sheets[0]]
     return sheets[0], header.without_empty_columns(sheet_rows(file, sheets[0], header))

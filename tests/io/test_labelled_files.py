@@ -76,7 +76,7 @@ def test_one_label_for_each_text(read, name, content, options):
     ("content", "options"),
     [
         ("text,label\na,A|B\nb,A\nc,", {}),
-        ('text,tags\na,"A, B"\nb,A\nc,', {}),
+        ('text,tags\na,"A, B"\nb,A\nc,', {"label_separator": ","}),
         ("text,label\na,\"['A', 'B']\"\nb,['A']\nc,[]", {}),
         ("text,label\na,A+B\nb,A\nc,", {"label_separator": "+"}),
         ("text,A,B,C\na,1,1,x\nb,1,,y\nc,0,0,z", {"label_column": "A,B"}),

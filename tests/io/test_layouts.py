@@ -76,6 +76,7 @@ def true_labels(docs):
             'text,topic\na,"Crime, Drama"\nb,"Drama, War"\nc,War',
             ["Crime Drama", "Drama War", "War"],
         ),
+        ("text,tags\na,py|csv\nb,py|re\nc,js|py\nd,dom|js", ["csv py", "py re", "js py", "dom js"]),
         ("text,label\na,O\nb,B\nc,O\nd,A", ["O", "B", "O", "A"]),
     ],
 )
@@ -231,6 +232,12 @@ def test_prodigys_yes_or_no_is_only_about_its_span(read):
         ("a.csv", "text,A,B,C\na,1,0,0\nb,0,?,1\nc,0,1,0", r"line 3: The column 'B' .* has '\?'"),
         ("a.csv", "text,A,B\na,1,0\nb,0,-1\nc,0,1", "line 3: The column 'B' .* has '-1'"),
         ("a.csv", "text,label\na,billing#refund", "line 2: .*one label or several"),
+        (
+            "a.csv",
+            'text,tags\na,"Flu, mild"\nb,Flu',
+            "line 2: .*several: 'Flu', 'mild'.*-separator",
+        ),
+        ("a.csv", "text,link\na,x\nb,y\nc,z", r"line 1: .*If 'link' \('x', .*--label-column"),
         (
             "a.csv",
             "text,tags\nin Oslo,O B-LOC\nin New York,O B-LOC",
