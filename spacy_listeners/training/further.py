@@ -203,9 +203,10 @@ class Imitation:
         """Each text, with the share of its words to swap."""
 
     def _prepare(self, nlp: Language) -> None:
-        """This waits for the first step, because spaCy builds the callback several times."""
+        """Load the source and the texts. Not in `__init__`, which spaCy calls several times."""
         self.teacher = spacy.load(self.source)
         for name, pipe in self.teacher.components:
+            self.teacher.disable_pipe(name)  # `record_heads` still runs the heads that it is given.
             if engines_in(pipe):  # A frozen encoder has no dropout, and keeps no graph.
                 configure(self.teacher, name, frozen=True, frozen_dropout=False)
         use_int8(self.teacher)
@@ -221,7 +222,11 @@ class Imitation:
         docs: list[Doc] = []
         while sum(map(len, docs)) < self.n_words:
             docs.append(self._swapped(nlp, *random.choice(self.texts)))
-        records = record_heads(self.teacher, encoded(self.teacher, docs), self.heads)
+        # A parser that merges tokens runs apart, so that the other heads get the same tokens.
+        merging = [[name] for name in self.heads if self.teacher.get_pipe_meta(name).retokenizes]
+        records: dict[str, list[bytes]] = {}
+        for group in filter(None, [[n for n in self.heads if [n] not in merging], *merging]):
+            records |= record_heads(self.teacher, encoded(self.teacher, docs), group)
         teachers_docs = encoded(self.teacher, docs)
         frozen = nlp.config["training"]["frozen_components"]
         encoders = [each for name, each in shared_encoders(nlp).items() if name not in frozen]
@@ -278,9 +283,8 @@ def _with_room_for_new_labels(old: Any, probabilities: Any, truths: Any, teacher
 def _hold_labels(nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[Example]) -> None:
     """Keep a classifier on a frozen encoder from forgetting the labels that its corpus lacks.
 
-    Their rows of the output layer stay as they are, and so does a hidden layer. But rows that learn
-    only from other texts would claim the old labels' texts too. So each step also learns from
-    stand-ins for those: vectors that the head itself gives to the old labels.
+    Those labels' rows of the output layer stay fixed, and so does a hidden layer. The other rows
+    would still claim those labels' texts, so each step also learns from `StandIns` for the texts.
     """
     model = pipe.model
     *hidden, output = model.layers[1:]

@@ -33,7 +33,7 @@ class HeadParameter:
         return xp2torch(self.node.get_param(self.name))
 
     def as_array(self, value: Tensor) -> Any:
-        """A copy for this layer. Some, such as a bag of words, stay on the CPU beside a GPU."""
+        """A copy of `value` on this layer's device, which for some layers is always the CPU."""
         return torch2xp(value.to(self.value.device, copy=True), ops=self.node.ops)
 
     def assign(self, value: Tensor) -> None:
@@ -112,7 +112,7 @@ def state_holders(nlp: Language) -> dict[str, History | Dependent]:
 
 
 def assign_if_different(parameter: HeadParameter | EncoderParameter, value: Tensor) -> None:
-    """Equal tensors stay shared between copies."""
+    """Assign only a changed value, so that copies of an encoder go on sharing equal tensors."""
     if not torch.equal(parameter.value, value.to(parameter.value.device)):
         parameter.assign(value)
 
@@ -123,7 +123,7 @@ def copy_from_first(parameters: Parameters, ranks: Ranks) -> None:
 
 
 def sum_gradients(parameters: Parameters, ranks: Ranks) -> None:
-    """A weight that has no gradient on any rank gets none, as in one process."""
+    """Sum each parameter's gradient over all ranks. One that no rank has stays `None`."""
     if ranks.size == 1:
         return
     mine = {name for name, parameter in parameters.items() if parameter.gradient is not None}

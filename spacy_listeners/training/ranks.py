@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's `rank` among `size` processes. All of them must call each method together."""
+    """This process's `rank` among `size` processes. All ranks must call each method together."""
 
     rank: int = 0
     size: int = 1
@@ -84,10 +84,10 @@ def join_ranks(gpu_id: int, timeout: int) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(gpu_id=gpu_id)
         return
-    # A Python handler would not run while this rank waits for another, which can take an hour.
+    # Let SIGTERM end the process at once. A Python handler can't run while torch waits for a rank.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     distributed.init_process_group(
         "nccl" if gpu_id >= 0 else "gloo", timeout=timedelta(minutes=timeout)
     )
     yield Ranks(distributed.get_rank(), distributed.get_world_size(), gpu_id)
-    distributed.destroy_process_group()  # After an error it could wait for a dead rank.
+    distributed.destroy_process_group()  # Not in `finally`: it could wait for a dead rank.

@@ -74,7 +74,7 @@ def read_checkpoint(
     """Restore the parameters and the optimizer, and return the progress.
 
     `job` holds what must be as it was at saving. The error names a difference by its key.
-    What an earlier release did not record is not compared.
+    A key of `job` that the checkpoint lacks, as one of an earlier release may, is not compared.
     """
     metadata, weights = storage.read_file(path)
     saved = json.loads(metadata["training"])
@@ -144,7 +144,7 @@ def _defaults_of(block: Block, nlp: Language, inherited: Block) -> Block:
 
 
 def _keep_frozen_dropout(nlp: Language, config: dict[str, Any], saved: dict[str, Any]) -> None:
-    """A job that began with `frozen_dropout`, which was once the default, goes on with it."""
+    """Turn `frozen_dropout` on again for a job that began when that was the default."""
     for name, pipe in nlp.components:
         old = dict(our_blocks(saved["components"].get(name, {}), "Transformer")).values()
         if old and all(block.setdefault("frozen_dropout", True) for block in old):

@@ -115,7 +115,7 @@ class Distillation:
         self.ranks.gather(None)
         if not self.work.exists():
             raise ListenersError(f"{self.work} is missing. Put --output on storage that all share.")
-        # An unrelated student errs far more than int8 does.
+        # A student from a checkpoint errs far more than int8 does, so its teachers may use int8.
         for nlp in () if is_near else teachers.pipelines:
             use_int8(nlp)
         lessons.write(self.ranks, None if self.ranks.rank else self.say)

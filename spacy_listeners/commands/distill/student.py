@@ -117,7 +117,7 @@ class Student:
                 link_of(socket.node).follow(self.engine)
 
     def finish(self) -> Language:
-        """The pipeline as it is to be saved: without what only distillation needed."""
+        """Remove the imitators and the training settings, and give the pipeline to save."""
         nlp = self.nlp
         self.hand_over(tuned=False)
         for each in (each for _, pipe in nlp.components for each in listening(pipe)):

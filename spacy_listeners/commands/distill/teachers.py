@@ -129,7 +129,7 @@ class Teachers:
             socket.block["n_layers"] = len(sample) - 1
         self.sockets.append(socket)
         self.owners[socket.head] = nlp
-        # A GPU may round two passes differently, so the vectors themselves cannot be compared.
+        # Compare how the vectors are computed, because a GPU may round two passes differently.
         identity = socket.block, _computation(socket.node)
         if identity in self._identities:
             socket.target = self._identities.index(identity)

@@ -1,6 +1,5 @@
 """The part of a config that trains heads of the source further."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from .encoders import copy_settings
 from .survey import Survey
 
 HELD_STEPS = 600
-"""For a classifier on a frozen encoder. With many more, its new labels take texts from the old."""
+"""The steps for a held classifier. With many more, its new labels claim the old labels' texts."""
 EPOCHS = 3
 """The most passes over the corpus. A trained head needs fewer than a new one."""
 
@@ -32,7 +31,9 @@ class Further:
     kind: Kind
     engine: Engine
     new: list[str]
+    """The labels that only the corpus has."""
     lacking: list[str]
+    """The labels that only the head has."""
     is_ours: bool
 
     @property
@@ -43,7 +44,7 @@ class Further:
     @property
     def imitates(self) -> bool:
         """Whether the source teaches this head on other texts than the corpus."""
-        # spaCy's classifier learns only whole answers, and the source's never have the new labels.
+        # spaCy's textcat takes only one true label, so the source would teach against new labels.
         unlearns_new = self.kind.name == "textcat" and self.new and not self.is_ours
         return not (self.is_held or unlearns_new)
 
@@ -60,21 +61,19 @@ class Further:
 
 def counterpart(base: Language, wanted: str, survey: Survey) -> str | None:
     """The source's head that does the job of the head `wanted`, whatever it is called there."""
-    needs = kinds_by_name()[wanted].needs
-    names = [name for name in _heads_needing(base, needs, survey) if name != "entity_linker"]
-    if wanted in base.component_names or len(names) < 2:
-        return wanted if wanted in base.component_names else next(iter(names), None)
-    raise ListenersError(
-        f"The corpus could be for {' or '.join(map(repr, names))}. Name one with --pipeline."
-    )
-
-
-def _heads_needing(base: Language, needs: str | None, survey: Survey) -> Iterator[str]:
-    for name in base.component_names:
-        if (kind := kind_of(base, name)) and kind.needs == needs:
-            is_exclusive = base.get_pipe(name).model.attrs.get("multi_label") is False  # type: ignore[attr-defined]
-            if not (is_exclusive and survey.is_multilabel):
-                yield name
+    if wanted in base.component_names:
+        return wanted
+    names = []
+    for name, pipe in base.components:
+        kind = kind_of(base, name)
+        if kind and kind.needs == kinds_by_name()[wanted].needs and name != "entity_linker":
+            is_exclusive = pipe.model.attrs.get("multi_label") is False  # type: ignore[attr-defined]
+            names += [] if is_exclusive and survey.is_multilabel else [name]
+    if len(names) > 1:
+        raise ListenersError(
+            f"The corpus could be for {' or '.join(map(repr, names))}. Name one with --pipeline."
+        )
+    return names[0] if names else None
 
 
 def plan_further(base: Language, name: str, examples: list[Example], copy: str | None) -> Further:
@@ -90,15 +89,12 @@ def plan_further(base: Language, name: str, examples: list[Example], copy: str |
     further = Further(
         name, kind, engine, sorted(new), sorted(lacking), isinstance(base.get_pipe(name), Head)
     )
-    if further.is_held and base.get_pipe(name).model.name != "text_classifier":  # type: ignore[attr-defined]
+    can_hold = base.get_pipe(name).model.name == "text_classifier"  # type: ignore[attr-defined]
+    if further.is_held and not (can_hold and copy in (None, "frozen")):
+        fix = "Leave out --copy, or add" if can_hold else "Add"
         raise ListenersError(
             f"{name!r} would forget the labels that the corpus lacks, such as "
-            f"{further.lacking[0]!r}. Add texts with every label."
-        )
-    if further.is_held and copy not in (None, "frozen"):
-        raise ListenersError(
-            f"{name!r} would forget the labels that the corpus lacks, such as "
-            f"{further.lacking[0]!r}. Leave out --copy, or add texts with every label."
+            f"{further.lacking[0]!r}. {fix} texts with every label."
         )
     add_labels(base, name, examples)
     return further
@@ -129,7 +125,6 @@ def add_further(
         "components": config["initialize"].get("after_init", {}).get("components", {}) | settings,
     }
     config["paths"]["texts"] = texts and str(texts)
-    training["patience"] = 0
     learners = {*owners, *owners.values()}
     training["frozen_components"] = [n for n in training["frozen_components"] if n not in learners]
     config["nlp"]["disabled"] = [n for n in config["nlp"]["disabled"] if n not in learners]
@@ -155,7 +150,7 @@ def add_further(
 def _encoder_settings(head: Further, heads: list[Further], copy: str | None, pace: Pace) -> dict:
     """The settings for `copy`. By default a new entity label trains all but the embeddings.
 
-    The source's training taught every layer to ignore such entities, so the top one is too little.
+    The source taught every layer to ignore such entities, so training the top layer isn't enough.
     """
     encoder = head.engine.snapshot.encoder.config
     if copy is None and any(each.new and each.kind.needs == "ents" for each in heads):
