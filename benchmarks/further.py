@@ -58,7 +58,7 @@ def intents(folder, source, steps):
 
 def entities(folder, source, dev, steps, late="location"):
     """Two thirds of WNUT's sentences lack one label, and the other third has only that one."""
-    docs, gold = read(source), read(dev)
+    docs, gold = (read(path, spacy.blank("en")) for path in (source, dev))
     for i, doc in enumerate(docs):
         doc.ents = [span for span in doc.ents if (span.label_ == late) == (i % 3 == 0)]
     old = write(folder / "old.spacy", [doc for i, doc in enumerate(docs) if i % 3])
@@ -90,15 +90,15 @@ def trees(folder, source, dev, steps, late="reviews"):
     results = []
     for name, nlp in before_and_after(folder, old, steps, after=new):
         for part in ("old", "new"):
-            gold = read(folder / f"{part}-dev.conllu")
+            gold = read(folder / f"{part}-dev.conllu", nlp)
             scores = nlp.evaluate(Example(nlp.make_doc(doc.text), doc) for doc in gold)
             row = (f"{100 * scores[key]:.1f}" for key in ("dep_las", "tag_acc", "lemma_acc"))
             results.append([f"{name}, {part} genres", *row])
     print(table(["", "LAS", "Tags", "Lemmas"], results))
 
 
-def read(path):
-    return [doc for _, docs in read_gold(path, spacy.blank("en")) for doc in docs]
+def read(path, nlp):
+    return [doc for _, docs in read_gold(path, nlp) for doc in docs]
 
 
 def write(path, docs):
