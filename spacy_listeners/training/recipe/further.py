@@ -1,6 +1,6 @@
 """The part of a config that trains heads of the source further."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from spacy.training import Example
 from ...engine.engine import Engine
 from ...errors import ListenersError
 from ...heads.base import Head
-from ...heads.kinds import Kind, Pace, kind_of, kinds_by_name
+from ...heads.kinds import CLASSIFIER_PACE, Kind, Pace, kind_of, kinds_by_name
 from ...listeners.component import shared_encoders
 from ...listeners.layers.find import listeners_of
 from ..further import add_labels, compare_labels, kind_to_train
@@ -19,8 +19,8 @@ from .survey import Survey
 
 HELD_STEPS = 600
 """The steps for a held classifier. With many more, its new labels claim the old labels' texts."""
-EPOCHS = 3
-"""The most passes over the corpus. A trained head needs fewer than a new one."""
+FURTHER_PACE = Pace(heads_rate=1e-3, encoder_rate=1e-4, epochs=2)
+"""For trained heads that read tokens. At a new head's higher rates, they forget more."""
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ def plan_further(base: Language, name: str, examples: list[Example], copy: str |
 
 
 def further_pace(pace: Pace) -> Pace:
-    """The pace of a training in which no head is new."""
-    return replace(pace, epochs=min(pace.epochs, EPOCHS))
+    """The pace if no head is new, given the pace that the heads would have if they were."""
+    return pace if pace is CLASSIFIER_PACE else FURTHER_PACE
 
 
 def add_further(
@@ -145,6 +145,7 @@ def add_further(
         words = training["batcher"]["size"]
         callback = {"@callbacks": "spacy-listeners.imitate.v1", "heads": imitating, "words": words}
         training["before_update"] = callback | source
+        training["dropout"] = 0.0
 
 
 def _encoder_settings(head: Further, heads: list[Further], copy: str | None, pace: Pace) -> dict:
@@ -154,8 +155,11 @@ def _encoder_settings(head: Further, heads: list[Further], copy: str | None, pac
     """
     encoder = head.engine.snapshot.encoder.config
     if copy is None and any(each.new and each.kind.needs == "ents" for each in heads):
-        return copy_settings("full", encoder, pace) | {"frozen_layers": 0}
-    return copy_settings(copy, encoder, pace)
+        settings = copy_settings("full", encoder, pace) | {"frozen_layers": 0}
+    else:
+        settings = copy_settings(copy, encoder, pace)
+    # With dropout, a head could never match the source, and would drift in trying.
+    return settings | {"dropout": 0.0} if head.imitates else settings
 
 
 def _owner(base: Language, head: Further, heads: list[Further]) -> str:
