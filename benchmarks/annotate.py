@@ -11,11 +11,11 @@ import spacy
 
 from spacy_listeners.commands.annotate.columns import find_columns
 from spacy_listeners.commands.annotate.entries import EntryAnnotator
+from spacy_listeners.commands.annotate.job import WRITERS
 from spacy_listeners.commands.annotate.one_file import annotate_to_file
 from spacy_listeners.io.corpus import read_texts
 from spacy_listeners.io.finding import find_sources
 from spacy_listeners.io.results import PLAIN_TEXT, find_results
-from spacy_listeners.io.writers import WRITERS
 
 from .report import machine, publish, table
 from .scale import run, write_texts

@@ -68,8 +68,8 @@ def annotate(
     force: Force = False,
 ) -> None:
     """Annotate texts into one file, or into a folder of shards as a job that can be resumed."""
+    from ..commands.annotate.job import WRITERS
     from ..io.options import ReadOptions
-    from ..io.writers import WRITERS
 
     check_int("--shard-size", shard_size, 1, 1_000_000)
     if workers is not None:
@@ -119,9 +119,8 @@ class _Task:
 
     def write_file(self, force: bool) -> None:
         from ..commands.annotate.entries import EntryAnnotator
-        from ..commands.annotate.job import FORMAT
+        from ..commands.annotate.job import FORMAT, WRITERS
         from ..commands.annotate.one_file import annotate_to_file, rejects_of
-        from ..io.writers import WRITERS
 
         sources = self._find_input(FORMAT)
         check_new_file(self.output, force)
@@ -184,8 +183,8 @@ class _Task:
 
     def _columns(self, annotator: "EntryAnnotator", sources: "list[InputFile]") -> "OutputColumns":
         from ..commands.annotate.columns import find_columns
+        from ..commands.annotate.job import WRITERS
         from ..io.results import find_results
-        from ..io.writers import WRITERS
 
         results = find_results(annotator.nlp, annotator.keep_annotation)
         return find_columns(sources if WRITERS[self.format].is_table else [], results)

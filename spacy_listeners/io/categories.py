@@ -30,7 +30,7 @@ def read_categories(
     if not (columns := _find_columns(table, required, known)):
         return
     flags = [name for name in columns if len(columns) > 1 and _holds_flags(table, name)]
-    table.take("yes or no for a category", *flags)
+    table.take("one category each, as yes or no,", *flags)
     table.take("categories", *(others := sorted(set(columns) - set(flags))))
     separators = {name: _separator(table, name, joined_by) for name in others}
     # A file that writes "no" can leave a row unlabelled. Elsewhere an empty row means "none".

@@ -16,11 +16,10 @@ from spacy.tokens import Doc
 from ..compat.spacy_private import slice_doc_bin
 from ..listeners.updates import SPAN_KEYS
 from .doc_bin import read_doc_bin
-from .documents import NO_CATEGORY, read_documents
+from .documents import NO_CATEGORY, Reading, read_documents
 from .finding import find_sources
 from .kinds import InputFile
 from .options import DEFAULTS, ReadOptions
-from .reading import Reading
 
 PLACEHOLDERS = {get_string_id("-"), get_string_id("_")}
 EVERY = slice(None)
@@ -95,7 +94,7 @@ class GoldReader:
         """Find out what the file is annotated for, once. `keep` holds its documents for `read`."""
         if source.file in self._coverage:
             return
-        coverage, reading, docs = Coverage(), Reading(), []
+        coverage, reading, docs = Coverage(), Reading(source), []
         for number, doc in read_documents(source, nlp, reading):
             coverage.has_entities = coverage.has_entities or bool(doc.ents)
             coverage.span_keys.update(key for key, group in doc.spans.items() if group)
@@ -105,7 +104,7 @@ class GoldReader:
             if keep and source.kind != "spacy":
                 docs.append(doc)
             if self._show:
-                reading.add(source.place(number).removeprefix(f"{source.file}, "), doc)
+                reading.add(number, doc)
         self._coverage[source.file], self._parsed[source.file] = coverage, docs
         if self._show:
             self._show(str(reading))

@@ -79,7 +79,7 @@ def suffix_of(file: Path) -> str:
 
 def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
     """Find out how to read a file. The error says what the file is, if it cannot be read."""
-    named, stated = KINDS.get(suffix_of(file)), _stated_kind(options)
+    named, stated = KINDS.get(suffix_of(file)), FORMATS.get(options.input_format or "")
     kind = named if named in BINARY_KINDS else stated or named
     source = InputFile(file, kind or "lines", options, text_column=options.text_column or "text")
     if kind == "parquet":
@@ -94,16 +94,11 @@ def examine(file: Path, options: ReadOptions = DEFAULTS) -> InputFile:
         sheet, header = examine_workbook(file, options)
         source = replace(source, sheet=sheet, header=header)
         return _with_columns(source, source.place(header.number), header.columns)
-    return _examine_text(replace(source, encoding=encoding_of(file, options.encoding)), named)
+    source = replace(source, encoding=encoding_of(file, options.encoding))
+    return _examine_text(source, named, stated)
 
 
-def _stated_kind(options: ReadOptions) -> str | None:
-    same = {"tsv": "csv", "unquoted-tsv": "csv", "json": "jsonl", "conllu": "conll"}
-    stated = options.input_format or ""
-    return same.get(stated, stated) if stated in FORMATS else None
-
-
-def _examine_text(source: InputFile, named: str | None) -> InputFile:
+def _examine_text(source: InputFile, named: str | None, stated: str | None) -> InputFile:
     file, options = source.file, source.options
     head = _read_head(file, source.encoding)
     lines = [line.lstrip(BOM).strip() for line in re.split("\r\n?|\n", head, maxsplit=HEAD_LINES)]
@@ -111,7 +106,7 @@ def _examine_text(source: InputFile, named: str | None) -> InputFile:
     records = [each for each in map(parse_record, lines) if each is not None]
     is_array = re.match(r'\s*\[\s*(\{\s*"|\[\s*"|]\s*$)', head) and parse_record(lines[0]) is None
     is_json = is_array or named == "jsonl" or (lines and 2 * len(records) >= len(lines))
-    kind = _stated_kind(options) or ("jsonl" if is_json else _recognise(source, named, lines))
+    kind = stated or ("jsonl" if is_json else _recognise(source, named, lines))
     if kind == "jsonl" and is_array:
         items = (as_record(item) for _, item in array_items(file, source.encoding))
         kind, records = "json", list(filter(None, islice(items, 1)))

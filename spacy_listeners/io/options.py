@@ -6,9 +6,13 @@ from dataclasses import dataclass
 
 from ..errors import ListenersError
 
-FORMATS = ["csv", "tsv", "unquoted-tsv", "excel", "parquet", "json", "jsonl", "spacy"]
-FORMATS += ["conll", "conllu", "lines", "paragraphs"]
-"""The values of `input_format` that say how a file stores its rows."""
+FORMATS = {
+    **dict.fromkeys(["csv", "tsv", "unquoted-tsv"], "csv"),
+    **dict.fromkeys(["json", "jsonl"], "jsonl"),
+    **dict.fromkeys(["conll", "conllu"], "conll"),
+    **{name: name for name in ("excel", "parquet", "spacy", "lines", "paragraphs")},
+}
+"""The values of `input_format` that say how a file stores its rows, each with its kind of file."""
 LAYOUT_NAMES = ["doccano", "label-studio", "prodigy", "huggingface", "annotate", "table"]
 """The values of `input_format` that say which tool laid out the rows: see `layouts.py`."""
 TEXT_NAMES = (
@@ -40,7 +44,7 @@ class ReadOptions:
         if self.input_format not in (None, *FORMATS, *LAYOUT_NAMES):
             raise ListenersError(
                 f"{option('input_format')} is {self.input_format!r}. Write one of: "
-                f"{', '.join(FORMATS + LAYOUT_NAMES)}."
+                f"{', '.join([*FORMATS, *LAYOUT_NAMES])}."
             )
         try:
             "a".encode(self.encoding or "utf-8")

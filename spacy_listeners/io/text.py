@@ -43,8 +43,8 @@ def encoding_of(file: Path, stated: str | None) -> str:
     if not stated:
         import chardet
 
-        # chardet weighs only the start of its input, whatever `max_bytes` is. So it gets only the
-        # lines in which encodings differ, however late in the file those come.
+        # chardet scores only the first 16 KB of its input, and no option changes that. So it gets
+        # only the lines in which encodings differ, however late in the file those come.
         with open_bytes(file) as stream:
             lines = iter(partial(stream.readline, 1024), b"")
             sample = b"".join(islice((x for x in lines if not x.isascii() or b"\0" in x), 1000))

@@ -4,6 +4,8 @@ from collections import Counter
 from functools import partial
 from typing import Any
 
+from spacy.util import get_words_and_spaces
+
 from ..errors import ListenersError
 from .cells import to_label, to_list
 from .entity_tags import LETTERS, EntityTags, is_entity_tag
@@ -113,10 +115,8 @@ def _join_rows(table: LabelledTable, words_column: str, tags_column: str) -> Non
 
 def _spaces(words: list[str], text: str) -> list[bool] | None:
     """Whether a space follows each word in the text. `None` if the words don't spell the text."""
-    spaces, offset = [], 0
-    for word in words:
-        if not text.startswith(word, offset):
-            return None
-        spaces.append(text.startswith(" ", offset + len(word)))
-        offset += len(word) + spaces[-1]
-    return spaces if offset == len(text) else None
+    try:
+        found, spaces = get_words_and_spaces(words, text)
+    except ValueError:
+        return None
+    return spaces if found == words else None

@@ -258,17 +258,49 @@ def test_a_refusal_shows_the_place_and_the_readings(read, name, content, message
         read(name, content)
 
 
-def test_the_reading_is_printed(tmp_path):
-    rows = 'id;text;label;spans\n1;in Oslo;trip;[[3, 7, "LOC"]]\n2;hi;chat;\n3;go;trip;'
-    (source := tmp_path / "a.csv").write_text(rows, "utf-16")
-    printed = run("convert", source, tmp_path / "a.spacy")
-    assert [line for line in printed.splitlines() if "Wrote" not in line] == [
-        f"ℹ Read {source}: csv, separated by ';', utf-16, as a plain table. Documents: 3",
-        "  Columns: text: 'text'; spans: 'spans'; categories: 'label'; not read: 'id'",
-        "  Categories: 'trip' 2, 'chat' 1",
-        "  Entities: 'LOC' 1",
-        "  Example, line 2: 'in Oslo' has 'trip', 'Oslo' is 'LOC'",
-    ]
+@pytest.mark.parametrize(
+    ("name", "content", "reading"),
+    [
+        (
+            "a.csv",
+            'id;text;label;spans\n1;in Oslo;trip;[[3, 7, "LOC"]]\n2;hi;chat;\n3;go;trip;',
+            """Documents: 3
+  Format: CSV, a plain table, cells separated by ';', encoding utf-16
+  Columns: text in 'text'; spans in 'spans'; categories in 'label'; not read: 'id'
+  Categories: 'trip' (2), 'chat' (1)
+  Entities: 'LOC' (1)
+  For example, line 2 has the text 'in Oslo'
+    Categories: 'trip'
+    Entities: 'Oslo' is 'LOC'""",
+        ),
+        (
+            "a.jsonl",
+            as_lines([{"text": "hi", "bug": 0, "idea": 0}, {"text": "oh", "bug": 1, "idea": 0}]),
+            """Documents: 2
+  Format: JSON lines, a plain table, encoding utf-16
+  Columns: text in 'text'; one category each, as yes or no, in 'bug', 'idea'
+  Categories: '(none)' (1), 'bug' (1)
+  For example, line 2 has the text 'oh'
+    Categories: 'bug'""",
+        ),
+        (
+            "a.conllu",
+            "1 Go go VERB _ _ 0 root _ _".replace(" ", "\t"),
+            """Documents: 1
+  Format: CoNLL-U, encoding utf-16
+  Columns: ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC
+  Parts of speech: 'VERB' (1)
+  Dependency labels: 'ROOT' (1)
+  For example, line 1 has the text 'Go'
+    Parts of speech: 'Go' is 'VERB'
+    Dependency labels: 'Go' is 'ROOT'""",
+        ),
+    ],
+    ids=["spans", "flags", "treebank"],
+)
+def test_the_reading_is_printed(tmp_path, name, content, reading):
+    (source := tmp_path / name).write_text(content, "utf-16")
+    assert f"Read {source}. {reading}\n" in run("convert", source, tmp_path / "a.spacy")
 
 
 def test_no_command_overwrites_its_input(tmp_path):

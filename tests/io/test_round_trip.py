@@ -6,10 +6,10 @@ import pytest
 import spacy
 from spacy.tokens import Doc, Span
 
+from spacy_listeners.commands.annotate.job import WRITERS
 from spacy_listeners.io.gold import stream_gold
 from spacy_listeners.io.results import Result
 from spacy_listeners.io.writer import Annotated, OutputColumns
-from spacy_listeners.io.writers import WRITERS
 from spacy_listeners.words.multiword import multiword_tokens, set_words
 
 NLP = spacy.blank("xx")

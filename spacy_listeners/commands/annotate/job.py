@@ -12,14 +12,28 @@ from typing import Any
 
 from ...errors import ListenersError
 from ...files import recover, write_file
+from ...io.conllu import ConlluWriter
+from ...io.csv_file import CsvWriter
+from ...io.doc_bin import DocBinWriter
+from ...io.html import HtmlWriter
+from ...io.json_file import JsonlWriter
 from ...io.kinds import InputFile
-from ...io.writer import OutputColumns
-from ...io.writers import WRITERS
+from ...io.parquet import ParquetWriter
+from ...io.writer import OutputColumns, Writer
 from ..manifest import SCRATCH, Manifest
 from .annotator import reason
 from .entries import EntryAnnotator, Placed
 from .shards import Shard, ShardReader
 
+WRITERS: dict[str, type[Writer]] = {
+    "spacy": DocBinWriter,
+    "jsonl": JsonlWriter,
+    "csv": CsvWriter,
+    "parquet": ParquetWriter,
+    "conllu": ConlluWriter,
+    "html": HtmlWriter,
+}
+"""The formats that `listeners annotate` writes, by their suffixes."""
 FORMAT = 4
 REJECTS = "rejects.jsonl"
 MAX_TRIES = 3

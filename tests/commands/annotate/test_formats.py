@@ -13,10 +13,10 @@ import spacy
 from spacy.tokens import Doc, Span
 
 from spacy_listeners.commands.annotate import entries
+from spacy_listeners.commands.annotate.job import WRITERS
 from spacy_listeners.io.gold import read_gold
 from spacy_listeners.io.results import find_results
 from spacy_listeners.io.writer import Annotated, OutputColumns
-from spacy_listeners.io.writers import WRITERS
 
 from ...support.commands import run
 from ...support.jobs import without_ray, write_records  # noqa: F401
