@@ -110,7 +110,8 @@ def _separator(table: LabelledTable, name: str, joined_by: str) -> str:
     """The pattern that stands between the labels in this column's cells, or "" if there is none.
 
     "Food, drink" may be one label. It is two if most such parts are free: they stand first in one
-    cell and last in another, or alone. It is one if no part is free. Other cases are refused.
+    cell and last in another, or alone. It is one if no part is free, and the column has no
+    name such as "labels". Other cases are refused.
     """
     if (stated := table.source.options.label_separator) is not None:
         return re.escape(stated)
@@ -130,7 +131,8 @@ def _separator(table: LabelledTable, name: str, joined_by: str) -> str:
         n_free, is_comma = sum(part in free for part in parts), separator == ","
         if separator == joined_by or 2 * n_free >= len(parts) + is_comma:
             return pattern
-        if n_free or not is_comma:
+        is_plural = columns_named([name], LABEL_NAMES) and re.search("[^s]s$", name.lower())
+        if n_free or not is_comma or is_plural:
             cell = min(joined, key=numbers.__getitem__)
             raise ListenersError(
                 f"{table.source.place(numbers[cell])}: {cell!r:.60} may be one label or several: "

@@ -110,7 +110,11 @@ def read_documents(
             f"CoNLL, CoNLL-U or .spacy. If it is one of those, set {option('input_format')}."
         )
     if source.kind in ("conll", "spacy"):
-        yield from read_entries(source, nlp.vocab)  # type: ignore[misc]
+        number = 0
+        for number, doc in read_entries(source, nlp.vocab):
+            yield number, doc  # type: ignore[misc]
+        if not number and source.kind == "conll":
+            raise ListenersError(f"{source.file} has no sentences. Check the file.")
         if reading and source.kind == "conll":
             file = ConllFile(source.file, source.encoding, source.options)
             reading.layout = "CoNLL-U" if file.is_treebank else "CoNLL"

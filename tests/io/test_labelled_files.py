@@ -200,6 +200,7 @@ BROKEN = "York B-GPE\nor O\nParis I-GPE\n"
         ("a.conll", "a B-X O\nb O B-Y", "line 1: Columns 2 and 3.*--label-column"),
         ("a.conllu", TREEBANK.replace("0\troot", "1\troot"), "line 2: .*don't make a tree"),
         ("a.conllu", TREEBANK.replace("NOUN", "NN"), "line 8: 'NN' is not one of"),
+        ("a.conllu", "", "has no sentences"),
         ("a.txt", "cats\ndogs", "is plain text, without labels"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

@@ -237,6 +237,7 @@ def test_prodigys_yes_or_no_is_only_about_its_span(read):
             'text,tags\na,"Flu, mild"\nb,Flu',
             "line 2: .*several: 'Flu', 'mild'.*-separator",
         ),
+        ("a.csv", 'text,labels\na,"A, B"', "line 2: .*one label or several"),
         ("a.csv", "text,link\na,x\nb,y\nc,z", r"line 1: .*If 'link' \('x', .*--label-column"),
         (
             "a.csv",
