@@ -8,9 +8,7 @@ python -m benchmarks.evaluate intervals                 how often they cover the
 """
 
 import csv
-import os
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -23,6 +21,8 @@ from spacy_listeners.commands.evaluate.report import Candidate, evaluate
 from spacy_listeners.io.options import DEFAULTS
 from spacy_listeners.io.sentences import sentences_of
 from spacy_listeners.training.readers import make_corpus
+
+from . import measure
 
 
 def report_of(pipeline, data, nlp=None):
@@ -122,21 +122,18 @@ def speed(pipeline, data):
 
 
 def memory(pipeline, data):
-    """The peak of the whole command."""
+    """The peak of a new process that loads the pipeline and evaluates it."""
     with tempfile.TemporaryDirectory() as folder:
         text, larger = Path(data).read_text("utf-8"), Path(folder, Path(data).name)
         body = text.partition("\n")[2] if larger.suffix == ".csv" else text
         larger.write_text(text + body * 9, "utf-8")
-        small, large = (peak_megabytes(pipeline, each) for each in (data, larger))
+        small, large = (measure.in_new_process(peak_megabytes, pipeline, f) for f in (data, larger))
     print(f"{small:.0f} MB, and on ten times the file {large:.0f} MB: {large / small:.2f} times")
 
 
 def peak_megabytes(pipeline, data):
-    command = [sys.executable, "-m", "spacy", "listeners", "evaluate", pipeline, data]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        sys.exit("The command failed.")
-    return usage.ru_maxrss / 1024
+    report_of(pipeline, data)
+    return measure.memory("VmHWM") / 1e6
 
 
 def intervals():

@@ -59,7 +59,8 @@ class Estimator:
             return {"value": value, "low": None, "high": None}
         size, variance = float(self.sums[2 * pipeline + 1]), self._variance(gradient)
         if 0 < value < 1 and variance:
-            size = min(size, value * (1 - value) / variance)
+            # The limit is the number of gold and predicted items together.
+            size = min(2 * size, value * (1 - value) / variance)
         weight = _quantile(self.n_documents) ** 2 / size
         middle = (value + weight / 2) / (1 + weight)
         margin = sqrt(weight * value * (1 - value) + weight**2 / 4) / (1 + weight)
