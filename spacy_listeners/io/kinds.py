@@ -122,19 +122,17 @@ def _examine_text(source: InputFile, named: str | None, stated: str | None) -> I
 
 
 def _recognise(source: InputFile, named: str | None, lines: list[str]) -> str:
-    """The kind of a text file that is not JSON. `named` is the kind that its suffix promises.
-
-    A table with tabs may have any suffix, since Excel saves one as `.txt`.
-    """
+    """The kind of a text file that is not JSON. `named` is the kind that its suffix promises."""
     first = lines[0] if lines else ""
-    cells = [cell.strip('" ') for cell in re.split("[,;\t]" if named == "csv" else "\t", first)]
-    has_header = len(cells) > 1 and bool(text_columns(cells, source.options))
+    cells = [cell.strip('" ') for cell in re.split("[,;\t]", first)]
+    # A stored annotation job resumes only if its `.txt` files are still told from tables this way.
+    is_prose = any(len(cell.split()) > 2 for cell in cells) or re.search("[,;] |[.!?]$", first)
+    has_header = len(cells) > 1 and not is_prose and bool(text_columns(cells, source.options))
     if named == "conll" or (not has_header and (is_conllu(lines) or is_columns(lines))):
         return "conll"
     if named == "csv" or has_header:
         return "csv"
-    names = re.findall('[^",;]+', first) if " " not in first else []
-    if not named or first == "{" or (len(names) > 1 and text_columns(names, source.options)):
+    if not named or first == "{":
         raise ListenersError(
             f"{source.file} has no clear format. Its first line is {first!r:.40}. Set "
             f"{option('input_format')} to csv for a table, or to lines for a document a line."

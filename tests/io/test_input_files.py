@@ -186,11 +186,11 @@ def test_a_damaged_byte_does_not_turn_utf_8_into_a_code_page(tmp_path):
 
 def test_the_options_overrule_what_is_recognised(tmp_path):
     (path := tmp_path / "a.dat").write_bytes("text,n\nRød,1\n".encode("cp850"))
-    assert read_texts(path, ReadOptions(encoding="cp850", input_format="csv")) == ["Rød"]
+    assert read_texts(path, ReadOptions(encoding="cp850")) == ["Rød"]
     options = ReadOptions(encoding="cp850", input_format="lines")
     assert read_texts(path, options) == ["text,n", "Rød,1"]
     with pytest.raises(ListenersError, match="line 2: .*not valid Unicode.*--encoding"):
-        read_texts(path, ReadOptions(encoding="utf-8", input_format="csv"))
+        read_texts(path, ReadOptions(encoding="utf-8"))
     for name in ("encoding", "input_format"):
         with pytest.raises(ListenersError, match=f"{name}.* is 'hex!'"):
             ReadOptions(**{name: "hex!"})
@@ -258,7 +258,6 @@ def test_a_console_that_lacks_a_character_still_gets_the_output(bert):
         ("a.json", json.dumps(RECORDS).encode()[:-1] + b",]", "after item 2: .*not valid JSON"),
         ("a.txt", "猫\n犬\n".encode("utf-16-le"), "UTF-16 without a BOM"),
         ("a.jsonl", b"id;text\n1;cats\n", "--input-format.* to csv"),
-        ("a.txt", b"id,text\n1,cats\n", "first line is 'id,text'.*--input-format.* to csv"),
         ("a.xml", b"<text>cats</text>", "--input-format.* to lines"),
         ("a.csv", b"body,message\na,b\n", "line 1: .*'body' or 'message'.*--text-column"),
         ("a.tsv", b"cats\tpets\nwhy\tquestion\n", "line 1: No column.*needs a header row"),
