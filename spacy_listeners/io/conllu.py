@@ -166,7 +166,8 @@ class ConlluWriter(Writer):
         if not (sentences := sentences_of(doc)):
             raise ListenersError("CoNLL-U cannot hold a text without words.")
         first = sentences[0]
-        if not (given_sentences(doc) and _restore_given(sentences, doc.user_data[TREEBANK])):
+        data: dict = doc.user_data
+        if not (given_sentences(doc) and _restore_given(sentences, data[TREEBANK])):
             first.comments.append(NEW_DOCUMENT + name)
             first.comments += [f"# meta::{_word(k)} = {_line(v)}" for k, v in item.others().items()]
         if not any(each.startswith(NEW_DOCUMENT) for each in first.comments):

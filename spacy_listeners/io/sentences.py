@@ -133,6 +133,7 @@ def make_doc(sentences: list[Sentence], vocab: Vocab, is_treebank: bool = False)
         values = [getattr(token, name) for token in tokens]
         return values if any(each not in ("", None) for each in values) else None
 
+    data: dict = {TREEBANK: tuple(kept)} if is_treebank else {}
     is_spaced = all(each.tokens[0].gap is not None for each in sentences)
     doc = Doc(
         vocab,
@@ -146,7 +147,7 @@ def make_doc(sentences: list[Sentence], vocab: Vocab, is_treebank: bool = False)
         heads=column("head"),
         deps=column("dep"),
         sent_starts=None if column("head") else [i in starts for i in range(len(tokens))],
-        user_data={TREEBANK: tuple(kept)} if is_treebank else None,  # type: ignore[dict-item]
+        user_data=data,
     )
     for i, words in multiword.items():
         set_words(doc[i], words)
@@ -305,7 +306,8 @@ def _set_heads(group: list[int], tokens: list[Word], heads: list[int]) -> None:
 
 def _expand(tokens: list[tuple[Word, str, Any]]) -> Sentence:
     """The sentence of these tokens, each with its gap and its `token._.words`."""
-    sentence, mains = Sentence(), []
+    sentence = Sentence()
+    mains: list[int] = []
     for token, gap, parts in tokens:
         start = sentence.tokens[-1].end if mains else 0
         sentence.tokens.append(Surface(token.text, start, start + len(parts or [token]), gap))
