@@ -20,6 +20,7 @@ from spacy.util import resolve_dot_names
 from ..compat.msgpack import cached_msgpack_hooks
 from ..errors import ListenersError, check_int
 from ..heads.base import Head
+from ..heads.entity_tagger.component import EntityTagger
 from ..heads.entity_tagger.tag_set import OUTSIDE
 from ..heads.kinds import ANNOTATIONS, Kind, kind_of
 from ..heads.outputs import output_layer
@@ -29,7 +30,15 @@ from ..listeners.configure import configure, configure_components
 from ..listeners.layers.find import listening
 from ..listeners.layers.transformer import engines_in
 from .stand_ins import StandIns
-from .teaching import encoded, example_from, passages, record_heads, teach_distributions, use_int8
+from .teaching import (
+    aim_at,
+    encoded,
+    example_from,
+    passages,
+    record_heads,
+    teach_distributions,
+    use_int8,
+)
 
 GROWING = ("cats", "ents", "dep")
 """The annotations for which spaCy's own heads can take new labels after training."""
@@ -214,6 +223,25 @@ class Imitation:
         self.n_words = min(self.n_words, sum(map(len, examples)))
         self.texts = [(each.text, SWAPPED) for each in examples] + [(t, 0) for t in _raw_texts(nlp)]
         self.words = sorted(filter(str.isalpha, self.teacher.vocab.strings))
+        for name in self.heads:
+            head, lacking = nlp.get_pipe(name), compare_labels(nlp, name, examples)[1]
+            if isinstance(head, EntityTagger) and lacking:
+                is_open = [tag == OUTSIDE or tag[2:] in lacking for tag in head.tags]
+                targets = partial(_among_unmarked_tags, head.model.ops.xp.asarray(is_open))
+                vars(head)["get_loss"] = partial(self._entity_loss, head.get_loss, name, targets)
+
+    def _entity_loss(
+        self, get_loss: Any, name: str, targets: Any, examples: Any, scores: Any, aim: Any = None
+    ) -> Any:
+        """On the corpus, learn the source's probabilities for the labels that it lacks.
+
+        `Rehearsal` adds only the source's best guesses, which would move its close decisions.
+        """
+        if aim is None:
+            docs = encoded(self.teacher, (each.predicted for each in examples))
+            unlabelled = [Example(doc, doc) for doc in docs]
+            aim = aim_at(self.teacher.get_pipe(name), unlabelled, docs, targets)
+        return get_loss(examples, scores, aim)
 
     @cached_msgpack_hooks()
     def __call__(self, nlp: Any, info: Mapping[str, Any]) -> None:
@@ -259,6 +287,16 @@ class Imitation:
             for token in doc
         ]
         return Doc(doc.vocab, words, [bool(token.whitespace_) for token in doc])
+
+
+def _among_unmarked_tags(is_open: Any, probabilities: Any, truths: Any, teacher: Any) -> Any:
+    """The truths, with the teacher's probabilities in place of the tags that gold leaves open.
+
+    is_open: `[tags]`, true for "O" and for the tags of labels that the corpus lacks.
+    """
+    shares = (teacher + 1e-30) * is_open
+    weights = (truths * is_open).sum(axis=1, keepdims=True)
+    return truths * ~is_open + weights * shares / shares.sum(axis=1, keepdims=True)
 
 
 def _with_room_for_new_labels(old: Any, probabilities: Any, truths: Any, teacher: Any) -> Any:

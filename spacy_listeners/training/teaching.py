@@ -20,6 +20,7 @@ from ..engine.settings import current_device
 from ..errors import ListenersError
 from ..heads.agreement import TOKEN_ATTRIBUTES
 from ..heads.kinds import kind_of
+from ..heads.losses import Aim
 from ..listeners.component import SharedEncoder, shared_encoders
 from ..listeners.configure import configure
 from ..listeners.layers.transformer import engines_in
@@ -134,16 +135,22 @@ def example_from(record: bytes, nlp: Language, head: str) -> Example:
 def teach_distributions(
     head: Any, examples: list[Example], teacher: Any, docs: list[Doc], targets: Callable
 ) -> None:
-    """Backpropagate through one of our heads, towards the probabilities of the head `teacher`.
+    """Backpropagate through one of our heads. The other arguments are those of `aim_at`."""
+    if kept := [i for i, example in enumerate(examples) if head.is_annotated(example.reference)]:
+        docs, examples = [docs[i] for i in kept], [examples[i] for i in kept]
+        aim = aim_at(teacher, examples, docs, targets)
+        set_dropout_rate(head.model, 0.0)
+        output, backprop = head.model.begin_update([each.predicted for each in examples])
+        backprop(head.get_loss(examples, output, aim)[1])
+
+
+def aim_at(teacher: Any, examples: list[Example], docs: list[Doc], targets: Callable) -> Aim:
+    """An `Aim` for one call of `get_loss`, that uses the probabilities of the head `teacher`.
 
     docs: For each example, the document that `teacher` reads.
     targets: Makes the targets from the head's probabilities, the truths and the teacher's
         probabilities, each `[rows, labels]`. Labels that the teacher lacks have zeros.
     """
-    kept = [i for i, example in enumerate(examples) if head.is_annotated(example.reference)]
-    if not kept:
-        return
-    docs, examples = [docs[i] for i in kept], [examples[i] for i in kept]
     distributions = []
 
     def note(probabilities: Any, truths: Any) -> Any:
@@ -155,8 +162,6 @@ def teach_distributions(
         padded[: len(taught), : taught.shape[1]] = taught
         return targets(probabilities, truths, padded)
 
-    for each in (teacher, head):
-        set_dropout_rate(each.model, 0.0)
+    set_dropout_rate(teacher.model, 0.0)
     teacher.get_loss(examples, teacher.model.begin_update(docs)[0], note)
-    output, backprop = head.model.begin_update([each.predicted for each in examples])
-    backprop(head.get_loss(examples, output, aim)[1])
+    return aim

@@ -19,7 +19,7 @@ from .survey import Survey
 
 HELD_STEPS = 600
 """The steps for a held classifier. With many more, its new labels claim the old labels' texts."""
-FURTHER_PACE = Pace(heads_rate=1e-3, encoder_rate=1e-4, epochs=2)
+FURTHER_PACE = Pace(heads_rate=1e-3, encoder_rate=1.5e-4, epochs=3)
 """For trained heads that read tokens. At a new head's higher rates, they forget more."""
 
 

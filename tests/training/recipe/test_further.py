@@ -7,7 +7,7 @@ from spacy.cli.train import train as spacy_train
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.training.further import _with_room_for_new_labels
+from spacy_listeners.training.further import _among_unmarked_tags, _with_room_for_new_labels
 
 from ...support.commands import run
 from ...support.corpus import examples
@@ -126,6 +126,13 @@ def test_the_source_teaches_nothing_about_a_new_label():
     assert numpy.allclose(from_outside, [[0.2, 0.2, 0.6], [0, 0, 0]])
     from_all = _with_room_for_new_labels(slice(None), own, truths, teacher.copy())
     assert numpy.allclose(from_all, [[0.32, 0.08, 0.6], [0, 0, 0]])
+
+
+def test_gold_leaves_only_the_labels_that_it_lacks_to_the_source():
+    """The columns are "O", a label that the corpus lacks, and one that it marks."""
+    truths, teacher = numpy.eye(4, 3), numpy.array([[0.3, 0.2, 0.5]] * 4)
+    targets = _among_unmarked_tags(numpy.array([True, True, False]), None, truths, teacher)
+    assert numpy.allclose(targets, [[0.6, 0.4, 0], [0.6, 0.4, 0], [0, 0, 1], [0, 0, 0]])
 
 
 @pytest.mark.parametrize("overrides", [{}, {"training.eval_frequency": 50, "training.patience": 2}])
