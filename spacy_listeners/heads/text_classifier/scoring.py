@@ -63,10 +63,7 @@ def score_tables(
 ) -> dict[str, Any]:
     """The scores for probabilities and truths, both `[documents, labels]`."""
     chosen = choose(probabilities, multi_label, cfg)
-    is_true, is_false = truths == 1, truths == 0
-    outcomes = chosen & is_true, chosen & is_false, ~chosen & is_true
-    counts = zip(labels, *(each.sum(axis=0).tolist() for each in outcomes), strict=True)
-    by_label = {label: PRFScore(tp=tp, fp=fp, fn=fn) for label, tp, fp, fn in counts}
+    by_label = dict(zip(labels, map(_count, chosen.T, truths.T), strict=True))
     micro = sum(by_label.values(), PRFScore())
     if not multi_label:  # A document whose label the classifier doesn't know is a miss too.
         micro.fn = micro.fp
@@ -77,7 +74,8 @@ def score_tables(
         scores[f"micro_{key}"] = value
         scores[f"macro_{key}"] = _mean([each.to_dict()[key] for each in by_label.values() if each])
     scores["macro_auc"] = _mean([auc for auc in aucs.values() if auc is not None])
-    scores["accuracy"] = _mean((~(outcomes[1] | outcomes[2]).any(axis=1)).tolist())
+    is_wrong = truths == ~chosen  # True and not chosen, or false and chosen.
+    scores["accuracy"] = _mean((~is_wrong.any(axis=1)).tolist())
     scores["f_per_type"] = {label: each.to_dict() for label, each in by_label.items()}
     scores["auc_per_type"] = aucs
     if multi_label:
@@ -88,6 +86,11 @@ def score_tables(
         headline = scores["macro_f"], "macro F"
     scores["score"], scores["score_desc"] = headline
     return {f"cats_{key}": value for key, value in scores.items()}
+
+
+def _count(chosen: NDArray, truths: NDArray) -> PRFScore:
+    tp, fp = (int((truths[chosen] == value).sum()) for value in (1, 0))
+    return PRFScore(tp=tp, fp=fp, fn=int((truths == 1).sum()) - tp)
 
 
 def _area_under_roc(probabilities: NDArray, truths: NDArray) -> float | None:
