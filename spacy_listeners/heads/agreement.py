@@ -74,7 +74,7 @@ def observe(
         _enable_only(nlp, enabled)
 
 
-def timed_pipe(nlp: Language, texts: Sequence[str]) -> tuple[list[Doc], float]:
+def timed_pipe(nlp: Language, texts: Sequence[str | Doc]) -> tuple[list[Doc], float]:
     """The pipeline's documents for the texts, and the seconds that it took to make them."""
     start = time.perf_counter()
     docs = list(nlp.pipe(texts))

@@ -160,8 +160,9 @@ def evaluate(
             for measure in {measure for side in counts for each in side for measure in each}:
                 table = [[each.get(measure, Counts()) for each in side] for side in counts]
                 estimators[measure].add(numpy.array(table).swapaxes(0, 1))
-            for i, gold in enumerate(batch) if changes else ():
-                changes.add(gold, [side[i] for side in docs], [side[i] for side in counts])
+            if changes:
+                for i, gold in enumerate(batch):
+                    changes.add(gold, [side[i] for side in docs], [side[i] for side in counts])
             n_documents += len(batch)
             n_words += (size := sum(gold.doc.count_by(IS_SPACE).get(0, 0) for gold in batch))
             progress.update(size)

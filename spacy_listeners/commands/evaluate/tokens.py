@@ -64,7 +64,7 @@ class ItemScorer(TaskScorer):
         return Counts(len(right), len(truths), len(found))
 
     def _note(self, gold: GoldDoc, truth: Item | None, item: Item | None) -> None:
-        details = {}
+        details: dict[str, Any] = {}
         if not (truth and item):
             kind = "missed" if truth else "spurious"
         elif truth[:2] != item[:2]:
