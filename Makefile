@@ -53,7 +53,7 @@ benchmark: .venv/installed .venv-curated/installed .models/en_core_web_trf
 limits: .venv/installed
 	$(BIN)/python -m benchmarks.limits
 
-# This peer needs an older curated-transformers, and its training fails on NumPy 2.4.
+# This peer needs an older transformers, and its training fails on NumPy 2.4.
 .venv-curated/installed: constraints-dev.txt
 	$(PYTHON) -m venv .venv-curated
 	.venv-curated/bin/pip install --quiet --constraint constraints-dev.txt \

@@ -1,11 +1,10 @@
-"""The README's chart: accuracy and speed of EWT pipelines, in turns with the other plugins.
+"""A table and a chart: accuracy and speed of EWT pipelines, in turns with the other plugins.
 
 Each argument is LABEL=FOLDER, for a pipeline in int8. The first must be on roberta-base, as the
-other plugins are.
+other plugins are. Run it under `taskset -c 0`.
 """
 
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
@@ -18,16 +17,11 @@ from .evaluate import conll_scores
 from .measure import DEV, WEB_SM, in_turns, read_workloads
 from .report import PAGE, machine, publish, table
 from .speed import PEERS, ROBERTA, best_batch_size, contenders
+from .treebanks import SHOWN, words_per_second
 
 PUBLISHED = {"Stanza, published": 86.8, "UDPipe 2, published": 89.9}
 """On EWT's test set, in UD 2.12 and 2.17."""
-SHOWN = ("Words", "Sentences", "UPOS", "Lemmas", "LAS")
 SMALL = "en_core_web_sm"
-
-
-def words_per_second(nlp, texts):
-    start = time.perf_counter()
-    return sum(map(len, nlp.pipe(texts))) / (time.perf_counter() - start)
 
 
 def measure(folders):

@@ -1,7 +1,7 @@
 """This package's heads beside spaCy's, in turns in one run.
 
 `python -m benchmarks.own_heads serve PIPELINE` times `nlp.pipe` beside en_core_web_sm, both at
-their defaults. `train CORPUS` times a step beside `--stock-heads`.
+their defaults. Run it under `taskset -c 0`. `train CORPUS` times a step beside `--stock-heads`.
 """
 
 import os
@@ -28,8 +28,7 @@ from .report import machine, publish, table
 ROUNDS = 3
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
 SETTINGS = {
-    "By default": {},
-    "One thread": {"OMP_NUM_THREADS": "1"},
+    "The CPU's best kernel": {},
     "Held to AVX2": {"SPACY_LISTENERS_KERNEL": "avx2"},
 }
 

@@ -7,8 +7,6 @@ import sys
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-import torch
-
 from spacy_listeners.encoder.devices import has_bf16
 
 from .measure import ROOT, in_turns
@@ -25,8 +23,7 @@ ROBERTA, MINILM = "FacebookAI/roberta-base", "sentence-transformers/all-MiniLM-L
 PEER_BATCH_SIZES = (4, 16, 64)
 TRIED = {"sentences": 128, "documents": 20}
 """How many texts choose a peer's batch size."""
-VECTORS = torch.backends.cpu.get_cpu_capability()
-BF16 = has_bf16("cpu") and VECTORS != "AVX2"  # A CPU that is held to AVX2 still reports bf16.
+BF16 = has_bf16("cpu")
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from ..errors import ListenersError
 
 
 def has_torch() -> bool:
-    return all(map(find_spec, ("torch", "curated_transformers")))
+    return find_spec("torch") is not None
 
 
 def check_torch(needer: str = "Training", extra: str = "torch") -> None:

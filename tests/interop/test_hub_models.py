@@ -423,7 +423,7 @@ def test_importing_needs_neither_torch_nor_transformers(imported, tmp_path):
     (tmp_path / "texts.txt").write_text(TEXTS[0])
     script = """
 import pickle, sys
-sys.modules.update(torch=None, curated_transformers=None, transformers=None)
+sys.modules.update(torch=None, transformers=None)
 import spacy
 from typer.testing import CliRunner
 from spacy_listeners.cli import app

@@ -58,6 +58,7 @@ def workspace(checkpoint, tmp_path_factory):
     (folder / "texts.csv").write_text("id,text\n1,dogs visit York\n")
     rows = (f"{pet}s eat {i} fish,{pet}\n" for pet in ("cat", "dog") for i in range(10))
     (folder / "labelled.csv").write_text("text,label\n" + "".join(rows))
+    shutil.copy(folder / "labelled.csv", folder / "test.csv")
     shutil.copytree(ROOT / "demo", folder / "demo")
     return folder
 

@@ -25,12 +25,12 @@ def test_entry_point_resolves(entry):
     [
         (
             "import spacy; spacy.blank('en')",
-            ["spacy_listeners.listeners.layers", "curated_transformers"],
+            ["spacy_listeners.listeners.layers", "chardet", "python_calamine", "py3langid"],
         ),
         ("import spacy_listeners.encoder.encoder", ["spacy", "thinc", "torch"]),
         (
             "import spacy_listeners.listeners.architectures",
-            ["transformers", "ray", "curated_transformers"],
+            ["transformers", "ray", "matplotlib"],
         ),
         ("import spacy_listeners.cli", ["spacy_listeners.listeners.layers", "tokenizers", "ray"]),
     ],
@@ -44,7 +44,7 @@ def test_imports_stay_light(code, absent):
 @pytest.mark.skipif(bool(find_spec("spacy_transformers")), reason="That plugin needs torch")
 def test_pipelines_serve_without_torch(tmp_path):
     """`make wheel-test` does this in an environment that really has none."""
-    hide = "import sys, runpy; sys.modules.update(torch=None, curated_transformers=None)"
+    hide = "import sys, runpy; sys.modules.update(torch=None)"
     script = f"{hide}; runpy.run_path({str(ROOT / 'tests/support/serve.py')!r})"
     command = [sys.executable, "-c", script, FIXTURES]
     assert subprocess.run(command, cwd=tmp_path).returncode == 0

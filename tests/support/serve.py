@@ -13,7 +13,7 @@ import spacy
 
 from spacy_listeners import ListenersError, load_head, save_head
 
-assert not find_spec("torch") and not find_spec("curated_transformers")
+assert not find_spec("torch")
 fixtures = Path(sys.argv[1])
 CASES = {
     "int8": ("format-2/int8/pipeline", "format-2/int8/expected-int8.json", 0.05),
