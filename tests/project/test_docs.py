@@ -22,6 +22,7 @@ from thinc.api import Config
 
 import spacy_listeners
 from spacy_listeners.cli import app
+from spacy_listeners.training.recipe import checkpoints
 
 from ..support.commands import run, spacy_run, write_corpus
 from ..support.fine_tuned import write_classifier, write_sentence_model
@@ -144,6 +145,8 @@ def run_config(block):
 def test_blocks_run(page, workspace, checkpoint, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(workspace, tmp_path / "reader"))
     monkeypatch.syspath_prepend(Path.cwd())
+    for default in ("ENGLISH", "MULTILINGUAL"):
+        monkeypatch.setattr(checkpoints, default, str(checkpoint()))
     if "listeners init config.cfg" in PAGES[page]:
         Path("config.cfg").unlink()
     names = {"spacy": spacy, "nlp": spacy.load("my-pipeline")}
