@@ -63,8 +63,8 @@ def _extend_heads(heads: Mapping[str, str], components: Mapping, nlp: Language) 
         lacking, kind = compare_labels(nlp, name, examples)[1], kind_to_train(nlp, name)
         if isinstance(pipe, Head):
             pipe.keeps_temperature = bool(lacking - {"ROOT", "dep"})
-        if lacking:
-            pipe.score = partial(_score_on_gold, pipe.score, pipe.cfg.get("spans_key"), lacking)
+        if lacking and kind.needs in ("ents", "spans") and pipe.scorer:
+            pipe.scorer = partial(_score_on_gold, pipe.scorer, pipe.cfg.get("spans_key"), lacking)
         if lacking and kind.reads_documents:
             held[name], settings[owner] = lacking, {"frozen": True}
             if owner == name and listening(pipe):
@@ -105,10 +105,7 @@ def _score_on_gold(
             doc.spans[spans_key] = [s for s in doc.spans[spans_key] if s.label_ not in unknown]
         elif any(entity.label_ in unknown for entity in doc.ents):
             doc.ents = [entity for entity in doc.ents if entity.label_ not in unknown]
-    scores = score(examples, **options)
-    if "cats_micro_f" in scores:  # spaCy's mean over the labels counts 0 for each absent label.
-        scores.update(cats_score=scores["cats_micro_f"], cats_score_desc="micro F")
-    return scores
+    return score(examples, **options)
 
 
 # Labels

@@ -129,8 +129,10 @@ def without_new_defaults(
 
 def _defaults_of(block: Block, nlp: Language, inherited: Block) -> Block:
     """What spaCy would fill a block with: its function's own defaults, and then the config's."""
-    if isinstance(name := block.get("factory"), str) and name in nlp.factories:
-        function = nlp.factories[name]
+    if isinstance(name := block.get("factory"), str) and nlp.has_factory(name):
+        # `nlp.factories` would lack those that were registered after the language's own.
+        factories, own_name = spacy.registry.factories, nlp.get_factory_name(name)
+        function = factories.get(own_name if own_name in factories else name)
         inherited = nlp.get_factory_meta(name).default_config or {}
     elif registry := next((key for key in block if key.startswith("@")), None):
         function = spacy.registry.get(registry[1:], block[registry])

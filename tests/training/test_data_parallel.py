@@ -254,3 +254,10 @@ def test_a_setting_that_a_checkpoint_lacks_counts_only_if_not_default(bert, path
     assert without_new_defaults(today, saved, nlp) == saved
     assert without_new_defaults(changed, saved, nlp) == changed
     assert without_new_defaults(saved, today, nlp) != today
+
+
+def test_a_new_default_of_a_factory_that_was_registered_after_the_language():
+    nlp = spacy.blank("en")
+    spacy.Language.factory("late", default_config={"size": 1}, func=lambda nlp, name, size: None)
+    saved, today = {"factory": "late"}, {"factory": "late", "size": 1}
+    assert without_new_defaults(today, saved, nlp) == saved

@@ -313,7 +313,7 @@ def other_tokenizer(nlp):
             lambda nlp: nlp.rename_pipe("ner", "tagger"),
             "'tagger', and that name is taken.*rename_pipe",
         ),
-        (other_tokenizer, "different spaCy tokenizers.*Copy"),
+        (other_tokenizer, "different tokenizers.*Copy"),
         (retokenizing, "'ner' cannot be distilled, because 'merge_entities'"),
     ],
 )
