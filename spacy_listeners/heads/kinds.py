@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from spacy.language import Language
@@ -29,13 +29,6 @@ class Pace:
     """The share of pieces to mask, if the schedule is long enough to memorize its corpus."""
     suits_any_depth: bool = False
     """Whether a deep encoder takes the full rate. A teacher's vectors keep a student stable."""
-    fewest_words: int = 0
-    """How many words a new encoder should see in training, counting each epoch's."""
-
-    def for_corpus(self, n_words: int) -> "Pace":
-        """This pace with up to twice the epochs, if that is needed to see `fewest_words`."""
-        wanted = round(self.fewest_words / max(n_words, 1))
-        return replace(self, epochs=min(max(wanted, self.epochs), 2 * self.epochs))
 
     def rate_factor(self, width: int, depth: int, lora: bool = False) -> float:
         """An encoder's `learn_rate_factor`. Adapters start at zero, and need a higher rate."""
@@ -51,9 +44,7 @@ class Pace:
 CLASSIFIER_PACE = Pace(heads_rate=5e-3, encoder_rate=1e-4, epochs=3)
 """A classifier is one layer that starts at zero, and sees few labels."""
 TOKEN_PACE = Pace(heads_rate=1e-3, encoder_rate=3e-4, epochs=10)
-PARSER_PACE = Pace(
-    heads_rate=2e-3, encoder_rate=3e-4, epochs=10, piece_dropout=0.1, fewest_words=600_000
-)
+PARSER_PACE = Pace(heads_rate=2e-3, encoder_rate=3e-4, epochs=10, piece_dropout=0.1)
 """A parser's own layers are slow to learn."""
 PACES = [CLASSIFIER_PACE, TOKEN_PACE, PARSER_PACE]
 """Heads that train together take the last of their paces in this list."""

@@ -16,7 +16,7 @@ from ..io.finding import find_doc_bins, find_files, find_sources
 from ..io.gold import GoldReader
 from ..io.kinds import InputFile
 from ..io.options import DEFAULTS, ReadOptions
-from .documents import as_documents
+from .documents import as_documents, as_passages
 from .held_out import choose_held_out, text_key
 
 READER = "spacy-listeners.Corpus.v1"
@@ -26,6 +26,7 @@ class GoldCorpus(Corpus):
     """Examples from the labelled files at `path`. `settings` are for spaCy's `Corpus`.
 
     is_training: Join sentences and vary their gaps, as `as_documents` does.
+    passages: In training, also cut a treebank's documents, as `as_passages` does.
     """
 
     def __init__(
@@ -33,11 +34,13 @@ class GoldCorpus(Corpus):
         path: Path,
         options: ReadOptions = DEFAULTS,
         is_training: bool = False,
+        passages: bool = False,
         **settings: Any,
     ) -> None:
         super().__init__(path, **settings)
         self.options = options
         self.is_training = is_training
+        self.passages = passages
         self.reader = GoldReader()
 
     @cached_property
@@ -50,7 +53,7 @@ class GoldCorpus(Corpus):
         docs: Iterable[Doc] = islice(self.references(nlp), self.limit or None)
         # With either of these settings, spaCy would cut the documents into sentences again.
         if self.is_training and not (self.gold_preproc or self.max_length):
-            docs = as_documents(docs)
+            docs = as_passages(as_documents(docs)) if self.passages else as_documents(docs)
         for example in make(nlp, docs):
             yield from self.augmenter(nlp, example)
 

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from spacy.tokens import Doc
+from spacy.tokens import Doc, Span
 
 from ..io.sentences import DOCUMENT_WORDS, PARAGRAPH_BREAK, given_sentences
+from ..listeners.updates import SPAN_KEYS
 from ..words.gaps import with_gaps
+from ..words.multiword import multiword_tokens, set_words
 
 GAPS = (" ", "\n", PARAGRAPH_BREAK)
 STYLES = {"given": 40, "spaces": 20, "lines": 10, "mixed": 15, "wrapped": 15}
@@ -22,6 +24,8 @@ SENTENCE_TOKENS = 80
 """A document of entities counts as a sentence up to this length."""
 RUN_LENGTHS = (1, 1, 1, 1, 1, 1, 1, 1, 2, 3, 5, 8, 16)
 """How many such sentences make a document. A fifth of them stay alone."""
+PASSAGE_LENGTHS = (1, 2, 2, 3, 3, 4)
+"""How many of a treebank's sentences make a short passage."""
 
 
 def as_documents(docs: Iterable[Doc]) -> Iterator[Doc]:
@@ -101,3 +105,30 @@ def _join(run: list[Doc], generator: random.Random) -> Doc:
         doc.from_array(["SENT_START"], unknown)
     ends = [end - 1 for end in accumulate(map(len, run[:-1])) if not doc[end - 1].is_space]
     return with_gaps(doc, dict.fromkeys(ends, generator.choice((" ", *GAPS))))
+
+
+def as_passages(docs: Iterable[Doc]) -> Iterator[Doc]:
+    """Every document twice, and a treebank's cut into passages of a few sentences.
+
+    A small treebank cannot teach an encoder to ignore many other sentences. The second round cuts
+    in other places, so that most boundaries between sentences lie inside some passage.
+    """
+    generator = random.Random(0)
+    for doc in (copy for each in docs for copy in (each, each)):
+        if doc.cats or any(doc.spans.values()) or not (sentences := given_sentences(doc)):
+            yield doc
+            continue
+        while run := sentences[: generator.choice(PASSAGE_LENGTHS)]:
+            yield _passage(doc[run[0][0] : run[-1][-1] + 1])
+            sentences = sentences[len(run) :]
+
+
+def _passage(span: Span) -> Doc:
+    """Some whole sentences as a document, with their multiword tokens."""
+    doc, whole = span.as_doc(), span.doc
+    doc.has_unknown_spaces = whole.has_unknown_spaces
+    doc.user_data = {key: value for key, value in whole.user_data.items() if key == SPAN_KEYS}
+    for i, words in multiword_tokens(whole).items():
+        if span.start <= i < span.end:
+            set_words(doc[i - span.start], words)
+    return doc

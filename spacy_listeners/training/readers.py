@@ -28,6 +28,7 @@ def make_corpus(
     repair: bool = False,
     input_format: str | None = None,
     encoding: str | None = None,
+    passages: bool = False,
     gold_preproc: bool = False,
     max_length: int = 0,
     limit: int = 0,
@@ -41,10 +42,12 @@ def make_corpus(
         raise ListenersError(f'The corpus\'s `part` is {part!r}. Write "train" or "dev".')
     check_int("seed", seed, 0, 2**63)
     check_flag("repair", repair)
+    check_flag("passages", passages)
     text, label = (None if each is None else str(each) for each in (text_column, label_column))
     settings: Any = {
         "options": ReadOptions(text, label, label_separator, repair, input_format, encoding),
         "is_training": part == "train",
+        "passages": passages,
         "gold_preproc": gold_preproc,
         "max_length": max_length,
         "limit": limit,

@@ -17,7 +17,7 @@ from ...listeners.component import shared_encoders
 from ...words.factory import LEARNED
 from ..corpora import READER, GoldCorpus
 from .checkpoints import default_checkpoint, fit_vocabulary
-from .encoders import COPIES, ENCODER, add_copies, add_encoder
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, shorten_context
 from .further import HELD_STEPS, Further, add_further, counterpart, further_pace, plan_further
 from .language import blank_for, choose_tokenizer, sample_texts
 from .schedule import fit_schedule
@@ -80,8 +80,6 @@ def make_config(
     pace = pace if kinds else further_pace(pace)
     if not kinds and all(each.is_held for each in further):
         steps = steps or HELD_STEPS
-    if survey and checkpoint:
-        pace = pace.for_corpus(survey.n_words)
     classifies = any(kind.reads_documents for kind in trained.values())
     steps = steps or (None if survey else DEFAULT_STEPS)
     schedule = fit_schedule(pace, survey or Survey(n_words=DEFAULT_WORDS), classifies, steps)
@@ -109,6 +107,8 @@ def make_config(
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
         add_encoder(config, list(kinds), checkpoint, schedule, not source, show)
+        if survey and "parser" in kinds and not source and not classifies:
+            shorten_context(config, checkpoint, survey, show)
         if trim_to:
             _add_trimming(config, trim_to, texts)
     elif kinds:

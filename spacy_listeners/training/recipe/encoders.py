@@ -13,6 +13,7 @@ from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
 from ...listeners.component import shared_encoders
 from .checkpoints import MULTILINGUAL
 from .schedule import Schedule
+from .survey import Survey
 
 ENCODER = "transformer"
 COPIES = ("frozen", "top1", "top2", "lora", "full")
@@ -21,8 +22,12 @@ DEFAULT_COPY = "top1"
 LORA_RANK = 8
 TOP_RATE, EMBEDDINGS_SHARE = 7e-4, 0.26
 """Under a parser: the peak rate of a small encoder's top layer, and its embeddings' share of it."""
-PARSER_LAYERS = {MULTILINGUAL: 8}
+PARSER_LAYERS = {MULTILINGUAL: 6}
 """How many layers a parser keeps, of checkpoints whose top layers were tuned away from syntax."""
+SMALL_TREEBANK = 100_000
+"""The most words of a treebank that is trained on short passages."""
+WINDOW_PER_WORD, SHORTEST_WINDOW, LONGEST_WINDOW = 6, 64, 256
+"""Its window's pieces for each word of a mean sentence, which is room for about four sentences."""
 WORDS_PER_SECOND = 700
 """How fast one CPU core trains an encoder of the small width and depth, roughly."""
 
@@ -65,6 +70,20 @@ def add_encoder(
     for name in heads:
         model = config["components"][name]["model"]
         model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
+
+
+def shorten_context(
+    config: dict[str, Any], checkpoint: str, survey: Survey, show: Callable[[str], None]
+) -> None:
+    """For a small treebank, train on short passages, and read text in windows of that size."""
+    if not 0 < survey.n_treebank_words <= SMALL_TREEBANK:
+        return
+    per_sentence = survey.n_treebank_words / survey.n_treebank_sentences
+    window = max(SHORTEST_WINDOW, 16 * round(WINDOW_PER_WORD * per_sentence / 16))
+    window = min(window, LONGEST_WINDOW, Checkpoint(checkpoint).read_outline()[3])
+    config["components"][ENCODER]["model"] |= {"window": window, "overlap": 3 * window // 8}
+    config["corpora"]["train"]["passages"] = True
+    show(f"The treebank is small, so the encoder reads only {window} pieces at a time")
 
 
 def _describe_time(width: int, n_layers: int, schedule: Schedule) -> str:

@@ -11,6 +11,7 @@ from ...errors import ListenersError
 from ...heads.kinds import OURS, SPANS_KEY, STOCK
 from ...io.gold import Show, read_gold
 from ...io.options import ReadOptions
+from ...io.sentences import given_sentences
 from ...words.multiword import has_words
 
 TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
@@ -23,6 +24,8 @@ class Survey:
     docs: list[Doc] = field(default_factory=list)
     """The first documents, up to `KEPT_WORDS` words, to try tokenizers on."""
     n_words: int = 0
+    n_treebank_sentences: int = 0
+    n_treebank_words: int = 0
     n_classified_docs: int = 0
     n_classified_words: int = 0
     """The words in the documents that have `cats`."""
@@ -44,6 +47,9 @@ class Survey:
         if self.n_words < KEPT_WORDS:
             self.docs.append(doc)
         self.n_words += len(doc)
+        sentences = given_sentences(doc) or []
+        self.n_treebank_sentences += len(sentences)
+        self.n_treebank_words += sum(map(len, sentences))
         self.longest_document = max(self.longest_document, len(doc))
         spans = list(doc.spans.get(SPANS_KEY, ()))
         self.longest_span = max([self.longest_span, *map(len, spans)])
