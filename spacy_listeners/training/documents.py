@@ -98,7 +98,7 @@ def _join(run: list[Doc], generator: random.Random) -> Doc:
     """One document of these sentences, with the same gap after each."""
     if len(run) == 1:
         return run[0]
-    doc = Doc.from_docs(run, exclude=["tensor", "user_data"])
+    doc = Doc.from_docs(run, exclude=["tensor", "user_data"])  # type: ignore[call-arg]
     doc.user_data, doc.has_unknown_spaces = run[0].user_data, run[0].has_unknown_spaces
     if not any(each.to_array("SENT_START")[1:].any() for each in run):
         unknown: Any = 0 * doc.to_array("SENT_START")  # A table's row need not be a sentence.

@@ -17,9 +17,10 @@ NLP = spacy.blank("xx")
 def parts(tmp_path):
     """The training and the development documents of one file."""
 
-    def read(name, content):
+    def read(name, content, **settings):
         (path := tmp_path / name).write_text(content, "utf-8")
-        corpora = (make_corpus(part=part, train=path, dev=path) for part in ("train", "dev"))
+        settings |= {"train": path, "dev": path}
+        corpora = (make_corpus(part=part, **settings) for part in ("train", "dev"))
         return [[example.reference for example in corpus(NLP)] for corpus in corpora]
 
     return read
@@ -35,6 +36,13 @@ def test_a_treebank_trains_on_every_gap_with_the_same_trees(parts):
     assert "\n" in gaps(train, "(?:Il|dort|près|du)")
     assert all(len(list(doc.sents)) == 10 for doc in train)
     assert rows_of(as_conllu(train)) == rows_of(as_conllu(dev))
+
+
+def test_passages_hold_every_sentence_twice_with_its_words(parts):
+    train, dev = parts("a.conllu", SAMPLES["fr"] * 40, passages=True)
+    assert {len(list(doc.sents)) for doc in train} == {1, 2, 3, 4}
+    assert all(len(list(doc.sents)) == 10 for doc in dev)
+    assert rows_of(as_conllu(train)) == rows_of(as_conllu(dev + dev))
 
 
 ROWS = [{"text": f"in New York {n}", "spans": [[3, 11, "LOC"]]} for n in range(100)]

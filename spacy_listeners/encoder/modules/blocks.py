@@ -1,5 +1,7 @@
 """The embeddings and layers of the built-in families. Their names are those in saved files."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -76,7 +78,7 @@ class PackedLayer(nn.Module):
         self.is_modern = modern = config.family == "modernbert"
         width, inner = config.width, config.intermediate_width
         self.mha = PackedAttention(config, *attention_of(config, i) if modern else ())
-        self.ffn = nn.ModuleDict()
+        self.ffn: Any = nn.ModuleDict()
         widening = (2 * inner, False, NO_ACTIVATION) if modern else (inner, True, self.activation)
         self.ffn.intermediate = Projection(width, *widening)
         self.ffn.output = Projection(inner, width, not modern)

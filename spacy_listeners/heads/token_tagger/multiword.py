@@ -119,7 +119,7 @@ def label_of_words(form: str, words: Sequence[WordFields]) -> str:
     stem = max(range(len(words)), key=lambda i: (-len(edits[i][1] + edits[i][3]), i == main))
     rows = []
     for i, word in enumerate(words):
-        row = ["" if i == stem else _fold(word["text"])]
+        row: list[Any] = ["" if i == stem else _fold(word["text"])]
         if i != main:
             lemma = word["lemma"] and edit_between(word["text"], word["lemma"])
             # A head that is further off than a neighbour is too rare to learn.

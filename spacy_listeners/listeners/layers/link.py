@@ -177,7 +177,7 @@ class Link(Dependent):
         named: The names among them that `upstream` can mean.
         misfit: Is true of an encoder with other sizes than the head was initialized for.
         """
-        if self.saved_upstream in encoders:  # The head has just been loaded.
+        if self.saved_upstream and self.saved_upstream in encoders:  # The head was just loaded.
             self.attach(engine := encoders[self.saved_upstream])
             self.saved_upstream = None
             if self.state_id == engine.history.state_id:

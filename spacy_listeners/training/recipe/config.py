@@ -11,7 +11,7 @@ from spacy.language import Language
 from thinc.api import Config
 
 from ...errors import ListenersError, ListenersWarning
-from ...heads.kinds import PACES, SPANS_KEY, Kind, kind_of, kinds_by_name
+from ...heads.kinds import PACES, SPANS_KEY, STOCK, Kind, kind_of, kinds_by_name
 from ...io.options import ReadOptions
 from ...listeners.component import shared_encoders
 from ...words.factory import LEARNED
@@ -71,7 +71,9 @@ def make_config(
     if heads is None:
         heads = _heads_for(survey, base) if survey else DEFAULT_HEADS
     elif survey and source and not checkpoint:
-        heads = [name in known and counterpart(base, name, survey) or name for name in heads]
+        # spaCy's names, such as "ner", stand for a task. "entity_tagger" asks for a new head.
+        tasks = {kind.name for kind in STOCK}
+        heads = [name in tasks and counterpart(base, name, survey) or name for name in heads]
     further = _further(base, heads, train, options, checkpoint, copy)
     heads = _complete_heads(base, heads, known, may_be_empty=bool(further))
     kinds = {name: known[name] for name in heads if name in known}

@@ -8,11 +8,12 @@ from spacy.matcher import PhraseMatcher
 from spacy.tokens import Doc, DocBin
 from spacy.training.initialize import init_nlp
 
-from spacy_listeners.training.recipe import checkpoints
+from spacy_listeners.training.recipe import checkpoints, encoders
 from spacy_listeners.words.factory import LEARNED
 
 from ...support.commands import run
 from ...support.made_up_words import ENGLISH, THAI, sentences
+from ...support.treebanks import SAMPLES
 
 VOCAB = spacy.blank("xx").vocab
 FRENCH = ["nous avons déjà mangé ", "le château est fermé ", "l'|été ", "avec les élèves "]
@@ -142,3 +143,22 @@ def test_multiword_tokens_give_an_expander(init):
     for token in (token for doc in docs for token in doc if token.text == "du"):
         token._.words = [{"text": "de"}, {"text": "le"}]
     assert init(docs)[0]["components"]["expander"]["attribute"] == "words"
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_parser_gets_few_layers_and_a_small_treebank_short_windows(
+    is_small, checkpoint, tmp_path, monkeypatch
+):
+    name, treebank = str(checkpoint("roberta")), tmp_path / "a.conllu"
+    monkeypatch.setitem(encoders.PARSER_LAYERS, name, 1)
+    monkeypatch.setattr(encoders, "SHORTEST_WINDOW", 8)
+    monkeypatch.setattr(encoders, "LONGEST_WINDOW", 16)
+    monkeypatch.setattr(encoders, "SMALL_TREEBANK", 1000 if is_small else 10)
+    treebank.write_text(SAMPLES["fr"] * 20, "utf-8")
+    run("init", tmp_path / "a.cfg", "--train", treebank, "--dev", treebank, "--checkpoint", name)
+    config = spacy.util.load_config(tmp_path / "a.cfg")
+    assert config["corpora"]["train"]["passages"] == is_small
+    assert config["components"]["transformer"]["model"]["window"] == (16 if is_small else None)
+    init_nlp(config).to_disk(tmp_path / "saved")
+    encoder = spacy.load(tmp_path / "saved").get_pipe("transformer").engine.snapshot.encoder
+    assert encoder.config.n_layers == 1
