@@ -56,7 +56,7 @@ class Trainer:
         """
         self.nlp, self.ranks, self.output = nlp, ranks, output
         self.backpropagate = backpropagate or self._update_pipeline
-        self.saves_pipelines = saves_pipelines
+        self.examples_for, self.saves_pipelines = examples_for, saves_pipelines
         config = nlp.config.interpolate()
         self.settings = settings = registry.resolve(config["training"], schema=ConfigSchemaTraining)
         names = [settings["train_corpus"], settings["dev_corpus"]]
@@ -70,12 +70,7 @@ class Trainer:
         seed = secrets.randbits(32) if settings["seed"] is None else settings["seed"]
         self.progress = saving.Progress(seed=ranks.gather(seed)[0])
         self.heads = [p for n, p in nlp.pipeline if isinstance(p, Head) and n not in self.frozen]
-        # Add all labels now, so that all ranks and a resumed job have the same. Skip a custom
-        # reader, which may be endless.
-        if self.heads and isinstance(self.corpus, Corpus):
-            for batch in minibatch(copy.copy(self.corpus)(nlp), LABELLING_BATCH):
-                for head in self.heads:
-                    head.add_labels_from(examples_for(head.name, batch))
+        self._add_labels()
         self.job = self._describe_job()
         for what, value in self.job.items():
             if what != "settings" and ranks.gather(value)[0] != value:
@@ -83,6 +78,13 @@ class Trainer:
                     f"Rank {ranks.rank} has other {what} than rank 0. Give every node the same "
                     "config and the same corpus."
                 )
+
+    def _add_labels(self) -> None:
+        """Give the heads all labels of the corpus, so that all ranks have the same."""
+        if self.heads and isinstance(self.corpus, Corpus):  # A custom reader may be endless.
+            for batch in minibatch(copy.copy(self.corpus)(self.nlp), LABELLING_BATCH):
+                for head in self.heads:
+                    head.add_labels_from(self.examples_for(head.name, batch))
 
     @property
     def parameters(self) -> Parameters:
@@ -109,9 +111,13 @@ class Trainer:
 
     def resume(self, checkpoint: Path) -> None:
         """Take the weights, the optimizer's state and the progress from a checkpoint."""
+        refitted = [head for head in self.heads if saving.fit_head_to(checkpoint, head)]
         self.progress = saving.read_checkpoint(
-            checkpoint, self.job, self.nlp, self.parameters, self.optimizer
+            checkpoint, self._describe_job(), self.nlp, self.parameters, self.optimizer
         )
+        if refitted:
+            self._add_labels()
+            self.job = self._describe_job()
         for head in self.heads:
             head.needs_calibration = not head.keeps_temperature
         if self.heads and self.ranks.rank == 0:  # Evaluating fits the heads' temperatures again.

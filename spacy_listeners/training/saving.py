@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import spacy
+import srsly
 from spacy.language import DEFAULT_CONFIG, Language
 from thinc.api import Optimizer, xp2torch
 
@@ -14,9 +15,11 @@ from ..encoder.weights import storage
 from ..encoder.weights.weight import Weight
 from ..errors import ListenersError
 from ..files import check_format, write_file
+from ..heads.base import Head
+from ..heads.outputs import output_layer
 from ..listeners.blocks import our_blocks
 from ..listeners.layers.find import listeners_of
-from ..listeners.layers.transformer import engines_in
+from ..listeners.layers.transformer import engines_in, nodes_of
 from . import holds
 from .parameters import EncoderParameter, Parameters, assign_if_different, state_holders
 
@@ -103,6 +106,40 @@ def read_checkpoint(
     progress = Progress(**saved["progress"])
     progress.scores = [(score, step) for score, step in progress.scores]
     return progress
+
+
+def saved_job(path: Path) -> dict[str, Any]:
+    """The `job` that a checkpoint was written with."""
+    return json.loads(storage.read_file(path)[0]["training"])["job"]
+
+
+def fit_head_to(path: Path, head: Head) -> bool:
+    """Give a new head the labels and sizes that it has in a checkpoint. Tell if they differed.
+
+    An earlier release may have found other labels in the same corpus. A lemmatizer's labels are
+    only in the `model-last` beside the checkpoint.
+    """
+    job, cfg = saved_job(path), path.parent / "model-last" / head.name / "cfg"
+    outputs = job["labels"].get(head.name) if head.labels == tuple(head.outputs) else None
+    outputs = srsly.read_json(cfg)[head.OUTPUTS] if cfg.exists() else outputs
+    if not outputs or outputs == head.outputs:
+        return False
+    layer, sizes = output_layer(head.model), job["sizes of weights"]
+    prefix = f"{head.name}/{list(nodes_of(head)).index(layer)}/"
+    shapes = {name: sizes[prefix + name] for name in layer.param_names if prefix + name in sizes}
+    if "b" not in shapes:  # This is another head, which `read_checkpoint` will report.
+        return False
+    head.cfg[head.OUTPUTS] = outputs[: shapes["b"][0]]  # `model-last` can be a save ahead.
+    for name in shapes:
+        layer.set_param(name, None)  # Thinc resizes no layer that has parameters.
+    for node in head.model.walk():
+        if node.has_dim("nO") and layer in node.walk():
+            node.set_dim("nO", len(head.outputs), force=True)
+    if "E" in shapes:
+        layer.set_dim("n_rows", shapes["E"][0], force=True)
+    for name, shape in shapes.items():
+        layer.set_param(name, layer.ops.alloc_f(tuple(shape)))
+    return True
 
 
 def without_new_defaults(

@@ -19,11 +19,12 @@ from spacy.training.batchers import minibatch_by_words
 from thinc.api import fix_random_seed, get_array_module
 
 from ...heads.kinds import Pace
+from ...heads.token_network import FEATURE_WIDTH, SHAPE_ROWS
 from ...listeners.configure import configure
 from ...training.loop import Trainer
 from ...training.ranks import Ranks
 from ...training.recipe.schedule import FEWEST_STEPS, MOST_STEPS, Schedule
-from ...training.saving import FILENAME
+from ...training.saving import FILENAME, saved_job
 from ...training.sharded import ShardedCorpus
 from ...training.teaching import teach_distributions
 from .lessons import Lesson, LessonCounts
@@ -84,8 +85,7 @@ def train(
             student.hand_over(tuned=True, lessons=sample)
             fix_random_seed(0)
             for head in student.new_heads:
-                examples = _examples(nlp, head, sum(sample, []))
-                nlp.get_pipe(head).initialize(examples.copy, nlp=nlp)  # type: ignore[attr-defined]
+                _initialize(nlp, head, sum(sample, []), folder / name / FILENAME)
         if not n_steps:
             continue
         steps -= n_steps
@@ -110,6 +110,16 @@ def train(
     nlp.config = config
     for head in student.new_heads:
         nlp.get_pipe(head).calibrate(_examples(nlp, head, sum(aside, [])))  # type: ignore[attr-defined]
+
+
+def _initialize(nlp: Language, name: str, docs: list[Doc], checkpoint: Path) -> None:
+    """Initialize a new head. In a job of release 0.1.3, a lemmatizer gets that release's edits."""
+    head: Any = nlp.get_pipe(name)
+    if checkpoint.exists() and head.cfg.get("attribute") == "lemma":
+        sizes = saved_job(checkpoint)["sizes of weights"].items()
+        tables = [size for key, size in sizes if key.startswith(f"{name}/") and key.endswith("/E")]
+        head.spells_edits = [SHAPE_ROWS, FEATURE_WIDTH] in tables
+    head.initialize(_examples(nlp, name, docs).copy, nlp=nlp)
 
 
 def _set_schedule(student: Student, pace: Pace, n_steps: int, heads: list[str]) -> None:

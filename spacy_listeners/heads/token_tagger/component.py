@@ -40,6 +40,8 @@ class TokenTagger(Head):
     """
 
     FORMAT = 2
+    spells_edits = False
+    """Whether a new lemmatizer gets the edits of format 1, to resume a job that had those."""
 
     def __init__(
         self,
@@ -62,7 +64,8 @@ class TokenTagger(Head):
 
     @property
     def codec(self) -> Codec:
-        if self.cfg["attribute"] == "lemma" and any(map(is_spelled, self.outputs[:1])):
+        is_lemma = self.cfg["attribute"] == "lemma"
+        if is_lemma and (self.spells_edits or any(map(is_spelled, self.outputs[:1]))):
             return Lemma(spelled_edit_between)
         return CODECS[self.cfg["attribute"]]
 

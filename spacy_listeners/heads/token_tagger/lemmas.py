@@ -37,10 +37,11 @@ class Lemma(Codec):
     assigns = ("token.lemma",)
     score_weights = {"lemma_acc": 1.0}
     scorer = "spacy.lemmatizer_scorer.v1"
-    hides_labels = reads_letters = True
+    hides_labels = True
 
     def __init__(self, edit: Callable[[str, str], str]) -> None:
         self.edit = edit
+        self.reads_letters = edit is edit_between  # Heads of format 1 have no rows for letters.
 
     def encode(self, example: Example) -> list[str | None]:
         """The parts of a gold word share its lemma out, since merging them joins their lemmas."""
