@@ -225,7 +225,7 @@ class Imitation:
             if isinstance(head, EntityTagger) and lacking:
                 is_open = [tag == OUTSIDE or tag[2:] in lacking for tag in head.tags]
                 targets = partial(_among_unmarked_tags, head.model.ops.xp.asarray(is_open))
-                vars(head)["get_loss"] = partial(self._entity_loss, head.get_loss, name, targets)
+                head.get_loss = partial(self._entity_loss, head.get_loss, name, targets)  # type: ignore[method-assign]
 
     def _entity_loss(
         self, get_loss: Any, name: str, targets: Any, examples: Any, scores: Any, aim: Any = None

@@ -50,7 +50,8 @@ def smaller(teachers: Teachers, job_format: int) -> tuple[str | None, int | None
 
 def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | None) -> Start:
     """The lowest `n_layers` of a checkpoint, or else of the first teacher's encoder."""
-    engine, settings, credit = teachers.first_engine, {}, {}
+    engine, settings = teachers.first_engine, {}
+    credit: dict[str, Any] = {}
     if checkpoint:
         parts, files = Pretrained(checkpoint, None).read(), Checkpoint(checkpoint)
         credit = {"name": Path(checkpoint).name} if files.is_folder else files.credit

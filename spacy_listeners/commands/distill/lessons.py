@@ -70,7 +70,8 @@ class Lesson:
     def example_for(self, nlp: Language, head: str) -> Example:
         """What a head learns: the gold annotation if that is for it, or else its teacher's."""
         example = example_from(self.records[head], nlp, head)
-        return Example(example.predicted, self.gold) if head in self.gold_for else example
+        gold = self.gold if head in self.gold_for else None
+        return example if gold is None else Example(example.predicted, gold)
 
 
 @dataclass
