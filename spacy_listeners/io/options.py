@@ -69,7 +69,8 @@ def option(name: str) -> str:
 def listed(names: Sequence[str], most: int = 20) -> str:
     """Names from a user's file, in quotes and cut short, for a message."""
     more = f" and {len(names) - most:,} more" * (len(names) > most)
-    return ", ".join(f"{name!r:.40}" for name in names[:most]) + more
+    short = (name if len(name) <= 40 else f"{name[:37]}..." for name in names[:most])
+    return ", ".join(map(repr, short)) + more
 
 
 def columns_named(columns: Sequence[str], names: str) -> list[str]:

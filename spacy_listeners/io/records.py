@@ -13,7 +13,7 @@ from ..errors import ListenersError, ListenersWarning
 from .cells import to_label, unpack
 from .corpus import read_entries, to_record
 from .kinds import InputFile
-from .options import option
+from .options import listed, option
 from .text import naming
 
 Cats = dict[str, float] | None
@@ -105,14 +105,15 @@ class LabelledTable:
     def show(self, column: str) -> str:
         """The column's name with its first values, for a message."""
         values = list(dict.fromkeys(self.labels(column)))[:3]
-        return f"{column!r:.40} ({', '.join(f'{x!r:.20}' for x in values)})"
+        return f"{column!r:.40} ({listed(values)})"
 
     def only(self, what: str, columns: list[str]) -> str:
         """The one column that could hold `what`. Several are an error that shows them."""
         if len(columns) == 1:
             return columns[0]
         shown = " or ".join(map(self.show, columns[:6])) + " or others" * (len(columns) > 6)
-        raise self.error(f"The {what} could be in {shown}. Choose with {option('label_column')}.")
+        fix = f"Choose with {option('label_column')}, or add the {what} if the file has none"
+        raise self.error(f"The {what} could be in {shown}. {fix}.")
 
     def error(self, message: str) -> ListenersError:
         """An error about the file's columns, which names the header's line."""
@@ -133,10 +134,12 @@ class LabelledTable:
         """Note the labels that differ from an earlier one only in case, width or a last period."""
         for labels_of in (lambda x: x.cats or (), lambda x: [each.label for each in x.spans or ()]):
             seen: dict[str, str] = {}
+            example = ""
             for record, label in ((x, label) for x in self.records for label in labels_of(x)):
                 key = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
                 if seen.setdefault(key, label) != label:
-                    self.note(record, "respell an earlier label, which makes a new one")
+                    example = example or f"{listed([label])} for {listed([seen[key]])}"
+                    self.note(record, f"respell a label, as {example}, and so make a new one")
 
     def warn(self) -> None:
         """Give one warning for each oddity, which counts its rows and names the first."""

@@ -86,7 +86,7 @@ def test_categories(read, content, labels):
 
 @pytest.mark.parametrize("twin", ["BUG", "bug.", "ｂｕｇ"])
 def test_a_label_in_another_spelling_is_named(read, twin):
-    with pytest.warns(ListenersWarning, match="respell an earlier label.*: 1, from .*line 4"):
+    with pytest.warns(ListenersWarning, match="respell a label, as .* for .*: 1, from .*line 4"):
         assert len(read("a.csv", f"text,label\na,bug\nb,idea\nc,{twin}")[0].cats) == 3
 
 

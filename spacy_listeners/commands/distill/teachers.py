@@ -172,7 +172,7 @@ def _computation(node: Model) -> tuple:
         for layer in layers
     ]
     view = listener.link.view if listener else TOKEN_VECTORS
-    # Two encoders share their last stage object only if all their weights are shared.
+    # `stages[-1]` identifies the encoder: two have the same object only if all weights are equal.
     return engine.snapshot.stages[-1], view, parameters
 
 

@@ -64,6 +64,20 @@ class CategoryScorer(TaskScorer):
             self.note_error(gold, (0, len(gold.text)), outcome, sureness, probability=best)
         return {self.measure: Counts(truth == predicted, 1, 1)}
 
+    def answer(self, doc: Doc) -> list[str]:
+        """The labels that the classifier gives at its own threshold. There may be none."""
+        probabilities = numpy.array([[doc.cats.get(label, 0.0) for label in self.labels]])
+        chosen = choose(probabilities, self.multi_label, self.cfg)
+        chosen &= probabilities >= (self.cfg.get("threshold") or 0)
+        return [self.labels[i] for i in numpy.flatnonzero(chosen)]
+
+    def errors_by_threshold(self, gold: GoldDoc, doc: Doc) -> int:
+        """1 if the threshold withholds a right answer, and -1 if no answer is the right one."""
+        if self.multi_label or self.answer(doc) or not any(gold.doc.cats.values()):
+            return 0
+        true = [label for label in self.labels if gold.doc.cats.get(label)]
+        return int(max(self.labels, key=doc.cats.__getitem__) in true) if true else -1
+
     def _count_each_label(self, gold: GoldDoc, probabilities: list, truths: list[int]) -> Counts:
         chosen = choose(numpy.array(probabilities), True, self.cfg) & (numpy.array(truths) >= 0)
         right = 0

@@ -55,6 +55,17 @@ class Candidate:
             for pair in pairs
         ]
 
+    @property
+    def classifiers(self) -> list[CategoryScorer]:
+        return [task for task in self.tasks if isinstance(task, CategoryScorer)]
+
+    def answers(self, doc: Doc, attributes: Sequence[str]) -> dict[str, list]:
+        """What the pipeline says for each attribute. Categories count at its own thresholds."""
+        found = {attribute: values(doc, attribute) for attribute in attributes}
+        if self.classifiers:
+            found["doc.cats"] = sorted(x for task in self.classifiers for x in task.answer(doc))
+        return found
+
     def _input(self, gold: GoldDoc) -> str | Doc:
         """The text, or as in training the words, if the file doesn't say where spaces are."""
         if gold.doc.has_unknown_spaces:
@@ -127,18 +138,23 @@ class Changes:
 
     def __init__(self, candidates: Sequence[Candidate]) -> None:
         first, second = (set().union(*each.assigns.values()) for each in candidates)
-        self.attributes = sorted(first & second)
+        self.attributes, self.candidates = sorted(first & second), candidates
         self.counts = {"better": 0, "worse": 0, "equally good": 0}
         self.examples: list[dict[str, Any]] = []
 
     def add(self, gold: GoldDoc, docs: Sequence[Doc], counts: Sequence[dict[str, Counts]]) -> None:
         """Take one document's two predictions and their counts."""
-        ours, theirs = docs
-        changed = [each for each in self.attributes if values(ours, each) != values(theirs, each)]
+        sides = list(zip(self.candidates, docs, counts, strict=True))
+        ours, theirs = (candidate.answers(doc, self.attributes) for candidate, doc, _ in sides)
+        changed = [each for each in self.attributes if ours[each] != theirs[each]]
         if not changed:
             return
         shared = counts[0].keys() & counts[1].keys()
-        first, second = (sum(each[measure].n_errors for measure in shared) for each in counts)
+        first, second = (
+            sum(each[measure].n_errors for measure in shared)
+            + sum(task.errors_by_threshold(gold, doc) for task in candidate.classifiers)
+            for candidate, doc, each in sides
+        )
         verdict = "better" if first < second else "worse" if first > second else "equally good"
         self.counts[verdict] += 1
         if len(self.examples) < MAX_EXAMPLES:

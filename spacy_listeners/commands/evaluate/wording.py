@@ -76,6 +76,8 @@ def thresholds(task: Report) -> Iterator[str]:
             yield f"{goal}, threshold = {point['threshold']:g}: {gives}"
         else:
             yield f"{goal}, no threshold is enough"
+    if task["own_threshold"] and not task["multi_label"]:
+        yield "Accuracy and errors count the best label, also where it is below that threshold"
 
 
 def warnings(report: Report) -> Iterator[tuple[str, list[tuple[str, int]]]]:

@@ -39,7 +39,7 @@ def is_idle(up: Weight) -> bool:
 
 
 def in_use(weight: Weight) -> Weight:
-    """Note that a weight is being stepped, so that `is_idle` need not fetch it from a GPU."""
+    """Mark an adapter's weight as non-zero and return it, so `is_idle` needn't read a GPU."""
     weight.prepared("is zero", lambda: False)
     return weight
 

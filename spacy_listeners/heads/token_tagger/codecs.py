@@ -19,7 +19,7 @@ from ..words import Words
 
 
 class Codec:
-    """An attribute that has one label for each token. This base class is the codec for `tag`."""
+    """Converts between a token's attribute and its label. This base class handles `tag`."""
 
     attributes: tuple[int, ...] = (attrs.TAG,)
     assigns: tuple[str, ...] = ("token.tag",)

@@ -88,12 +88,13 @@ class Multiword(Codec):
                     set_words(token, next(words for words in found if words is not None))
 
     def score(self, examples: Iterable[Example], **options: Any) -> dict[str, Any]:
-        """The share of the predicted tokens that expand into the right texts, or rightly don't."""
+        """Of the tokens that have words in gold or as predicted, the share with the right texts."""
         is_right = []
         for example in (each for each in examples if self.is_in(each.reference)):
             found, gold = multiword_tokens(example.predicted), multiword_tokens(example.reference)
             for i, word in enumerate(align(example).words.tolist()):
-                is_right.append(_texts(found.get(i)) == _texts(gold.get(word)))
+                if i in found or word in gold:
+                    is_right.append(_texts(found.get(i)) == _texts(gold.get(word)))
         return {"words_acc": sum(is_right) / len(is_right) if is_right else None}
 
 

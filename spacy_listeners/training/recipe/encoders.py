@@ -90,7 +90,8 @@ def _describe_time(width: int, n_layers: int, schedule: Schedule) -> str:
     """A line with an estimate of the training time, from the size of the encoder's layers."""
     work = (width / SMALL_WIDTH) ** 2 * n_layers / SMALL_DEPTH
     minutes = schedule.steps * schedule.batch_words * work / WORDS_PER_SECOND / 60
-    time = f"{max(minutes, 2):.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
+    time = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
+    time = time if minutes >= 1.5 else "a minute"
     return f"Expect roughly {time} of training on one CPU core, and less on several or on a GPU"
 
 

@@ -269,6 +269,14 @@ def test_against_pairs_the_documents():
     assert "No document differs" in screen
 
 
+def test_against_shows_what_a_threshold_turns_away():
+    save(cfg={"threshold": 0.55})
+    save("other")
+    rows = [("cat 0.9", "cat"), ("cat 0.5", "cat"), ("cat 0.5", "dog")] + [("cat 0.5", "bird")] * 2
+    _, report = evaluate(write_rows(rows), "--against", "other")
+    assert report["against"]["changed"] == {"better": 2, "worse": 1, "equally good": 1}
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()

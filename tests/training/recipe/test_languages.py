@@ -43,7 +43,7 @@ def init(checkpoint, tmp_path, monkeypatch):
 def test_a_thai_corpus_trains_on_its_own_words_with_no_option(init, tmp_path):
     config, output = init(sentences(VOCAB, THAI, 250))
     assert "The language is Thai" in output and "tokenizer is learned" in output
-    assert "minutes of training" in output
+    assert "of training on one CPU core" in output
     assert config["paths"]["checkpoint"] == checkpoints.MULTILINGUAL
     assert checkpoints.MULTILINGUAL in output
     steps = {"training.max_steps": 1, "corpora.dev.limit": 5}
