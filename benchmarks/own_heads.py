@@ -23,7 +23,7 @@ from spacy.util import minibatch, registry, resolve_dot_names
 from spacy_listeners.files import megabytes
 
 from .measure import WEB_SM, in_new_process, read_documents
-from .report import machine, publish, table
+from .report import machine, table
 
 ROUNDS = 3
 CHECKPOINT = "sentence-transformers/all-MiniLM-L6-v2"
@@ -71,7 +71,7 @@ def serve(folder):
             rows.append([name, *in_new_process(beside_small, folder)])
     header = ["", "Words a second", "To en_core_web_sm", "The heads' share of the time"]
     size = f"The pipeline takes {megabytes(Path(folder)):.1f} MB."
-    publish("own_heads", f"{table(header, rows)}\n\n{size} {machine()}")
+    print(f"{table(header, rows)}\n\n{size} {machine()}")
 
 
 def steps_of(corpus, *options):
