@@ -82,7 +82,7 @@ class PackedLayer(nn.Module):
         widening = (2 * inner, False, NO_ACTIVATION) if modern else (inner, True, self.activation)
         self.ffn.intermediate = Projection(width, *widening)
         self.ffn.output = Projection(inner, width, not modern)
-        for each in (self.mha.input, self.mha.output, *self.ffn.values()):
+        for each in (self.mha.input, self.mha.output, self.ffn.intermediate, self.ffn.output):
             each.plain_fp32 = modern  # With ModernBERT's large values, oneDNN errs by over 1e-4.
 
         def norm_if(condition: bool) -> nn.Module:
