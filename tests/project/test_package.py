@@ -25,7 +25,8 @@ def test_entry_point_resolves(entry):
     [
         (
             "import spacy; spacy.blank('en')",
-            ["spacy_listeners.listeners.layers", "chardet", "python_calamine", "py3langid"],
+            # chardet is not listed, because spaCy imports `requests`, which imports it.
+            ["spacy_listeners.listeners.layers", "spacy_listeners.io", "python_calamine"],
         ),
         ("import spacy_listeners.encoder.encoder", ["spacy", "thinc", "torch"]),
         (
