@@ -5,6 +5,7 @@ calibrate on. It gives a function from a batch to its states. A batch is a list 
 ids, with the longest first.
 """
 
+import os
 from pathlib import Path
 
 import numpy
@@ -56,7 +57,10 @@ def openvino(checkpoint, folder, samples):
     model = nncf.quantize(
         model, data, model_type=nncf.ModelType.TRANSFORMER, subset_size=len(samples)
     )
-    request = core.compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": 1}).create_infer_request()
+    settings = {"INFERENCE_NUM_THREADS": 1}
+    if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2":  # It would still choose the CPU's bf16.
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
     return lambda batch: request.infer(_padded(batch), share_outputs=True)
 
 
