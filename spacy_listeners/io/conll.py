@@ -61,11 +61,6 @@ def read_conll(
         yield group[0].line, make_doc(group, vocab, reader.is_treebank)
 
 
-def describe_columns(file: Path, encoding: str, options: ReadOptions) -> str:
-    """How the columns are read, as in "words: column 1, entities: column 4"."""
-    return str(ConllFile(file, encoding, options).columns)
-
-
 class ConllFile:
     """A file's sentences as plain records. `is_treebank` says whether the file is CoNLL-U."""
 

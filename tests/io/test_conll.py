@@ -10,9 +10,8 @@ from spacy.tokens import Doc, DocBin
 from spacy.training import Example
 
 from spacy_listeners import ListenersError
-from spacy_listeners.io.conll import describe_columns, is_columns, is_conllu
+from spacy_listeners.io.conll import ConllFile, is_columns, is_conllu
 from spacy_listeners.io.conllu import ConlluWriter
-from spacy_listeners.io.options import DEFAULTS
 from spacy_listeners.words.multiword import TREEBANK
 
 from ..support.paths import FIXTURES
@@ -70,7 +69,7 @@ def test_numbered_words_with_comments_and_nested_entities(read, path):
     )
     assert is_columns([line.strip() for line in content.splitlines() if line])
     assert entities(read(content)) == [("FC Köln", "ORG"), ("Bonn", "LOC")]
-    assert "entities: column 3, not read: column 4" in describe_columns(path, "utf-8", DEFAULTS)
+    assert "entities: column 3, not read: column 4" in str(ConllFile(path).columns)
     assert entities(read(content, label_column="4")) == [("Köln", "LOC")]
     with pytest.raises(ListenersError, match="line 9: .* is not a word in 4 columns") as caught:
         read(content + "2\t" + "long " * 1000)
@@ -90,7 +89,7 @@ def test_conllu_plus_has_the_columns_that_it_names(read, path):
     )
     assert [(t.lemma_, t.pos_, t.tag_) for t in doc] == [("cat", "NOUN", ""), ("Lima", "PROPN", "")]
     assert entities([doc]) == [("Lima", "LOC")]
-    assert "not read: PARSEME:MWE" in describe_columns(path, "utf-8", DEFAULTS)
+    assert "not read: PARSEME:MWE" in str(ConllFile(path).columns)
     assert entities(read(as_conllu([doc]))) == [("Lima", "LOC")]
 
 
