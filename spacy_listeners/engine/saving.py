@@ -112,7 +112,7 @@ def from_file(path: Path) -> Contents | None:
 
 def in_int8(contents: Contents) -> Contents:
     """The encoder in its stored int8 form."""
-    weights = quantize(contents.weights)
+    weights = quantize(contents.weights, contents.config)
     rounded = {n: w.key for n, w in contents.weights.items() if weights[n] is not w}
     return contents._replace(
         weights={name: weight.deduplicated() for name, weight in weights.items()},

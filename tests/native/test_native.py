@@ -179,7 +179,7 @@ def test_an_extension_that_cannot_be_trusted_is_not_used(fault, monkeypatch, tmp
 def test_output_is_close_to_float_arithmetic(kernel, precision, seed):
     config, weights, windows = make_case(seed, min_width=16)
     windows = [*windows[:3], windows[-2]]
-    rounded = dequantize(quantize(weights)) if precision == "int8" else weights
+    rounded = dequantize(quantize(weights, config)) if precision == "int8" else weights
     expected = numpy.concatenate([reference(config, rounded, w) for w in windows if len(w)], 1)
     actual = encode(NativeRuntime(config, weights, precision), windows)
     assert worst_error(actual, expected) < (0.05 if precision == "int8" else 1e-5)
@@ -201,7 +201,19 @@ def test_output_depends_on_neither_batch_nor_threads_nor_stages(kernel, seed, se
         assert_array_equal(top, alone[-1])
         assert_array_equal(states, alone[start])
     if encoder.precision == "int8":
-        assert_array_equal(encode(NativeRuntime(config, quantize(weights), "int8"), windows), alone)
+        stored = NativeRuntime(config, quantize(weights, config), "int8")
+        assert_array_equal(encode(stored, windows), alone)
+
+
+def test_int8_rounds_only_the_top_layers_of_a_modernbert(kernel):
+    config, weights, windows = make_case(2, min_width=16, n_layers=4, n_groups=4)
+    exact = encode(NativeRuntime(config, weights, "fp32"), windows)
+    actual = encode(NativeRuntime(config, weights, "int8"), windows)
+    assert_array_equal(actual[:4], exact[:4])
+    assert 1e-4 < worst_error(actual[4], exact[4]) < 0.05
+    # Earlier releases stored every layer in int8.
+    whole = encode(NativeRuntime(config, quantize(weights), "int8"), windows)
+    assert 1e-4 < worst_error(whole[1], exact[1]) < 0.05
 
 
 def test_a_long_window_and_the_smallest_sizes(kernel, precision, set_threads):

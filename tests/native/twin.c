@@ -131,10 +131,10 @@ static void check_attend(void) {
     Int length = pick(1, 80), size = pick(1, 40), width = size + pick(0, 3), reach = pick(0, 80);
     float *qkv = noise(length * 3 * width, 2), *output = noise(length * width, 0);
     float *bias = pick(0, 1) ? noise(2 * length - 1, 3) + length - 1 : NULL;
-    Int n_scratch = (2 * round_up(size, PAD) + QUERIES) * (round_up(length, PAD) + PAD + QUERIES);
+    Int n_scratch = (2 * round_up(size, PAD) + PAD) * (length + PAD), may_round = pick(0, 1);
     float *rotation = size % 2 || pick(0, 1) ? NULL : noise(length * size, 0.7f);
     float *copy = memcpy(noise(length * 3 * width, 0), qkv, length * 3 * width * sizeof(float));
-    kernel->attend(&(Head){length, size, width, reach, copy, bias, rotation, output},
+    kernel->attend(&(Head){length, size, width, reach, copy, bias, rotation, output, may_round},
                    zeros(n_scratch, sizeof(float)));
     for (Int row = 0, half = size / 2; rotation && row < 2 * length; row++) /* Queries and keys. */
         for (Int i = 0; i < half; i++) {
@@ -147,14 +147,15 @@ static void check_attend(void) {
         double total = 0, sums[40] = {0};
         for (Int k = max(0, q - reach); k < min(length, q + reach + 1); k++) {
             const float *query = qkv + q * 3 * width, *key = qkv + k * 3 * width + width;
-            double score = bias ? bias[k - q] : 0;
+            double score = bias ? bias[q - k] : 0;
             for (Int i = 0; i < size; i++) score += query[i] * key[i] / sqrt(size);
             double weight = exp(score);
             total += weight;
             for (Int i = 0; i < size; i++) sums[i] += weight * key[width + i];
         }
         for (Int i = 0; i < width; i++) /* The columns past the head belong to the next one. */
-            expect("an attended value", output[q * width + i], i < size ? sums[i] / total : 0, 3e-5);
+            expect("an attended value", output[q * width + i], i < size ? sums[i] / total : 0,
+                   may_round ? 1e-2 : 3e-5);
     }
 }
 

@@ -25,7 +25,7 @@ from ...native.structs import (
 from ..config import EncoderConfig
 from ..shapes import attention_of, distance_buckets, shapes
 from ..weights import lora
-from ..weights.quantized import SMALL_TABLES, check_form, quantize_rows
+from ..weights.quantized import SMALL_TABLES, check_form, quantize_rows, stays_fp32
 from ..weights.weight import Weight
 from .runtime import FROM_IDS, Ints, Runtime, States
 
@@ -133,14 +133,13 @@ class NativeRuntime(Runtime):
 
     def _scratch(self, chunk_starts: list[int], longest: int, n_threads: int) -> dict:
         """The scratch fields of `Call`. native.h and attention.h state the sizes."""
-        config, pad, queries = self.config, CONSTANTS["PAD"], CONSTANTS["QUERIES"]
+        config, pad = self.config, CONSTANTS["PAD"]
         slots = n_threads if len(chunk_starts) > 2 else 1
         rows = max(end - first for first, end in pairwise(chunk_starts))
         widest = max(3 * config.width, config.intermediate_width, config.embedding_width)
         columns = round_up(widest, pad)
         head_columns = round_up(config.width // config.n_heads, pad)
-        attention = (2 * head_columns + queries) * (round_up(longest, pad) + pad + queries)
-        attention = round_up(attention, pad)
+        attention = (2 * head_columns + pad) * (longest + pad)
         return {
             "max_rows": rows,
             "max_columns": columns,
@@ -203,7 +202,7 @@ class Builder:
         config = self.config
         fields = self._embeddings() if with_embeddings else {}
         if (table := self._array("embeddings.attention_bias.weight")) is not None:
-            fields["distance_bias"] = table[distance_buckets(config.max_window)].T.copy()
+            fields["distance_bias"] = table[distance_buckets(config.max_window)[::-1]].T.copy()
         return Model(
             width=config.width,
             embedding_width=config.embedding_width,
@@ -254,7 +253,7 @@ class Builder:
             return Table()
         if f"{name}.scales" in self.weights:
             values, scales = self._matrix(name)
-        elif not self.in_int8 or name.endswith(SMALL_TABLES):
+        elif not self._rounds(name) or name.endswith(SMALL_TABLES):
             return Table(values=self._array(f"{name}.weight")[first:])
         else:
             values, scales = weight.prepared("int8 rows", lambda: self._matrix(name))
@@ -269,7 +268,7 @@ class Builder:
         weight = self.weights[f"{name}.weight"]
         first, end = outputs or (0, weight.shape[0])
         rows = slice(first, end)
-        key = "panels", self.kernel.name, self.in_int8, first, end
+        key = "panels", self.kernel.name, self._rounds(name), first, end
         fields = weight.prepared(key, lambda: pack(self.kernel, *self._matrix(name, rows)))
         if f"{name}.scales" in self.weights:  # Equal int8 values may come with other scales.
             fields = fields | {"scales": self._array(f"{name}.scales")[rows]}
@@ -284,7 +283,10 @@ class Builder:
         values, scales = self._array(f"{name}.weight")[rows], self._array(f"{name}.scales")
         if scales is not None:
             return values, scales[rows]
-        return quantize_rows(values) if self.in_int8 else (values, None)
+        return quantize_rows(values) if self._rounds(name) else (values, None)
+
+    def _rounds(self, name: str) -> bool:
+        return self.in_int8 and not stays_fp32(self.config, name)
 
     def _bias(self, name: str) -> numpy.ndarray:
         bias = self._array(f"{name}.bias")

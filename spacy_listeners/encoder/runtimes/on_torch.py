@@ -17,6 +17,7 @@ from ..modules.gpu_attention import AttentionWithGraph, varlen_works
 from ..modules.kernels import NUMBER_FORMATS
 from ..modules.rows import to_device
 from ..options import Options
+from ..weights.quantized import stays_fp32
 from ..weights.weight import Weight
 from .networks import build_network
 from .runtime import Ints, Runtime, States, Totals
@@ -66,8 +67,8 @@ class TorchRuntime(Runtime):
         for name, parameter in self._parameters.items():
             parameter.requires_grad_(name in learning)
         self._dense = self.network.dense_layers()
-        for module in self._dense.values():
-            module.precision, module.in_int8 = precision, in_int8
+        for name, module in self._dense.items():
+            module.precision, module.in_int8 = precision, in_int8 and not stays_fp32(config, name)
         self.point_at(weights)
 
     def point_at(self, weights: Mapping[str, Weight]) -> None:

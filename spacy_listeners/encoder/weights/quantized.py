@@ -10,6 +10,7 @@ from collections.abc import Mapping
 import numpy
 
 from ...errors import ListenersError
+from ..config import EncoderConfig
 from .weight import Weight
 
 SMALL_TABLES = ("type_embeddings", "attention_bias")
@@ -22,10 +23,26 @@ def is_quantized(weights: Mapping[str, Weight]) -> bool:
     return any(name.endswith(".scales") for name in weights)
 
 
-def quantize(weights: Mapping[str, Weight]) -> dict[str, Weight]:
-    """The weights with linear layers and big tables in int8. All others are kept as given."""
+def stays_fp32(config: EncoderConfig, name: str) -> bool:
+    """Whether int8 leaves this weight or module of an encoder unrounded.
+
+    About two thirds of the way up, ModernBERT gives a few pieces huge values. Any rounding below
+    that changes which pieces those are, and their vectors end far off.
+    """
+    return config.family == "modernbert" and config.heights_of(name)[0] <= 3 * config.n_layers // 4
+
+
+def quantize(
+    weights: Mapping[str, Weight], config: EncoderConfig | None = None
+) -> dict[str, Weight]:
+    """The weights with linear layers and big tables in int8. All others are kept as given.
+
+    config: That of the weights' encoder. A head's weights have none.
+    """
     result = dict(weights)
     for name, weight in weights.items():
+        if config and stays_fp32(config, name):
+            continue
         if (scales := _scales_of(name, weight.shape)) and scales not in weights:
             result[name], result[scales] = map(Weight, quantize_rows(weight.array))
     return result

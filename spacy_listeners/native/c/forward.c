@@ -100,7 +100,8 @@ static void attend_part(const void *job, Int part, Int member) {
         Head head = {.length = window[1] - window[0], .head_width = head_width, .width = width,
                      .reach = step->layer->reach, .rotation = step->layer->rotation,
                      .qkv = chunk->wide + row * 3 * width + i * head_width,
-                     .output = chunk->narrow + row * width + i * head_width};
+                     .output = chunk->narrow + row * width + i * head_width,
+                     .may_round = step->layer->qkv.scales != NULL};
         if (model->distance_bias) head.bias = model->distance_bias + i * (2 * middle + 1) + middle;
         chunk->kernel->attend(&head, chunk->attention + member * chunk->call->attention_size);
     }

@@ -4,7 +4,7 @@
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512vnni,fma")))
 #define LANES 16
 #define TILE_HEIGHT 6
-#define VNNI_DOT _mm512_dpbusd_epi32
+#define VNNI_DOT(name) _mm512_##name##_epi32
 #include "x86.h"
 
 static int is_usable(void) { return HAS("avx512bw") && HAS("avx512vnni"); }

@@ -6,7 +6,7 @@
 #define TARGET __attribute__((target("avx2,fma,avxvnni")))
 #define LANES 8
 #define TILE_HEIGHT 6
-#define VNNI_DOT _mm256_dpbusd_avx_epi32
+#define VNNI_DOT(name) _mm256_##name##_avx_epi32
 #include "x86.h"
 
 /* Clang can compile these instructions long before its `HAS` knows them. */

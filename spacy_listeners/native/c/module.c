@@ -30,7 +30,7 @@ static PyObject *py_kernels(PyObject *module, PyObject *unused) {
 static PyObject *py_constants(PyObject *module, PyObject *unused) {
 #define VALUE(name) #name, (int)name
 #define SIZE(name) #name, (int)sizeof(name)
-    return Py_BuildValue("{sisisisisisisisisisisiss}", VALUE(GROUP), VALUE(QUERIES), VALUE(PAD),
+    return Py_BuildValue("{sisisisisisisisisisiss}", VALUE(GROUP), VALUE(PAD),
                          VALUE(MAX_THREADS), VALUE(DENSE_ROWS), SIZE(Layer), SIZE(Model),
                          SIZE(Call), SIZE(Row), SIZE(Dense), SIZE(Trees), "SOURCE", STRING(SOURCE));
 }

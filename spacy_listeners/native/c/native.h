@@ -11,7 +11,6 @@
 typedef int64_t Int;
 
 #define GROUP 4       /* The bytes in a lane: four int8 inputs, which one instruction sums, or a float. */
-#define QUERIES 6     /* Queries that attention handles at once. */
 #define PAD 32        /* Attention pads its copies of keys and values to a multiple of this. */
 #define MAX_OUTLIERS 4
 #define MAX_THREADS 256
@@ -54,7 +53,7 @@ typedef struct {
 typedef struct {
     Int width, embedding_width, n_heads, max_window;
     double epsilon;
-    const float *distance_bias; /* NULL, or [n_heads][2 * max_window - 1], by key minus query. */
+    const float *distance_bias; /* NULL, or [n_heads][2 * max_window - 1], by query minus key. */
     Table pieces, types, positions;
     Norm norm;
     Linear projection; /* From embedding_width to width, if it has panels. */
@@ -104,6 +103,7 @@ typedef struct {
     const float *bias;     /* NULL, or this head's distance bias at distance 0. */
     const float *rotation; /* As in Layer. Queries and keys are rotated in place. */
     float *output;         /* [length][width], from this head's first column. */
+    Int may_round;         /* Whether 16-bit integers are exact enough, as beside int8 layers. */
 } Head;
 
 typedef struct {

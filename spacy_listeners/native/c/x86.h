@@ -1,5 +1,5 @@
 /* What the kernels for x86 share. A kernel's file defines TARGET, LANES and TILE_HEIGHT, and
- * VNNI_DOT if it has an instruction for `dot`. */
+ * VNNI_DOT, which names VNNI's instructions, if it has those. */
 #include <immintrin.h>
 
 #if LANES == 16
@@ -12,14 +12,18 @@ typedef __m512i Register;
 typedef __m256i Register;
 #endif
 #define INPUT_OFFSET 0
-#ifndef VNNI_DOT
+#define HAS_SHORTS 1
+#ifdef VNNI_DOT
+#define DOT_SHORTS(sums, a, b) (Ints) VNNI_DOT(dpwssd)((Register)(sums), (Register)(a), (Register)(b))
+#else
+#define DOT_SHORTS(sums, a, b) ((sums) + (Ints)OP(madd_epi16)((Register)(a), (Register)(b)))
 #define PAIRS_GROUPS
 #endif
 #include "arithmetic.h"
 
 INLINE Ints dot(Ints sums, Ints inputs, Ints weights) {
 #ifdef VNNI_DOT
-    return (Ints)VNNI_DOT((Register)sums, (Register)inputs, (Register)weights);
+    return (Ints)VNNI_DOT(dpbusd)((Register)sums, (Register)inputs, (Register)weights);
 #else /* The sum of two products would saturate 16 bits, but quantized.py keeps pairs small. */
     Register pairs = OP(maddubs_epi16)((Register)inputs, (Register)weights);
     return sums + (Ints)OP(madd_epi16)(pairs, OP(set1_epi16)(1));
