@@ -2,9 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints-dev.txt
 AVX2 := ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 MKL_ENABLE_INSTRUCTIONS=AVX2 SPACY_LISTENERS_KERNEL=avx2
-ONE_CORE := taskset -c 0 $(BIN)/python
 
-.PHONY: demo test test-avx2 test-all gpu-check lint wheel-test native-test benchmark limits
+.PHONY: demo test test-avx2 test-all gpu-check lint wheel-test native-test limits
 
 demo: .venv/installed
 	$(BIN)/python demo/run.py
@@ -38,17 +37,7 @@ native-test: .venv/installed
 wheel-test: .venv/installed
 	tests/wheel.sh $(BIN)/python
 
-# Local folders can stand in for the downloads: ASSETS='--vars.ewt FOLDER --vars.wnut FOLDER'.
-benchmark: .venv/installed .venv-curated/installed .models/en_core_web_trf
-	$(PIP) spacy-transformers==2.0.3 sentence-transformers==6.3.0 ctranslate2==4.9.4 \
-		onnx==1.24.0 onnxruntime==1.32.0 openvino==2026.5.1 nncf==3.4.0
-	$(BIN)/python -m pip uninstall --quiet --yes openvino-telemetry
-	$(BIN)/python -m spacy project assets . $(ASSETS)
-	$(BIN)/python -m spacy project run convert
-	$(ONE_CORE) -m benchmarks.speed
-	$(ONE_CORE) -m benchmarks.encoders
-	$(BIN)/python -m benchmarks.hub_models parity
-	$(BIN)/python -m benchmarks.hub_models speed
+include benchmarks/figures.mk
 
 limits: .venv/installed
 	$(BIN)/python -m benchmarks.limits

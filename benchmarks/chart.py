@@ -13,7 +13,6 @@ class Point(NamedTuple):
     name: str
     speed: float
     score: float
-    is_ours: bool
 
 
 def scatter(title, subtitle, points, levels, paces):
@@ -50,15 +49,14 @@ def scatter(title, subtitle, points, levels, paces):
         parts.append(_text(x_of(speed) - 6, BOTTOM - 8, name, f'{grey} text-anchor="end"'))
     placed = []
     for point in sorted(points, key=lambda each: -each.speed):
-        x, y, colour = x_of(point.speed), y_of(point.score), OURS if point.is_ours else OTHERS
-        fill = colour if point.is_ours else "white"
-        parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="{fill}" stroke="{colour}"/>')
+        x, y = x_of(point.speed), y_of(point.score)
+        parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="{OURS}"/>')
         half = round(3.5 * len(point.name))
         x, y = min(max(x, LEFT + half), WIDTH - half), y - 10
         if any(abs(x - a) < half + size and abs(y - b) < 14 for a, b, size in placed):
             y += 29  # Below the point, where the place above it is taken.
         placed.append((x, y, half))
-        parts.append(_text(x, y, point.name, f'fill="{colour}" text-anchor="middle"'))
+        parts.append(_text(x, y, point.name, f'fill="{OURS}" text-anchor="middle"'))
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" '

@@ -27,9 +27,9 @@ def words_per_second(nlp, texts):
     return sum(map(len, nlp.pipe(texts))) / (time.perf_counter() - start)
 
 
-def timer(nlp, dev):
-    """A function that times the pipeline on the treebank's documents, after a first pass."""
-    texts = [doc.text for _, doc in stream_gold(Path(dev), nlp, DEFAULTS)]
+def timer(nlp, dev, part=slice(None)):
+    """A function that times the pipeline on that part of the documents, after a first pass."""
+    texts = [doc.text for _, doc in stream_gold(Path(dev), nlp, DEFAULTS)][part]
     words_per_second(nlp, texts)
     return partial(words_per_second, nlp, texts)
 

@@ -10,7 +10,7 @@ from spacy_listeners.files import megabytes
 from spacy_listeners.heads.agreement import observe_in
 
 from .measure import WEB_SM, WEB_TRF, read_documents
-from .report import machine, publish, table
+from .report import publish, table
 from .speed import PYTHONS
 
 INSIDE, BEGIN = 1, 3
@@ -38,9 +38,7 @@ def row(label, folder, seen, original):
     """A disagreement is 100 less the F score, which for tokens is the share that differs."""
     pairs = zip(items(seen["heads"]), items(original["heads"]), strict=True)
     errors = [f"{100 * len(a ^ b) / (len(a) + len(b)):.1f}%" for a, b in pairs]
-    speed = len(seen["heads"]["tagger"]["token.tag"]) / seen["seconds"]
-    ratio = original["seconds"] / seen["seconds"]
-    return [label, *errors, f"{megabytes(Path(folder)):.0f}", f"{speed:,.0f} ({ratio:.1f}×)"]
+    return [label, *errors, f"{megabytes(Path(folder)):.0f}"]
 
 
 if __name__ == "__main__":
@@ -51,5 +49,5 @@ if __name__ == "__main__":
     for label, folder in (folders | {"en_core_web_sm": WEB_SM}).items():
         seen = observe_in(sys.executable, str(folder), texts, None)
         rows.append(row(label, folder, seen, original))
-    header = ["", "Tags", "Labelled arcs", "Entities", "MB", "Words a second"]
-    publish("web_trf", f"{table(header, rows)}\n\n{machine()}")
+    header = ["", "Tags", "Labelled arcs", "Entities", "MB"]
+    publish("web_trf", table(header, rows))

@@ -5,7 +5,7 @@ import pickle
 import re
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy
 from numpy.typing import NDArray
@@ -21,6 +21,13 @@ from .shapes import shapes
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 TASK_CLASS = r"\w+(Classification|ForQuestionAnswering|ForMultipleChoice)\w*"
 QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
+
+
+class Outline(NamedTuple):
+    family: str
+    width: int
+    n_layers: int
+    max_window: int
 
 
 class Checkpoint(CheckpointFiles):
@@ -77,15 +84,15 @@ class Checkpoint(CheckpointFiles):
                 stacklevel=2,
             )
 
-    def read_outline(self) -> tuple[str, int, int, int]:
-        """The family, the width, the depth and the longest window, without fetching any weights."""
+    def read_outline(self) -> Outline:
+        """The encoder's family and sizes, without fetching any weights."""
         hf = self._read_config()
         family = str(hf.get("model_type"))
         if family not in FAMILIES:
             width, depth = hf.get("hidden_size", 768), hf.get("num_hidden_layers", 12)
-            return family, width, depth, hf.get("max_position_embeddings", 512)
+            return Outline(family, width, depth, hf.get("max_position_embeddings", 512))
         config = self._parse(hf)
-        return family, config.width, config.n_layers, config.max_window
+        return Outline(family, config.width, config.n_layers, config.max_window)
 
     def _read_config(self) -> dict[str, Any]:
         hf = self.read_json("config.json")

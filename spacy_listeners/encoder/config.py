@@ -44,6 +44,8 @@ class EncoderConfig:
     layer_norm_eps: float = 1e-12
     dropout: float = 0.0
     attention_dropout: float = 0.0
+    has_cues: bool = False
+    """Whether it has embeddings for capitals and whitespace: see `pieces/cues.py`."""
 
     def __post_init__(self) -> None:
         for name, limit in MAX_SIZES.items():

@@ -7,6 +7,8 @@ from .config import MAX_SIZES, EncoderConfig
 from .devices import PRECISIONS
 
 MAX_LORA_RANK = 1024
+CUE_RATE = 5
+"""Cues' embeddings start at zero, so they learn this much faster than those of pieces."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +61,7 @@ class Options:
         rates = {}
         for name, height in heights.items():
             rate = self.learn_rate_factor * self.layer_decay ** (config.n_layers - height)
+            rate *= CUE_RATE if "cue_embeddings" in name else 1
             is_base = self.lora_rank is not None and ".lora_" not in name
             if rate and height >= lowest and not is_base and not self.frozen:
                 rates[name] = rate

@@ -7,6 +7,7 @@ import numpy
 
 from ..errors import ListenersError, check_int
 from .config import MAX_SIZES, EncoderConfig
+from .pieces.cues import N_CUES
 
 Shapes = Mapping[str, tuple[int, ...]]
 MPNET_BUCKETS = 32
@@ -38,6 +39,7 @@ def shapes(config: EncoderConfig, lora_rank: int | None = None) -> Shapes:
 
     table("piece_embeddings", config.n_pieces)
     table("type_embeddings", config.n_types)
+    table("cue_embeddings", N_CUES * config.has_cues)
     table("position_embeddings", 0 if is_modern else config.n_positions)
     if narrow != width:
         linear("embeddings.projection", width, narrow, None)

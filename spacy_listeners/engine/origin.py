@@ -9,10 +9,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy
+
 from ..encoder.config import MAX_SIZES, EncoderConfig
+from ..encoder.pieces.cues import N_CUES
 from ..encoder.pieces.splitter import Splitter
 from ..encoder.pieces.windows import Tokens
-from ..errors import ListenersError, check_int
+from ..errors import ListenersError, check_flag, check_int
 
 Parts = tuple[EncoderConfig, dict[str, Any], Splitter]
 """All that an encoder starts from: its sizes, its weights by name, and its tokenizer."""
@@ -27,8 +30,10 @@ class Pretrained:
     tokenizer_settings: Mapping[str, Any] | None = None
     trim_to: int | None = None
     n_layers: int | None = None
+    cues: bool = False
 
     def __post_init__(self) -> None:
+        check_flag("cues", self.cues)
         if self.n_layers is not None:
             check_int("n_layers", self.n_layers, 1, MAX_SIZES["n_layers"])
         if self.trim_to is not None:
@@ -51,6 +56,8 @@ class Pretrained:
         checkpoint.warn_of_head()
         if self.n_layers:
             parts = with_layers(parts, self.n_layers)
+        if self.cues:
+            parts = with_cues(parts)
         return trim_vocabulary(*parts, texts, self.trim_to) if self.trim_to else parts
 
     def check(self, config: EncoderConfig) -> None:
@@ -100,6 +107,16 @@ class Explicit:
 
 
 Origin = Pretrained | Explicit
+
+
+def with_cues(parts: Parts) -> Parts:
+    """Add embeddings for cues. They start at zero, so the output is at first the checkpoint's."""
+    config, tensors, splitter = parts
+    if config.backend != "packed":
+        raise ListenersError(f"The family {config.family!r} takes no cues. Write cues = false.")
+    zeros = numpy.zeros((N_CUES, config.embedding_width), numpy.float32)
+    tensors = tensors | {"embeddings.cue_embeddings.weight": zeros}
+    return replace(config, has_cues=True), tensors, splitter
 
 
 def with_layers(parts: Parts, n_kept: int) -> Parts:

@@ -12,6 +12,7 @@ from thinc.api import Ops, torch2xp, xp2torch
 from thinc.types import Floats3d
 
 from ..encoder.config import EncoderConfig
+from ..encoder.pieces.cues import PIECE_MASK
 from ..encoder.pieces.splitter import Ints
 from ..encoder.pieces.windows import Pack, Tokens, Window, Windower, pack
 from ..encoder.runtimes.runtime import Runtime, States, Totals
@@ -65,7 +66,7 @@ class Plan:
         ends = numpy.cumsum(packed.lengths)
         is_hidden = numpy.random.random(len(packed.ids)) < rate
         is_hidden[ends - packed.lengths] = is_hidden[ends - 1] = False  # The markers stay.
-        return numpy.where(is_hidden, self._unknown_id, packed.ids)
+        return numpy.where(is_hidden, packed.ids & ~PIECE_MASK | self._unknown_id, packed.ids)
 
     def sizes(self, view: View) -> list[int]:
         """How many rows each document has in this view."""

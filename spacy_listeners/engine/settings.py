@@ -65,6 +65,10 @@ class Settings(Options):
     def make_windower(self, config: EncoderConfig, splitter: Splitter) -> Windower:
         kind = WINDOWERS[self.pieces]
         windower = kind.create(splitter, self.window, self.overlap, config.max_window)
+        if config.has_cues:
+            if kind is not Windower:
+                raise ListenersError('An encoder with `cues` needs pieces = "whole-text". Set it.')
+            windower = replace(windower, has_cues=True)
         return PromptedWindower.of(windower, self.prompt) if self.prompt else windower
 
 

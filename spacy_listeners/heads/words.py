@@ -12,7 +12,7 @@ from zlib import crc32
 import numpy
 import regex
 from numpy.typing import NDArray
-from spacy.attrs import ENT_IOB, IDX, IS_SPACE, SHAPE, SPACY, SUFFIX
+from spacy.attrs import ENT_IOB, IDX, IS_ASCII, IS_SPACE, SHAPE, SPACY, SUFFIX
 from spacy.tokens import Doc
 
 NO_GAP, SPACE, LINE_BREAK, BLANK_LINE, FIRST = range(N_GAPS := 5)
@@ -77,9 +77,10 @@ class Words:
 
 def _is_inside(doc: Doc) -> NDArray:
     """Whether each token continues an entity or a grapheme cluster, such as an emoji sequence."""
-    iob, starts = doc.to_array([ENT_IOB, IDX]).astype(numpy.int64).T
-    if (text := doc.text).isascii():
+    iob, starts, is_ascii = doc.to_array([ENT_IOB, IDX, IS_ASCII]).astype(numpy.int64).T
+    if is_ascii.all():
         return iob == IOB_INSIDE
+    text = doc.text
     is_edge = numpy.zeros(len(text) + 1, bool)
     is_edge[numpy.cumsum([0, *map(len, regex.findall(r"\X", text))])] = True
     return (iob == IOB_INSIDE) | ~is_edge[starts]

@@ -58,6 +58,8 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     elif heads:
         report = [f"{', '.join(heads)}: left out. A folder holds one head: name it in --component"]
     write_checkpoint(snapshot, folder)
+    if snapshot.encoder.config.has_cues:
+        report.append("Its `cues` are left out, so it reads no capitals and no whitespace")
     return report
 
 
@@ -79,6 +81,8 @@ def _write_with_head(
         raise Unfit("it has layers of its own after the listener. Train it without them.")
     if tok2vec.get("linear_map"):
         raise Unfit("its listener has a linear map, for which `transformers` has no place.")
+    if snapshot.encoder.config.has_cues:
+        raise Unfit("its encoder has `cues`, which `transformers` lacks. Train with cues = false.")
     linears = [
         HubLinear(*(numpy.ascontiguousarray(to_numpy(layer.get_param(param))) for param in "Wb"))
         for layer in linear_layers(component.model)
@@ -135,6 +139,8 @@ def write_checkpoint(snapshot: Snapshot, folder: Path, task: Task | None = None)
     check_weights(snapshot.encoder.weights)
     tensors: dict[str, NDArray] = {}
     for name, weight in merged(snapshot.encoder.weights).items():
+        if "cue_embeddings" in name:
+            continue
         packed = config.backend == "packed"
         names = get_family(config.family).hf_names(name) if packed else [name.split(".", 1)[1]]
         parts = numpy.split(numpy.ascontiguousarray(weight.array), len(names))

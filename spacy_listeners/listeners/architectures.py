@@ -27,6 +27,7 @@ def build_pretrained_transformer(
     tokenizer_settings: dict[str, Any] | None = None,
     trim_to: int | None = None,
     n_layers: int | None = None,
+    cues: bool = False,
     precision: str = "auto",
     frozen: bool = False,
     frozen_layers: int | None = None,
@@ -45,7 +46,8 @@ def build_pretrained_transformer(
     wrapped_listener: Model | None = None,
 ) -> Model:
     """An encoder whose sizes, tokenizer and weights come from a Hub id or a folder."""
-    return _encoder(Pretrained(name, revision, tokenizer_settings, trim_to, n_layers), locals())
+    origin = Pretrained(name, revision, tokenizer_settings, trim_to, n_layers, cues)
+    return _encoder(origin, locals())
 
 
 def build_transformer(

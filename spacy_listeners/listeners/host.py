@@ -108,6 +108,14 @@ class Host(Language):
     def _multiprocessing_pipe(self, texts: Any, pipes: Any, n_process: int, batch_size: int) -> Any:
         return super()._multiprocessing_pipe(texts, [*pipes, _without_hooks], n_process, batch_size)
 
+    def _ensure_doc(self, doc_like: Any) -> Doc:
+        """Give a document that may have old results to each `start_doc`, before any component."""
+        doc = super()._ensure_doc(doc_like)
+        for _, pipe in () if isinstance(doc_like, str) else self.components:
+            if hasattr(pipe, "start_doc"):
+                pipe.start_doc(doc)
+        return doc
+
     def _finished(self, doc: Doc, disable: Collection[str]) -> Doc:
         """Give a document to each `finish_doc`, after the last component and in this process."""
         for name, pipe in self.pipeline:

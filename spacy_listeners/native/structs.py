@@ -62,7 +62,7 @@ class Model(Struct):
         *_fields(ctypes.c_int64, "width embedding_width n_heads max_window"),
         ("epsilon", ctypes.c_double),
         ("distance_bias", ctypes.c_void_p),
-        *_fields(Table, "pieces types positions"),
+        *_fields(Table, "pieces types cues positions"),
         ("norm", Norm),
         ("projection", Linear),
     ]

@@ -11,6 +11,7 @@ from spacy.tokens import Doc
 from thinc.api import to_numpy
 from thinc.types import Floats3d
 
+from ..encoder.pieces.cues import PIECE_MASK
 from ..encoder.pieces.splitter import Ints
 from ..encoder.pieces.windows import Windower
 from ..engine.output import Output, View, tokens_key
@@ -54,7 +55,7 @@ def get_output(doc: Doc) -> PieceOutput:
     windows, counts = windower(tokens_of(doc))
     pieces = [""] * counts.sum()
     for window in windows:
-        for row, id_ in zip(window.rows, window.ids[window.positions], strict=True):
+        for row, id_ in zip(window.rows, window.ids[window.positions] & PIECE_MASK, strict=True):
             if id_ != windower.splitter.start_id:  # The marker stands in for a missing piece.
                 pieces[row] = windower.splitter.spell(id_)
     return PieceOutput(pieces, numpy.arange(len(doc)).repeat(counts), output.rows)

@@ -22,8 +22,8 @@ STYLES = {"given": 40, "spaces": 20, "lines": 10, "mixed": 15, "wrapped": 15}
 """How often, in percent, a treebank's document gets each style of whitespace."""
 SENTENCE_TOKENS = 80
 """A document of entities counts as a sentence up to this length."""
-RUN_LENGTHS = (1, 1, 1, 1, 1, 1, 1, 1, 2, 3, 5, 8, 16)
-"""How many such sentences make a document. A fifth of them stay alone."""
+RUN_LENGTHS = (1, 1, 2, 3, 4, 6)
+"""How many such sentences make a document."""
 PASSAGE_LENGTHS = (1, 2, 2, 3, 3, 4)
 """How many of a treebank's sentences make a short passage."""
 
@@ -37,7 +37,7 @@ def as_documents(docs: Iterable[Doc]) -> Iterator[Doc]:
     run: list[Doc] = []
     length = 1
     for doc in docs:
-        can_join = _is_entity_sentence(doc)
+        can_join = is_entity_sentence(doc)
         if run and not (can_join and len(run) < length and _fits(run, doc)):
             yield _join(run, generator)
             run, length = [], generator.choice(RUN_LENGTHS)
@@ -78,7 +78,8 @@ def _line_ends(doc: Doc, width: int) -> Iterator[int]:
                 yield token.i
 
 
-def _is_entity_sentence(doc: Doc) -> bool:
+def is_entity_sentence(doc: Doc) -> bool:
+    """Whether a document is one short sentence with entities, and so may be joined with others."""
     is_one = 0 < len(doc) <= SENTENCE_TOKENS and not (doc.to_array("SENT_START")[1:] == 1).any()
     is_plain = not doc.cats and not doc.has_annotation("DEP") and not given_sentences(doc)
     return is_one and is_plain and doc.has_annotation("ENT_IOB")

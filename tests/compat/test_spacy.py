@@ -38,7 +38,7 @@ def test_a_factory_and_a_source_see_the_pipeline_that_adds_a_component():
 
 
 def test_the_private_methods_that_the_subclass_extends():
-    for name in ("_link_components", "_multiprocessing_pipe"):
+    for name in ("_link_components", "_multiprocessing_pipe", "_ensure_doc"):
         ours, theirs = (inspect.signature(getattr(each, name)) for each in (Host, Language))
         assert list(ours.parameters) == list(theirs.parameters)
 

@@ -236,6 +236,17 @@ def test_an_entity_has_its_own_score_or_none():
     assert [score for *_, score in decode(tagger, doc, [{"I-X": 0.9}] * 4)] == [None] * 3
 
 
+def test_a_ruler_does_not_inherit_the_score_of_an_entity_that_was_removed(bert):
+    nlp = build(bert, ["entity_tagger"])
+    label = nlp.get_pipe("entity_tagger").labels[0]
+    ruler = nlp.add_pipe("entity_ruler", first=True)
+    ruler.add_patterns([{"label": label, "pattern": "York"}])
+    for annotate in (nlp, lambda doc: next(nlp.pipe([doc]))):
+        doc = nlp.make_doc("York")
+        Span(doc, 0, 1, label)._.score = 0.9
+        assert scored(annotate(doc)) == [("York", label, None)]
+
+
 def test_only_spans_that_are_gone_lose_their_scores():
     tagger, doc, _ = two_entities()
     doc.spans["kept"] = [doc.ents[0]]

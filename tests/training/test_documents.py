@@ -58,7 +58,7 @@ ROWS = [{"text": f"in New York {n}", "spans": [[3, 11, "LOC"]]} for n in range(1
 )
 def test_sentences_of_entities_train_alone_and_joined(parts, name, content):
     train, dev = parts(name, content)
-    assert len(dev) == 100 and {1, 5} <= {len(doc.ents) for doc in train}
+    assert len(dev) == 100 and {1, 4} <= {len(doc.ents) for doc in train}
     assert [t.text for d in train for t in d if not t.is_space] == [t.text for d in dev for t in d]
     assert [entity.text for doc in train for entity in doc.ents] == ["New York"] * 100
     for doc in train:

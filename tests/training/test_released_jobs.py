@@ -1,7 +1,8 @@
 """Jobs that release 0.1.3 began, with heads to which today's code would give other labels.
 
 The archive has the inputs of both commands, and what they had written when they were stopped. Of
-`trained/model-last`, it keeps only the heads' `cfg` files.
+`trained/model-last`, it keeps only the heads' `cfg` files. The heads' tables of features started at
+zero, so that the archive is small.
 """
 
 import shutil
@@ -36,5 +37,7 @@ def test_training_goes_on_with_the_labels_that_it_began_with():
 
 def test_a_student_goes_on_with_its_new_lemmatizer():
     options = "--texts", "raw.txt", "--student", "bert", "--steps", 4, "--output", "student"
-    assert "3 of 4 steps are done already" in run("distill", "teacher", *options)
-    assert all(map(is_spelled, spacy.load("student").get_pipe("trainable_lemmatizer").outputs))
+    said = run("distill", "teacher", "--train", "misaligned.conllu", *options)
+    assert "3 of 4 steps are done already" in said
+    edits = spacy.load("student").get_pipe("trainable_lemmatizer").outputs
+    assert all(map(is_spelled, edits)) and '["lower", "", " ", "", ""]' in edits

@@ -1,17 +1,17 @@
 """The encoder that the student starts from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ...encoder.checkpoint import Checkpoint
 from ...encoder.weights import lora
 from ...engine.engine import Engine
-from ...engine.origin import Parts, Pretrained, with_layers
+from ...engine.origin import Parts, Pretrained, with_cues, with_layers
 from ...errors import ListenersError
-from ...heads.kinds import SMALL_WIDTH, kind_of
+from ...heads.kinds import SMALL_WIDTH, Kind, kind_of
 from ...training.recipe.checkpoints import ENGLISH, MULTILINGUAL
-from ...training.recipe.encoders import PARSER_LAYERS
+from ...training.recipe.encoders import PARSER_LAYERS, suits_cues
 from .teachers import Teachers
 
 INHERITED = ("precision", "pieces", "prompt", "window", "overlap", "piece_budget")
@@ -31,6 +31,13 @@ class Start:
     credit: dict[str, Any]
     """The checkpoint's entry for the `sources` in the student's meta. Empty without one."""
 
+    def add_cues(self, teachers: Teachers) -> None:
+        """Give an uncased encoder cues, if it has to imitate trees or entities."""
+        (config, _, splitter), kinds = self.parts, _kinds(teachers)
+        needs = {kind.needs for kind in kinds}
+        if needs & {"dep", "ents"} and suits_cues(config.family, splitter, kinds):
+            self.parts = with_cues(self.parts)
+
     def __str__(self) -> str:
         config, origin = self.parts[0], self.checkpoint or "the teacher's encoder"
         cut = f" of {self.n_layers_before}" * (config.n_layers < self.n_layers_before)
@@ -43,8 +50,7 @@ def smaller(teachers: Teachers, job_format: int) -> tuple[str | None, int | None
     if config.width <= SMALL_WIDTH:
         return None, max(1, config.n_layers // 2)
     checkpoint = ENGLISH if teachers.pipelines[0].lang == "en" else MULTILINGUAL
-    kinds = (kind_of(nlp, head) for head, nlp in teachers.owners.items())
-    parses = any(kind and kind.needs == "dep" for kind in kinds)
+    parses = any(kind.needs == "dep" for kind in _kinds(teachers))
     return checkpoint, PARSER_LAYERS.get(checkpoint) if parses and job_format >= 3 else None
 
 
@@ -64,6 +70,16 @@ def first_encoder(teachers: Teachers, checkpoint: str | None, n_layers: int | No
     if n_layers not in (None, n_before):
         parts = with_layers(parts, n_layers)
     return Start(parts, checkpoint, n_before, settings, credit)
+
+
+def _kinds(teachers: Teachers) -> list[Kind]:
+    """The kinds of the teachers' heads. One has `exports_with` only if its head has that model."""
+    kinds = []
+    for head, nlp in teachers.owners.items():
+        if kind := kind_of(nlp, head):
+            model = nlp.config.interpolate()["components"][head]["model"]["@architectures"]
+            kinds.append(kind if model == kind.exports_with else replace(kind, exports_with=None))
+    return kinds
 
 
 def _parts_of(engine: Engine) -> Parts:

@@ -91,13 +91,23 @@ class Distillation:
         is_near = not start.checkpoint or version == 1
         kinds = {each.kind for each in find_sources(self.texts)} if version < 3 else set()
         by_lines = "paragraphs" in kinds and kinds <= set(PLAIN_KINDS)
-        lessons = Lessons(self.work, teachers, self.texts, self.train, self.options, by_lines)
+        lessons = Lessons(
+            self.work,
+            teachers,
+            self.texts,
+            self.train,
+            self.options,
+            by_lines,
+            regroups=version >= 3,
+        )
         self._check_amount(lessons.counts, is_near)
         for path in filter(None, [self.train, self.dev]):
             for _ in gold_lessons(path, teachers, self.options, self.say):
                 pass  # This prints how the file is read, and a wrong --dev fails before training.
         if start.checkpoint == encoder.MULTILINGUAL and version >= 3:
             start.parts = trim_vocabulary(*start.parts, (tokens_of(e.doc) for e in lessons.read()))
+        if start.checkpoint and version >= 3:
+            start.add_cues(teachers)
         steps = self.steps or phases.default_steps(lessons.counts, self.ranks)
         if self.ranks.rank == 0:
             self._announce(lessons, start, steps)

@@ -22,6 +22,7 @@ from ...io.corpus import read_corpus
 from ...io.gold import read_gold
 from ...io.options import DEFAULTS, ReadOptions
 from ...listeners.layers.find import listening
+from ...training.documents import as_documents
 from ...training.ranks import Ranks
 from ...training.teaching import encoded, example_from, passages, plain, record_heads
 from .progress import Meter
@@ -97,6 +98,8 @@ class Lessons:
     options: ReadOptions = DEFAULTS
     by_lines: bool = False
     """Whether each line of `texts` is a document, whatever `options` would detect."""
+    regroups: bool = True
+    """Whether gold sentences get varied whitespace and neighbours, as in `as_documents`."""
 
     def __post_init__(self) -> None:
         self.counts = counts = LessonCounts()
@@ -160,7 +163,8 @@ class Lessons:
                 if passage := passage.strip():
                     yield Lesson(nlp.tokenizer(passage))
         if self.train:
-            for lesson in gold_lessons(self.train, self.teachers, self.options):
+            arguments = self.train, self.teachers, self.options
+            for lesson in gold_lessons(*arguments, regroups=self.regroups):
                 usable = (h for h in lesson.gold_for if self._can_learn(h, lesson.gold))
                 yield replace(lesson, gold_for=tuple(usable))
 
@@ -187,7 +191,11 @@ class Lessons:
 
 
 def gold_lessons(
-    path: Path, teachers: Teachers, options: ReadOptions, show: Callable | None = None
+    path: Path,
+    teachers: Teachers,
+    options: ReadOptions,
+    show: Callable | None = None,
+    regroups: bool = False,
 ) -> Iterator[Lesson]:
     """The documents of labelled files. A file is for each head that knows most of its labels."""
     nlp, heads = teachers.pipelines[0], teachers.trained_heads
@@ -200,7 +208,7 @@ def gold_lessons(
                 f"{file} has no annotation in the labels of any head that can learn from it "
                 f"({', '.join(heads) or 'there is none'}). Leave it out, or put it in --texts."
             )
-        for gold in filter(len, docs):
+        for gold in filter(len, as_documents(docs) if regroups else docs):
             # The tokens are the pipeline's own, as spaCy's `Corpus` gives them.
             doc = plain(nlp.vocab, gold) if gold.has_unknown_spaces else nlp.tokenizer(gold.text)
             yield Lesson(doc, gold, meant)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from ...errors import ListenersError
 from ..config import EncoderConfig
+from ..pieces.cues import FIRST_BIT, N_CUES, PIECE_MASK
 from ..shapes import MPNET_BUCKETS, attention_of, distance_buckets
 from .attention import PackedAttention, Packing
 from .dense import Projection
@@ -34,6 +35,7 @@ class Embeddings(nn.Module):
         # A dense gradient would be as large as the table, for each pack.
         self.piece_embeddings = nn.Embedding(config.n_pieces, width, sparse=True)
         self.type_embeddings = nn.Embedding(config.n_types, width) if config.n_types else None
+        self.cue_embeddings = nn.Embedding(N_CUES, width) if config.has_cues else None
         self.position_embeddings = None if is_modern else nn.Embedding(config.n_positions, width)
         projects = width != config.width or config.family == "albert"
         self.projection = nn.Linear(width, config.width) if projects else nn.Identity()
@@ -42,7 +44,10 @@ class Embeddings(nn.Module):
         self.attention_bias = nn.Embedding(MPNET_BUCKETS, config.n_heads) if is_mpnet else None
 
     def forward(self, ids: Tensor, positions: Tensor) -> Tensor:
-        x = self.piece_embeddings(ids)
+        x = self.piece_embeddings(ids & PIECE_MASK)
+        if self.cue_embeddings:
+            bits = ids[:, None] >> torch.arange(FIRST_BIT, FIRST_BIT + N_CUES, device=ids.device)
+            x = x + (bits & 1).to(x.dtype) @ self.cue_embeddings.weight
         if self.type_embeddings:
             x = x + self.type_embeddings(torch.zeros_like(ids))
         if self.position_embeddings:

@@ -67,6 +67,11 @@ class Splitter:
         model = json.loads(self.json)["model"]
         return model["unk_id"] if "unk_id" in model else model["vocab"].get(model["unk_token"])
 
+    @property
+    def is_uncased(self) -> bool:
+        """Whether capitals get the pieces of small letters."""
+        return self._tokenizer.encode("The").ids == self._tokenizer.encode("the").ids
+
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.json.encode()).hexdigest()

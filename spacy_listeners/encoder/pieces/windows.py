@@ -6,13 +6,14 @@ row that several windows fill gets the mean of their outputs.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy
 
 from ...errors import ListenersError
+from .cues import cues_of
 from .splitter import Ints, Splitter
 
 
@@ -86,6 +87,8 @@ class Windower:
     overlap: int
     limit: int
     """The most pieces that the model has positions for."""
+    has_cues: bool = field(default=False, kw_only=True)
+    """Whether a piece's id carries its token's cues: see `cues.py`."""
 
     @classmethod
     def create(
@@ -144,7 +147,8 @@ class Windower:
     def align(self, tokens: Tokens) -> tuple[Ints, Ints, Ints]:
         """The document's piece ids, and for each row its piece and its token, in rising order."""
         pieces = self.splitter(tokens.text, tokens.ends)
-        return pieces.ids, numpy.arange(len(pieces.ids)), pieces.tokens
+        cues = numpy.append(cues_of(*tokens), 0)[pieces.tokens] if self.has_cues else 0
+        return pieces.ids | cues, numpy.arange(len(pieces.ids)), pieces.tokens
 
     def mark(self, ids: Ints) -> Ints:
         """Put the start and end markers, such as `[CLS]` and `[SEP]`, around some ids."""

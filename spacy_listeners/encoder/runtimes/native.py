@@ -23,6 +23,7 @@ from ...native.structs import (
     round_up,
 )
 from ..config import EncoderConfig
+from ..pieces.cues import PIECE_MASK
 from ..shapes import attention_of, distance_buckets, shapes
 from ..weights import lora
 from ..weights.quantized import SMALL_TABLES, check_form, quantize_rows, stays_fp32
@@ -122,7 +123,7 @@ class NativeRuntime(Runtime):
             problem = f"a window whose length is not within 0 to {config.max_window}"
         elif source.shape != shape:
             problem = f"input of shape {source.shape} in place of {shape}"
-        elif start == FROM_IDS and source.view(numpy.uint64).max(initial=0) >= config.n_pieces:
+        elif start == FROM_IDS and (source & PIECE_MASK).max(initial=0) >= config.n_pieces:
             problem = f"a piece id outside its {config.n_pieces} embeddings"
         else:
             return
@@ -241,6 +242,7 @@ class Builder:
         fields = {
             "pieces": self._table("embeddings.piece_embeddings"),
             "types": self._table("embeddings.type_embeddings"),
+            "cues": self._table("embeddings.cue_embeddings"),
             "positions": self._table("embeddings.position_embeddings", self.config.first_position),
             "norm": self._norm("embeddings.embed_output_layer_norm"),
         }

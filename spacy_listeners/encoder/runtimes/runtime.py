@@ -44,6 +44,8 @@ class Runtime:
         self, totals: Totals, rows: Ints, layers: Sequence[States], positions: Ints, divisors: Ints
     ) -> None:
         """Add `layers[l][positions[i]] / divisors[i]` to `totals[l, rows[i]]`. Rows may repeat."""
-        scale = divisors[:, None].astype(numpy.float32)
+        scale, width = divisors[:, None].astype(numpy.float32), totals.shape[2]
+        # `add.at` is several times faster on single numbers than on rows.
+        places = (rows[:, None] * width + numpy.arange(width)).ravel()
         for total, states in zip(totals, layers, strict=True):
-            numpy.add.at(total, rows, states[positions] / scale)
+            numpy.add.at(total.reshape(-1), places, (states[positions] / scale).ravel())

@@ -13,7 +13,7 @@ from ...errors import ListenersError
 from ..config import EncoderConfig
 from .weight import Weight
 
-SMALL_TABLES = ("type_embeddings", "attention_bias")
+SMALL_TABLES = ("type_embeddings", "cue_embeddings", "attention_bias")
 """Tables that stay fp32: they take little room, and their errors would reach every piece."""
 BLOCK_SIZE = 1 << 16
 """The number of values converted at a time, so that the temporary arrays stay in the cache."""

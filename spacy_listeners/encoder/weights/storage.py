@@ -18,7 +18,7 @@ from ...errors import ListenersError
 from ...files import check_format
 from .weight import Weight
 
-FORMAT = 2
+FORMAT = 3
 DTYPES: dict[str, numpy.dtype] = {
     "F32": numpy.dtype("<f4"),
     "I8": numpy.dtype("i1"),

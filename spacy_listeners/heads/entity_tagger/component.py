@@ -126,6 +126,10 @@ class EntityTagger(Head):
             )
             tokens.add_entities(self._tag_set.decode(rows, tokens.breaks))
 
+    def start_doc(self, doc: Doc) -> None:
+        """Drop the scores of entities that were removed, before a ruler can set them again."""
+        tidy_scores(doc, self.labels)
+
     def finish_doc(self, doc: Doc) -> Doc:
         """After the last component, which may be a ruler that replaced entities."""
         tidy_scores(doc, self.labels)

@@ -66,7 +66,7 @@ class TokenTagger(Head):
     def codec(self) -> Codec:
         is_lemma = self.cfg["attribute"] == "lemma"
         if is_lemma and (self.spells_edits or any(map(is_spelled, self.outputs[:1]))):
-            return Lemma(spelled_edit_between)
+            return Lemma(spelled_edit_between, resumes=self.spells_edits)
         return CODECS[self.cfg["attribute"]]
 
     @property

@@ -31,7 +31,10 @@ CASINGS: dict[str, Callable[[str], str]] = {
 
 
 class Lemma(Codec):
-    """A label is an edit of the form. The best edit that applies wins, or else the form stays."""
+    """A label is an edit of the form. The best edit that applies wins, or else the form stays.
+
+    resumes: Whether to learn from the same tokens as release 0.1.3, for a job that it began.
+    """
 
     attributes = (attrs.LEMMA,)
     assigns = ("token.lemma",)
@@ -39,20 +42,23 @@ class Lemma(Codec):
     scorer = "spacy.lemmatizer_scorer.v1"
     hides_labels = True
 
-    def __init__(self, edit: Callable[[str, str], str]) -> None:
-        self.edit = edit
+    def __init__(self, edit: Callable[[str, str], str], resumes: bool = False) -> None:
+        self.edit, self.resumes = edit, resumes
         self.reads_letters = edit is edit_between  # Heads of format 1 have no rows for letters.
 
     def encode(self, example: Example) -> list[str | None]:
         """The parts of a gold word share its lemma out, since merging them joins their lemmas."""
         labels: list[str | None] = [None] * len(example)
         alignment, texts = align(example), [token.text for token in example.predicted]
-        for word, group in groupby(alignment.rows.tolist(), alignment.words.tolist().__getitem__):
+        rows = alignment.rows
+        rows = rows[(alignment.first == alignment.last)[rows]] if self.resumes else rows
+        for word, group in groupby(rows.tolist(), alignment.words.tolist().__getitem__):
             *parts, last = group
             gold = example.reference[word]
             lemma = "" if gold.lemma_ == "_" != gold.text else gold.lemma_  # "_" means missing.
             n_before = sum(len(texts[row]) for row in parts)
-            if len(lemma) > n_before and not (parts and len(f"{gold.text}{lemma}".split()) > 1):
+            has_space = parts and len(f"{gold.text}{lemma}".split()) > 1
+            if len(lemma) > n_before and (self.resumes or not has_space):
                 for row in parts:
                     labels[row] = self.edit(texts[row], lemma[: len(texts[row])])
                     lemma = lemma[len(texts[row]) :]

@@ -52,7 +52,10 @@ static void embed_window(const void *job, Int window, Int member) {
     Int width = model->embedding_width, first = chunk->windows[window];
     for (Int piece = first; piece < chunk->windows[window + 1]; piece++) {
         float *row = memset(step->rows + (piece - chunk->windows[0]) * width, 0, width * sizeof *row);
-        add_embedding(row, model->pieces, chunk->call->ids[piece], width);
+        Int id = chunk->call->ids[piece];
+        add_embedding(row, model->pieces, id & ((1LL << FIRST_BIT) - 1), width);
+        for (Int cue = 0; cue < N_CUES; cue++)
+            if (id >> (FIRST_BIT + cue) & 1) add_embedding(row, model->cues, cue, width);
         add_embedding(row, model->types, 0, width);
         add_embedding(row, model->positions, piece - first, width);
         chunk->kernel->normalize(row, width, &model->norm, model->epsilon);

@@ -12,6 +12,8 @@ typedef int64_t Int;
 
 #define GROUP 4       /* The bytes in a lane: four int8 inputs, which one instruction sums, or a float. */
 #define PAD 32        /* Attention pads its copies of keys and values to a multiple of this. */
+#define N_CUES 5      /* A piece's id has a bit for each cue, from FIRST_BIT on: see cues.py. */
+#define FIRST_BIT 32
 #define MAX_OUTLIERS 4
 #define MAX_THREADS 256
 
@@ -54,7 +56,7 @@ typedef struct {
     Int width, embedding_width, n_heads, max_window;
     double epsilon;
     const float *distance_bias; /* NULL, or [n_heads][2 * max_window - 1], by query minus key. */
-    Table pieces, types, positions;
+    Table pieces, types, cues, positions;
     Norm norm;
     Linear projection; /* From embedding_width to width, if it has panels. */
 } Model;

@@ -29,10 +29,10 @@ def default_checkpoint(lang: str) -> str:
     return ENGLISH if lang == "en" else MULTILINGUAL
 
 
-def fit_vocabulary(
-    name: str, texts: Sequence[str], lang: str, may_trim: bool, show: Callable[[str], None]
-) -> int | None:
-    """Check a checkpoint's vocabulary against some texts, and give the size to trim it to."""
+def read_vocabulary(
+    name: str, texts: Sequence[str], lang: str, show: Callable[[str], None]
+) -> Splitter | None:
+    """A checkpoint's tokenizer, checked against some texts, or `None` if it cannot be read."""
     checkpoint = Checkpoint(name)
     checkpoint.check()
     try:
@@ -42,7 +42,12 @@ def fit_vocabulary(
         return None
     if texts:
         _check_spelling(name, splitter, texts, lang, show)
-    if not (may_trim and splitter.n_pieces >= MULTILINGUAL_PIECES and can_trim(splitter)):
+    return splitter
+
+
+def trimmed_size(splitter: Splitter, show: Callable[[str], None]) -> int | None:
+    """The number of pieces to keep of a vocabulary for many languages, or `None` for any other."""
+    if splitter.n_pieces < MULTILINGUAL_PIECES or not can_trim(splitter):
         return None
     show(
         f"The encoder keeps about {DEFAULT_SIZE:,} of its {splitter.n_pieces:,} pieces, to fit the "

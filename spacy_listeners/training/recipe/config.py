@@ -10,14 +10,15 @@ import spacy
 from spacy.language import Language
 from thinc.api import Config
 
+from ...encoder.checkpoint import Checkpoint
 from ...errors import ListenersError, ListenersWarning
 from ...heads.kinds import PACES, SPANS_KEY, STOCK, Kind, kind_of, kinds_by_name
 from ...io.options import ReadOptions
 from ...listeners.component import shared_encoders
 from ...words.factory import LEARNED
 from ..corpora import READER, GoldCorpus
-from .checkpoints import default_checkpoint, fit_vocabulary
-from .encoders import COPIES, ENCODER, add_copies, add_encoder, shorten_context
+from .checkpoints import default_checkpoint, read_vocabulary, trimmed_size
+from .encoders import COPIES, ENCODER, add_copies, add_encoder, fit_encoder, shorten_context
 from .further import HELD_STEPS, Further, add_further, counterpart, further_pace, plan_further
 from .language import blank_for, choose_tokenizer, sample_texts
 from .schedule import fit_schedule
@@ -62,8 +63,8 @@ def make_config(
     if not checkpoint and not source:
         checkpoint = default_checkpoint(str(base.lang))
         show(f"The encoder is {checkpoint}. --checkpoint sets another")
-    may_trim = not source and not whole_vocabulary
-    trim_to = checkpoint and fit_vocabulary(checkpoint, samples, str(base.lang), may_trim, show)
+    splitter = read_vocabulary(checkpoint, samples, str(base.lang), show) if checkpoint else None
+    trim_to = splitter and not (source or whole_vocabulary) and trimmed_size(splitter, show)
     survey = survey_corpus(train, base, options, show) if train else None
     if dev:
         survey_corpus(dev, base, options, show)  # Report a faulty file before training does.
@@ -108,9 +109,12 @@ def make_config(
     if "entity_linker" in heads:
         config["training"]["annotating_components"] += _sentence_makers(base, heads, known)
     if checkpoint:
-        add_encoder(config, list(kinds), checkpoint, schedule, not source, show)
-        if survey and "parser" in kinds and not source and not classifies:
-            shorten_context(config, checkpoint, survey, show)
+        outline = Checkpoint(checkpoint).read_outline()
+        block = fit_encoder(checkpoint, outline, splitter, kinds.values(), schedule, show)
+        if survey and not source and not classifies:
+            block |= shorten_context(config, kinds.values(), survey, outline.max_window, show)
+        config["paths"]["checkpoint"] = checkpoint
+        add_encoder(config, list(kinds), block, outline.width, shared=not source)
         if trim_to:
             _add_trimming(config, trim_to, texts)
     elif kinds:

@@ -1,15 +1,17 @@
 """The part of a training config that gives its heads an encoder: a new one, or copies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from spacy.language import Language
 
-from ...encoder.checkpoint import Checkpoint
+from ...encoder.checkpoint import Outline
 from ...encoder.config import EncoderConfig
+from ...encoder.families import FAMILIES
+from ...encoder.pieces.splitter import Splitter
 from ...errors import ListenersError
-from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Pace
+from ...heads.kinds import SMALL_DEPTH, SMALL_WIDTH, Kind, Pace
 from ...listeners.component import shared_encoders
 from .checkpoints import MULTILINGUAL
 from .schedule import Schedule
@@ -32,18 +34,18 @@ WORDS_PER_SECOND = 700
 """How fast one CPU core trains an encoder of the small width and depth, roughly."""
 
 
-def add_encoder(
-    config: dict[str, Any],
-    heads: Sequence[str],
+def fit_encoder(
     checkpoint: str,
+    outline: Outline,
+    splitter: Splitter | None,
+    kinds: Collection[Kind],
     schedule: Schedule,
-    shared: bool,
     show: Callable[[str], None],
-) -> None:
-    """Put a checkpoint's encoder before all the heads, or one inside each of them."""
-    _, width, n_layers, _ = Checkpoint(checkpoint).read_outline()
-    config["paths"]["checkpoint"] = checkpoint
-    parses = any(config["components"][name]["factory"] == "graph_parser" for name in heads)
+) -> dict[str, Any]:
+    """The block of a checkpoint's encoder, with the settings that suit these kinds of head."""
+    family, width, n_layers, _ = outline
+    parses = any(kind.factory == "graph_parser" for kind in kinds)
+    finds_entities = any(kind.needs == "ents" for kind in kinds)
     n_kept = PARSER_LAYERS.get(checkpoint) if parses else None
     if n_kept:
         show(f"The encoder keeps its lowest {n_kept} of {n_layers} layers, which parse best")
@@ -53,6 +55,7 @@ def add_encoder(
         "@architectures": "spacy-listeners.PretrainedTransformer.v1",
         "name": "${paths.checkpoint}",
         "n_layers": n_kept,
+        "cues": bool(finds_entities and splitter and suits_cues(family, splitter, kinds)),
         "learn_rate_factor": schedule.pace.rate_factor(width, n_layers),
         "piece_dropout": schedule.piece_dropout,
     }
@@ -63,6 +66,44 @@ def add_encoder(
         encoder["layer_decay"] = round(EMBEDDINGS_SHARE ** (1 / n_layers), 2)
         if not schedule.piece_dropout:  # Dropout only slows a run that is too short to overfit.
             encoder["dropout"] = 0.0
+    return encoder
+
+
+def suits_cues(family: str, splitter: Splitter, kinds: Collection[Kind]) -> bool:
+    """Whether an encoder is uncased and can take cues, and no head of these could be exported."""
+    exports = any(kind.exports_with for kind in kinds)
+    return family in FAMILIES and splitter.is_uncased and not exports
+
+
+def shorten_context(
+    config: dict[str, Any],
+    kinds: Collection[Kind],
+    survey: Survey,
+    max_window: int,
+    show: Callable[[str], None],
+) -> dict[str, int]:
+    """The encoder's short window, if the corpus cannot teach it to ignore many other sentences.
+
+    For a small treebank, this also has the config's corpus cut into short passages.
+    """
+    needs = {kind.needs for kind in kinds}
+    if "dep" in needs and 0 < survey.n_treebank_words <= SMALL_TREEBANK:
+        config["corpora"]["train"]["passages"] = True
+        per_sentence = survey.n_treebank_words / survey.n_treebank_sentences
+        window, why = 16 * round(WINDOW_PER_WORD * per_sentence / 16), "The treebank is small"
+    elif "ents" in needs and survey.n_entity_sentence_words > survey.n_words / 2:
+        window, why = SHORTEST_WINDOW, "The corpus has single sentences"
+    else:
+        return {}
+    window = min(max(window, SHORTEST_WINDOW), LONGEST_WINDOW, max_window)
+    show(f"{why}, so the encoder reads only {window} pieces at a time")
+    return {"window": window, "overlap": 3 * window // 8}
+
+
+def add_encoder(
+    config: dict[str, Any], heads: Sequence[str], encoder: dict[str, Any], width: int, shared: bool
+) -> None:
+    """Put an encoder's block before all the heads, or inside each of them."""
     if shared:
         block = {"factory": "shared_encoder", "model": encoder}
         config["components"] = {ENCODER: block, **config["components"]}
@@ -70,20 +111,6 @@ def add_encoder(
     for name in heads:
         model = config["components"][name]["model"]
         model["tok2vec"] = encoder | {"wrapped_listener": model["tok2vec"] | {"width": width}}
-
-
-def shorten_context(
-    config: dict[str, Any], checkpoint: str, survey: Survey, show: Callable[[str], None]
-) -> None:
-    """For a small treebank, train on short passages, and read text in windows of that size."""
-    if not 0 < survey.n_treebank_words <= SMALL_TREEBANK:
-        return
-    per_sentence = survey.n_treebank_words / survey.n_treebank_sentences
-    window = max(SHORTEST_WINDOW, 16 * round(WINDOW_PER_WORD * per_sentence / 16))
-    window = min(window, LONGEST_WINDOW, Checkpoint(checkpoint).read_outline()[3])
-    config["components"][ENCODER]["model"] |= {"window": window, "overlap": 3 * window // 8}
-    config["corpora"]["train"]["passages"] = True
-    show(f"The treebank is small, so the encoder reads only {window} pieces at a time")
 
 
 def _describe_time(width: int, n_layers: int, schedule: Schedule) -> str:

@@ -13,6 +13,7 @@ from ...io.gold import Show, read_gold
 from ...io.options import ReadOptions
 from ...io.sentences import given_sentences
 from ...words.multiword import has_words
+from ..documents import is_entity_sentence
 
 TOKEN_ATTRIBUTES = {"TAG": "tag", "POS": "morph", "MORPH": "morph", "LEMMA": "lemma", "DEP": "dep"}
 """The annotation that each of spaCy's token attributes belongs to."""
@@ -26,6 +27,8 @@ class Survey:
     n_words: int = 0
     n_treebank_sentences: int = 0
     n_treebank_words: int = 0
+    n_entity_sentence_words: int = 0
+    """The words in the documents that are single sentences with entities."""
     n_classified_docs: int = 0
     n_classified_words: int = 0
     """The words in the documents that have `cats`."""
@@ -50,6 +53,7 @@ class Survey:
         sentences = given_sentences(doc) or []
         self.n_treebank_sentences += len(sentences)
         self.n_treebank_words += sum(map(len, sentences))
+        self.n_entity_sentence_words += len(doc) * is_entity_sentence(doc)
         self.longest_document = max(self.longest_document, len(doc))
         spans = list(doc.spans.get(SPANS_KEY, ()))
         self.longest_span = max([self.longest_span, *map(len, spans)])

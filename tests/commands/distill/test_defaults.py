@@ -203,3 +203,12 @@ def test_a_student_keeps_the_learned_tokenizer_and_the_expander(bert, tmp_path):
     assert [token.text for token in doc] == ["cats", "du", "big", "fish"]
     assert [word["text"] for word in doc[1]._.words] == ["de", "le"]
     assert {row["student"] for row in student.meta["distillation"]["heads"]} == {1}
+
+
+@pytest.mark.parametrize(("head", "has_cues"), [("parser", True), ("entity_tagger", False)])
+def test_an_uncased_student_gets_cues_unless_its_head_can_be_exported(
+    bert, students, distill, tmp_path, head, has_cues
+):
+    build(bert, [head]).to_disk(tmp_path / "in")
+    _, student = distill(tmp_path / "in")
+    assert snapshot_of(student).encoder.config.has_cues == has_cues

@@ -162,3 +162,29 @@ def test_a_parser_gets_few_layers_and_a_small_treebank_short_windows(
     init_nlp(config).to_disk(tmp_path / "saved")
     encoder = spacy.load(tmp_path / "saved").get_pipe("transformer").engine.snapshot.encoder
     assert encoder.config.n_layers == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "heads", "has_cues"),
+    [
+        ("bert", "ner", True),
+        ("bert", "parser", False),
+        ("bert", "entity_tagger", False),
+        ("roberta", "ner", False),
+    ],
+)
+def test_an_uncased_encoder_gets_cues_unless_its_head_can_be_exported(
+    checkpoint, tmp_path, family, heads, has_cues
+):
+    run("init", tmp_path / "a.cfg", "--pipeline", heads, "--checkpoint", checkpoint(family))
+    model = spacy.util.load_config(tmp_path / "a.cfg")["components"]["transformer"]["model"]
+    assert model["cues"] == has_cues
+
+
+@pytest.mark.parametrize("n_sentences", [1, 3])
+def test_entities_in_single_sentences_get_a_short_window(init, n_sentences):
+    words, tags = ["we", "visit", "York"] * n_sentences, ["O", "O", "B-CITY"] * n_sentences
+    doc = Doc(VOCAB, words, ents=tags, sent_starts=[1, 0, 0] * n_sentences)
+    config, output = init([doc] * 5, "--lang", "en")
+    is_short = config["components"]["transformer"]["model"]["window"] is not None
+    assert is_short == ("single sentences" in output) == (n_sentences == 1)
