@@ -24,10 +24,10 @@ TRAIN_roberta := --corpora.train.passages true \
 INIT_wnut := --train $(WNUT_TRAIN) --dev $(WNUT_DEV) --steps 400
 DISTILL_student-12 := --student sentence-transformers/all-MiniLM-L12-v2
 
-.PHONY: figures figures-overview figures-treebanks figures-heads figures-web-trf figures-plugins figures-serving
+.PHONY: figures figures-overview figures-treebanks figures-heads figures-plugins figures-serving
 .SECONDARY:
 
-figures: figures-overview figures-treebanks figures-heads figures-web-trf figures-plugins figures-serving
+figures: figures-overview figures-treebanks figures-heads figures-plugins figures-serving
 
 figures-overview: $(foreach name,roberta student-12 student english,$(OUT)/$(name)/with-entities)
 	$(ONE_CORE) -m benchmarks.overview roberta-base=$(word 1,$^) '12-layer student=$(word 2,$^)' \
@@ -43,11 +43,8 @@ figures-heads: $(OUT)/wnut/model-last
 	$(PY) -m benchmarks.heads banking77 $(BANKING)
 	$(PY) -m benchmarks.further entities $(OUT)/further-entities $(WNUT_TRAIN) $(WNUT_DEV) --steps 600
 	$(PY) -m benchmarks.further trees $(OUT)/further-trees assets/en_ewt-ud-train.conllu \
-		assets/en_ewt-ud-dev.conllu --steps 300
+		assets/en_ewt-ud-dev.conllu --steps 600
 	$(PY) -m benchmarks.further intents $(OUT)/further-intents $(BANKING)
-
-figures-web-trf: $(OUT)/web-trf/int8 | .venv-curated/installed
-	$(PY) -m benchmarks.web_trf 'Imported, in int8=$<'
 
 figures-plugins: corpus/en_ewt-ud-dev.spacy | .venv/peers .venv-curated/installed
 	$(ONE_CORE) -m benchmarks.speed sentence-transformers/all-MiniLM-L6-v2 --rounds 2
@@ -64,9 +61,6 @@ $(OUT)/%/model-last: | .venv/installed .models/en_core_web_trf
 
 $(OUT)/student/model-last $(OUT)/student-12/model-last: $(OUT)/%/model-last: | $(OUT)/roberta/model-last
 	$(LISTENERS) distill $| --output $@ --texts $(RAW) $(INIT_english) $(DISTILL_$*)
-
-$(OUT)/web-trf/model-last: | .venv/installed .models/en_core_web_trf
-	$(LISTENERS) import .models/en_core_web_trf/en_core_web_trf-3.8.0 $@
 
 $(OUT)/%/int8: | $(OUT)/%/model-last
 	$(LISTENERS) compact $| $@ --precision int8

@@ -10,7 +10,7 @@ from spacy_listeners.files import megabytes
 from spacy_listeners.heads.agreement import observe_in
 
 from .measure import WEB_SM, WEB_TRF, read_documents
-from .report import publish, table
+from .report import table
 from .speed import PYTHONS
 
 INSIDE, BEGIN = 1, 3
@@ -50,4 +50,4 @@ if __name__ == "__main__":
         seen = observe_in(sys.executable, str(folder), texts, None)
         rows.append(row(label, folder, seen, original))
     header = ["", "Tags", "Labelled arcs", "Entities", "MB"]
-    publish("web_trf", table(header, rows))
+    print(table(header, rows))
