@@ -59,5 +59,5 @@ def _remove_from_training(config: Any, names: Sequence[str]) -> None:
         (config["initialize"].get("after_init"), "components"),
         (training.get("before_update"), "steps"),
     ):
-        if callback and callback["@callbacks"].startswith("spacy-listeners."):
+        if callback and callback["@callbacks"].startswith("spacy-listeners.") and key in callback:
             callback[key] = {n: value for n, value in callback[key].items() if n not in names}

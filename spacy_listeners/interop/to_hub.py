@@ -1,6 +1,7 @@
 """Writing an encoder as a Hugging Face folder, with its head if `transformers` has such a head."""
 
 import json
+import shutil
 import warnings
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from .from_hub import linear_layers
 from .hub_head import HubHead, HubLinear, Task, Unfit
 from .sentence_models import write_modules
 
+NO_SUCH_MODEL = "`transformers` has no such model. docs/hub-models.md lists the heads that it has"
+
 
 def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     """Fill the folder. Returns a line about each head that was written or left out.
@@ -41,6 +44,13 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
         if len(found := listeners_of(pipe)) == 1 and _is_exportable_kind(nlp, name, blocks[name])
         if (engine := found[0].engine)
     }
+    if component in nlp.component_names and component not in snapshots:
+        pipe = nlp.get_pipe(component)
+        if listening(pipe) and not engines_in(pipe):
+            raise ListenersError(
+                f"{component!r} cannot be exported: {NO_SUCH_MODEL}. For the encoder alone, leave "
+                "out --component."
+            )
     if component in snapshots:
         snapshot, heads = snapshots[component], [component]
     else:
@@ -58,8 +68,10 @@ def export(nlp: Language, component: str | None, folder: Path) -> list[str]:
     elif heads:
         report = [f"{', '.join(heads)}: left out. A folder holds one head: name it in --component"]
     write_checkpoint(snapshot, folder)
+    if others := [n for n, pipe in nlp.components if listeners_of(pipe) and n not in snapshots]:
+        report.append(f"{', '.join(others)}: left out, because {NO_SUCH_MODEL}")
     if snapshot.encoder.config.has_cues:
-        report.append("Its `cues` are left out, so it reads no capitals and no whitespace")
+        report.append("The encoder's `cues` are left out, so it reads no capitals or whitespace")
     return report
 
 
@@ -153,6 +165,8 @@ def write_checkpoint(snapshot: Snapshot, folder: Path, task: Task | None = None)
     whole = task.hf if task else {k: v for k, v in config.hf.items() if k != "architectures"}
     hf = {key: value for key, value in whole.items() if key not in stale}
     _write_json(folder / "config.json", hf | {"dtype": "float32"})
+    # safetensors makes its file readable by its owner alone.
+    shutil.copymode(folder / "config.json", folder / "model.safetensors")
 
     tokenizer = Tokenizer.from_str(snapshot.windower.splitter.json)
     tokenizer.no_padding()

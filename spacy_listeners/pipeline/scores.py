@@ -39,21 +39,25 @@ def store_score(doc: Doc, start_char: int, end_char: int, label: str, score: flo
     _data(doc)[EXTENSION, LABEL, start_char, end_char] = label
 
 
-def tidy_scores(doc: Doc, labels: Collection[str]) -> None:
-    """Prepare for `Doc.to_json`, which reads `user_data` directly and fails if that has no score.
-
-    Scores for these labels are dropped if their entity or span is gone. If no score is left, the
-    span of the whole document gets the score `None`.
-    """
+def drop_stale_scores(doc: Doc, labels: Collection[str]) -> None:
+    """Drop the scores for these labels whose entity or span is gone."""
     data, spans = _data(doc), chain(doc.ents, *doc.spans.values())
     kept = {(span.start_char, span.end_char, span.label_) for span in spans}
     for key in _keys(doc, LABEL):
         if data[key] in labels and (*key[2:], data[key]) not in kept:
             del data[key]
             data.pop((EXTENSION, SCORE, *key[2:]), None)
+
+
+def tidy_scores(doc: Doc, labels: Collection[str]) -> None:
+    """Prepare for `Doc.to_json`, which reads `user_data` directly and fails if that has no score.
+
+    Stale scores are dropped. If no score is left, the span of the whole document gets `None`.
+    """
+    drop_stale_scores(doc, labels)
     if not _keys(doc, SCORE):
         place = (0, doc[:].end_char) if len(doc) else (None, None)
-        data[(EXTENSION, SCORE, *place)] = None
+        _data(doc)[(EXTENSION, SCORE, *place)] = None
 
 
 def _label(span: Span) -> str:

@@ -13,6 +13,7 @@ from typing import Any
 
 import spacy
 from spacy.language import Language
+from spacy.matcher import PhraseMatcher
 from spacy.tokens import Doc, Span
 from spacy.training import Example, dont_augment
 from spacy.util import resolve_dot_names
@@ -29,7 +30,7 @@ from ..listeners.component import shared_encoders
 from ..listeners.configure import configure, configure_components
 from ..listeners.layers.find import listening
 from ..listeners.layers.transformer import engines_in
-from .stand_ins import StandIns
+from .stand_ins import hold_labels
 from .teaching import (
     aim_at,
     encoded,
@@ -73,7 +74,7 @@ def _extend_heads(heads: Mapping[str, str], components: Mapping, nlp: Language) 
     for name in heads:
         add_labels(nlp, name, examples)
         if name in held:
-            _hold_labels(nlp, nlp.get_pipe(name), held[name], examples)
+            hold_labels(nlp, nlp.get_pipe(name), held[name], examples, _raw_texts(nlp))
     return nlp
 
 
@@ -218,7 +219,8 @@ class Imitation:
         use_int8(self.teacher)
         examples = list(filter(len, _gold_examples(nlp)))
         self.n_words = min(self.n_words, sum(map(len, examples)))
-        self.texts = [(each.text, SWAPPED) for each in examples] + [(t, 0) for t in _raw_texts(nlp)]
+        raw = self._without_new_names(nlp, examples, _raw_texts(nlp))
+        self.texts = [(each.text, SWAPPED) for each in examples] + [(text, 0) for text in raw]
         self.words = sorted(filter(str.isalpha, self.teacher.vocab.strings))
         for name in self.heads:
             head, lacking = nlp.get_pipe(name), compare_labels(nlp, name, examples)[1]
@@ -226,6 +228,16 @@ class Imitation:
                 is_open = [tag == OUTSIDE or tag[2:] in lacking for tag in head.tags]
                 targets = partial(_among_unmarked_tags, head.model.ops.xp.asarray(is_open))
                 head.get_loss = partial(self._entity_loss, head.get_loss, name, targets)  # type: ignore[method-assign]
+
+    def _without_new_names(
+        self, nlp: Language, examples: list[Example], texts: list[str]
+    ) -> list[str]:
+        """The texts that name no entity of a new label, which the source would mislabel."""
+        known = {label for head in self.heads for label in self.teacher.pipe_labels.get(head, ())}
+        names = {e.text for each in examples for e in each.reference.ents if e.label_ not in known}
+        matcher = PhraseMatcher(nlp.vocab, "LOWER")
+        matcher.add("new", list(map(nlp.make_doc, names)))
+        return [text for text in texts if not (names and matcher(nlp.make_doc(text)))]
 
     def _entity_loss(
         self, get_loss: Any, name: str, targets: Any, examples: Any, scores: Any, aim: Any = None
@@ -310,38 +322,3 @@ def _with_room_for_new_labels(old: Any, probabilities: Any, truths: Any, teacher
     truths = truths.copy()
     truths[is_known] = (teacher + taken)[is_known]
     return truths
-
-
-# A classifier whose corpus has no texts for some labels
-
-
-def _hold_labels(nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[Example]) -> None:
-    """Keep a classifier on a frozen encoder from forgetting the labels that its corpus lacks.
-
-    Those labels' rows of the output layer stay fixed, and so does a hidden layer. The other rows
-    would still claim those labels' texts, so each step also learns from `StandIns` for the texts.
-    """
-    model = pipe.model
-    *hidden, output = model.layers[1:]
-    rows = [i for i, label in enumerate(pipe.labels) if label in lacking]
-    kept = [(layer, slice(None)) for layer in hidden] + [(output, rows)]
-    values = [(n, p, part, n.get_param(p)[part].copy()) for n, part in kept for p in "Wb"]
-    examples = [each for each in examples if each.reference.cats]
-    # Texts without any true label are negative examples already, so stand-ins aren't needed.
-    has_negatives = not all(any(each.reference.cats.values()) for each in examples)
-    pipe.finish_update = partial(_finish_update, pipe.finish_update, values)
-    if not (model.attrs["multi_label"] and has_negatives):
-        stand_ins = StandIns(nlp, pipe, rows, [each.text for each in examples] + _raw_texts(nlp))
-        pipe.get_loss = partial(_get_loss, pipe.get_loss, stand_ins, isinstance(pipe, Head))
-
-
-def _finish_update(finish_update: Any, values: list, *arguments: Any) -> None:
-    finish_update(*arguments)
-    for layer, name, part, value in values:
-        layer.get_param(name)[part] = value
-
-
-def _get_loss(get_loss: Any, stand_ins: StandIns, is_mean: bool, *arguments: Any) -> Any:
-    """Add the stand-ins' gradient. Our head averages over a batch, and spaCy's head sums."""
-    stand_ins.add_gradient(1 if is_mean else len(arguments[0]))
-    return get_loss(*arguments)

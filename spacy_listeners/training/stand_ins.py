@@ -1,13 +1,17 @@
-"""Made-up input for a classifier that is trained further without texts for some of its labels."""
+"""Training a classifier further without texts for some of its labels."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy
 from numpy.typing import NDArray
 from spacy.language import Language
+from spacy.training import Example
 from spacy.util import minibatch
 from thinc.api import to_numpy
 
+from ..heads.base import Head
 from ..heads.document_network import ACTIVATIONS
 from .teaching import encoded
 
@@ -76,3 +80,39 @@ def _vectors(nlp: Language, pipe: Any, texts: list[str]) -> NDArray:
             X = ACTIVATIONS[model.attrs["activation"]][0](model.ops, layer.predict(X))
         parts.append(to_numpy(X))
     return numpy.concatenate(parts)
+
+
+def hold_labels(
+    nlp: Language, pipe: Any, lacking: set[str], examples: Sequence[Example], texts: list[str]
+) -> None:
+    """Keep a classifier on a frozen encoder from forgetting the labels that its corpus lacks.
+
+    Those labels' rows of the output layer stay fixed, and so does a hidden layer. The other rows
+    would still claim those labels' texts, so each step also learns from `StandIns` for the texts.
+
+    texts: Raw text to make stand-ins from, beside that of the examples.
+    """
+    model = pipe.model
+    *hidden, output = model.layers[1:]
+    rows = [i for i, label in enumerate(pipe.labels) if label in lacking]
+    kept = [(layer, slice(None)) for layer in hidden] + [(output, rows)]
+    values = [(n, p, part, n.get_param(p)[part].copy()) for n, part in kept for p in "Wb"]
+    examples = [each for each in examples if each.reference.cats]
+    # Texts without any true label are negative examples already, so stand-ins aren't needed.
+    has_negatives = not all(any(each.reference.cats.values()) for each in examples)
+    pipe.finish_update = partial(_finish_update, pipe.finish_update, values)
+    if not (model.attrs["multi_label"] and has_negatives):
+        stand_ins = StandIns(nlp, pipe, rows, [each.text for each in examples] + texts)
+        pipe.get_loss = partial(_get_loss, pipe.get_loss, stand_ins, isinstance(pipe, Head))
+
+
+def _finish_update(finish_update: Any, values: list, *arguments: Any) -> None:
+    finish_update(*arguments)
+    for layer, name, part, value in values:
+        layer.get_param(name)[part] = value
+
+
+def _get_loss(get_loss: Any, stand_ins: StandIns, is_mean: bool, *arguments: Any) -> Any:
+    """Add the stand-ins' gradient. Our head averages over a batch, and spaCy's head sums."""
+    stand_ins.add_gradient(1 if is_mean else len(arguments[0]))
+    return get_loss(*arguments)

@@ -54,7 +54,8 @@ def test_a_copy_is_exported_with_its_adapters_merged(bert, tmp_path):
     assert close(shared, vectors(nlp, "morphologizer", TEXTS), 1e-4)
     assert not close(own, shared, 1e-2)
     arguments = tmp_path / "pipeline", tmp_path / "new", "--component", "morphologizer"
-    run("export", *arguments, fails="transformer, tagger")
+    run("export", *arguments, fails="no such model")
+    run("export", *arguments[:3], "nothing", fails="transformer, tagger")
 
 
 def test_a_pipeline_without_an_encoder(tmp_path):

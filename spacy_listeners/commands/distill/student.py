@@ -58,7 +58,7 @@ class Student:
             n for each in teachers.pipelines for n in carried(each) if n in each.disabled
         ]
         block = {"@architectures": "spacy-listeners.PretrainedTransformer.v1", "name": None}
-        block |= start.settings
+        block |= start.settings | {"cues": start.parts[0].has_cues}
         encoder: Any = nlp.add_pipe("shared_encoder", ENCODER, config={"model": block})
         self.engine = get_engine(encoder.model)
         self.engine.adopt(start.parts)

@@ -16,7 +16,7 @@ from thinc.api import Model, Optimizer, glorot_uniform_init, to_numpy
 from thinc.types import Floats2d
 
 from ...errors import ListenersError
-from ...pipeline.scores import tidy_scores
+from ...pipeline.scores import drop_stale_scores, tidy_scores
 from ...words.alignment import UNKNOWN, align
 from ..base import Head
 from ..calibration import Judge, tempered
@@ -128,7 +128,7 @@ class EntityTagger(Head):
 
     def start_doc(self, doc: Doc) -> None:
         """Drop the scores of entities that were removed, before a ruler can set them again."""
-        tidy_scores(doc, self.labels)
+        drop_stale_scores(doc, self.labels)
 
     def finish_doc(self, doc: Doc) -> Doc:
         """After the last component, which may be a ruler that replaced entities."""

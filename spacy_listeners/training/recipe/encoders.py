@@ -59,6 +59,8 @@ def fit_encoder(
         "learn_rate_factor": schedule.pace.rate_factor(width, n_layers),
         "piece_dropout": schedule.piece_dropout,
     }
+    if encoder["cues"]:
+        show("The encoder is uncased, so it also gets cues for capitals and whitespace")
     if parses and width <= SMALL_WIDTH:
         # A parser needs a small encoder to learn much, and most of all in its upper layers.
         pace = replace(schedule.pace, encoder_rate=TOP_RATE)
@@ -96,7 +98,7 @@ def shorten_context(
     else:
         return {}
     window = min(max(window, SHORTEST_WINDOW), LONGEST_WINDOW, max_window)
-    show(f"{why}, so the encoder reads only {window} pieces at a time")
+    show(f"{why}, so the encoder reads a text in short windows, of {window} pieces")
     return {"window": window, "overlap": 3 * window // 8}
 
 

@@ -212,3 +212,4 @@ def test_an_uncased_student_gets_cues_unless_its_head_can_be_exported(
     build(bert, [head]).to_disk(tmp_path / "in")
     _, student = distill(tmp_path / "in")
     assert snapshot_of(student).encoder.config.has_cues == has_cues
+    assert student.config["components"]["transformer"]["model"]["cues"] == has_cues

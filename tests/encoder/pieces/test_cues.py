@@ -78,7 +78,10 @@ def test_what_cannot_hold_cues_is_refused(nlp, checkpoint, tmp_path):
 
 def test_export_writes_the_encoder_without_its_cues_and_no_head(nlp, bert, tmp_path):
     nlp.to_disk(tmp_path / "a")
-    assert "`cues` are left out" in run("export", tmp_path / "a", tmp_path / "b")
+    said = run("export", tmp_path / "a", tmp_path / "b")
+    assert "`cues` are left out" in said and "tagger: left out" in said
+    assert len({file.stat().st_mode for file in (tmp_path / "b").iterdir()}) == 1
+    run("export", tmp_path / "a", tmp_path / "e", "--component", "tagger", fails="no such model")
     assert close(*(vectors(each, texts=["the cats eat"]) for each in (nlp, build(tmp_path / "b"))))
     build(bert, ["entity_tagger"], cues=True).to_disk(tmp_path / "c")
     run("export", tmp_path / "c", tmp_path / "d", "--component", "entity_tagger", fails="cues =")

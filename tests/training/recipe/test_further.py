@@ -7,7 +7,11 @@ from spacy.cli.train import train as spacy_train
 from spacy.tokens import Doc, DocBin
 
 from spacy_listeners import replace_listeners
-from spacy_listeners.training.further import _among_unmarked_tags, _with_room_for_new_labels
+from spacy_listeners.training.further import (
+    Imitation,
+    _among_unmarked_tags,
+    _with_room_for_new_labels,
+)
 
 from ...support.commands import run
 from ...support.corpus import examples
@@ -164,3 +168,17 @@ def test_mistakes(bert, tmp_path):
     run(*init, tmp_path / "a.spacy", fails="cannot take the new labels NEW.*--checkpoint")
     run(*init, tmp_path / "a.csv", fails="would forget.*Add texts with every label")
     run(*init, tmp_path / "a.csv", "--checkpoint", bert, fails="no --checkpoint")
+
+
+def test_raw_text_that_names_a_new_entity_is_not_imitated(cities, further, tmp_path, monkeypatch):
+    (raw := tmp_path / "raw.txt").write_text("the Dogs eat\ncats eat fish\n")
+    seen, swap = set(), Imitation._swapped
+    monkeypatch.setattr(Imitation, "_swapped", lambda *a: seen.update(a[0].texts) or swap(*a))
+    further(cities, "new.iob", PETS, "--pipeline", "ner", "--texts", raw, steps=2)
+    assert [text for text, share in seen if not share] == ["cats eat fish"]
+
+
+def test_a_head_that_was_trained_further_can_be_replaced(cities, further, tmp_path):
+    further(cities, "new.iob", PETS, "--pipeline", "ner", steps=2)
+    run("replace", tmp_path / "out/model-best", tmp_path / "own")
+    assert "transformer" not in spacy.load(tmp_path / "own").pipe_names
