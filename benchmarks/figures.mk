@@ -27,7 +27,7 @@ DISTILL_student-12 := --student sentence-transformers/all-MiniLM-L12-v2
 .PHONY: figures figures-overview figures-treebanks figures-heads figures-plugins figures-serving
 .SECONDARY:
 
-figures: figures-overview figures-treebanks figures-heads figures-plugins figures-serving
+figures: figures-overview figures-treebanks figures-heads figures-serving
 
 figures-overview: $(foreach name,roberta student-12 student english,$(OUT)/$(name)/with-entities)
 	$(ONE_CORE) -m benchmarks.overview roberta-base=$(word 1,$^) '12-layer student=$(word 2,$^)' \
@@ -43,11 +43,11 @@ figures-heads: $(OUT)/wnut/model-last
 	$(PY) -m benchmarks.heads banking77 $(BANKING)
 	$(PY) -m benchmarks.further entities $(OUT)/further-entities $(WNUT_TRAIN) $(WNUT_DEV) --steps 600
 	$(PY) -m benchmarks.further trees $(OUT)/further-trees assets/en_ewt-ud-train.conllu \
-		assets/en_ewt-ud-dev.conllu --steps 600
+		assets/en_ewt-ud-dev.conllu --steps 450
 	$(PY) -m benchmarks.further intents $(OUT)/further-intents $(BANKING)
 
 figures-plugins: corpus/en_ewt-ud-dev.spacy | .venv/peers .venv-curated/installed
-	$(ONE_CORE) -m benchmarks.speed sentence-transformers/all-MiniLM-L6-v2 --rounds 2
+	$(ONE_CORE) -m benchmarks.speed
 
 figures-serving: $(OUT)/english/int8 | .venv/peers
 	$(ONE_CORE) -m benchmarks.serving --pipeline $(OUT)/english/model-last \

@@ -1,4 +1,4 @@
-"""Time this plugin and its peers in turns, and write the docs' table."""
+"""Time this plugin and its peers in turns."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from functools import partial
 from spacy_listeners.encoder.devices import has_bf16
 
 from .measure import ROOT, in_turns
-from .report import machine, publish, table
+from .report import machine, table
 
 OURS = "spacy-listeners"
 PYTHONS = {
@@ -90,4 +90,4 @@ if __name__ == "__main__":
     args = parser.parse_args()
     rows = [row for each in args.checkpoints for row in rows_of(each, *measure(each, args.rounds))]
     header = ["", "Sentences", "Documents", "Latency", "Training", "Training's peak"]
-    publish("speed", f"{table(header, rows)}\n\n{machine()} Rounds: {args.rounds}.")
+    print(f"{table(header, rows)}\n\n{machine()} Rounds: {args.rounds}.")
