@@ -33,9 +33,9 @@ figures-overview: $(foreach name,roberta student-12 student english,$(OUT)/$(nam
 	$(ONE_CORE) -m benchmarks.overview roberta-base=$(word 1,$^) '12-layer student=$(word 2,$^)' \
 		'Default student=$(word 3,$^)' 'Default recipe=$(word 4,$^)'
 
-figures-treebanks: $(foreach name,english french turkish thai xlmr,$(OUT)/$(name)/int8)
-	$(ONE_CORE) -m benchmarks.treebanks English=$(word 1,$^) French=$(word 2,$^) \
-		Turkish=$(word 3,$^) Thai=$(word 4,$^) 'French, xlm-roberta-base=$(word 5,$^)'
+figures-treebanks: $(foreach name,french turkish thai xlmr,$(OUT)/$(name)/int8)
+	$(ONE_CORE) -m benchmarks.treebanks French=$(word 1,$^) Turkish=$(word 2,$^) Thai=$(word 3,$^)
+	$(LISTENERS) evaluate $(word 4,$^) assets/fr_sequoia-ud-dev.conllu
 	$(PY) -m benchmarks.trimming $(OUT)/turkish/model-last assets/tr_imst-ud-dev.conllu
 
 figures-heads: $(OUT)/wnut/model-last
