@@ -57,7 +57,7 @@ class Student:
         self.disabled = [
             n for each in teachers.pipelines for n in carried(each) if n in each.disabled
         ]
-        block = {"@architectures": "spacy-listeners.PretrainedTransformer.v1", "name": None}
+        block: Any = {"@architectures": "spacy-listeners.PretrainedTransformer.v1", "name": None}
         block |= start.settings | {"cues": start.parts[0].has_cues}
         encoder: Any = nlp.add_pipe("shared_encoder", ENCODER, config={"model": block})
         self.engine = get_engine(encoder.model)
